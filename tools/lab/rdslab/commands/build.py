@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Build what is stale, and print the path of rds_rust.ko."""
+
+import argparse
+
+from .. import kernel, module
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kernel", choices=kernel.FLAVOURS, default="fast", help="test kernel")
+    extent = parser.add_mutually_exclusive_group()
+    extent.add_argument("--clippy", action="store_true", help="use Clippy; warnings are errors")
+    extent.add_argument(
+        "--no-module", action="store_true", help="stop at the kernel, and print its directory"
+    )
+    options = parser.parse_args()
+    test_kernel = kernel.ensure(options.kernel)
+    if options.no_module:
+        print(test_kernel.build_dir)
+    else:
+        with module.built(test_kernel, clippy=options.clippy) as path:
+            print(path)
+    return 0

@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Run a command as root in two guests that are joined by an RDMA link."""
+
+import argparse
+
+from .. import runner
+from ..console import EXIT_FAILED, say
+from ..job import MAX_CPUS, MODULE_NAMES, PROVIDERS, Job
+from ..kernel import FLAVOURS
+from . import arguments
+
+
+def main() -> int:
+    problems = runner.run(_parse())
+    for problem in problems:
+        say(problem)
+    return EXIT_FAILED if problems else 0
+
+
+def _parse() -> Job:
+    parser = argparse.ArgumentParser(
+        usage="%(prog)s [OPTION]... -- CMD...",
+        description=__doc__,
+        epilog="Documentation/lab.rst describes the guests and the environment variables.",
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    pairs = [f"{first},{second}" for first in MODULE_NAMES for second in MODULE_NAMES]
+    add = parser.add_argument
+    add("--provider", choices=PROVIDERS, default=Job.provider, help="software RDMA device")
+    add(
+        "--modules",
+        choices=pairs,
+        default=",".join(Job.modules),
+        metavar="|".join(pairs),
+        help="RDS module of each guest",
+    )
+    add("--kernel", choices=FLAVOURS, default=Job.kernel, help="test kernel")
+    add("--cpus", type=arguments.count, default=Job.cpus, metavar="N", help="CPUs of each guest")
+    add("--timeout", type=arguments.seconds, default=Job.timeout, metavar="S", help="limit for CMD")
+    add("--share", type=arguments.directory, default=".", metavar="DIR", help="working directory")
+    add("--solo", action="store_true", help="one guest with both addresses, timed in instructions")
+    add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    command = arguments.command(options.command)
+    if not command:
+        parser.error("no command given")
+    if options.cpus > MAX_CPUS:
+        parser.error(f"the test kernels have at most {MAX_CPUS} CPUs")
+    if options.solo and options.cpus != 1:
+        parser.error("the instruction clock of --solo needs a single CPU")
+    return Job(
+        command=command,
+        share=options.share,
+        provider=options.provider,
+        modules=tuple(options.modules.split(",")),
+        kernel=options.kernel,
+        cpus=options.cpus,
+        timeout=options.timeout,
+        solo=options.solo,
+    )

@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The host's end of one running guest. The other end is guest/init."""
+
+import os
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from . import process, qemu
+from .kernel_log import KernelLog
+
+# Takes a guest's number and one line that its command printed.
+OutputSink = Callable[[int, str], None]
+
+
+class Channel:
+    """A stream of lines from a guest, up to the end marker."""
+
+    def __init__(self, on_line: Callable[[str], None], end_marker: str) -> None:
+        self.socket, self.guest_end = socket.socketpair()
+        self.ended = False
+        self.closed = False
+        self._on_line = on_line
+        self._end_marker = end_marker
+        self._partial = b""
+
+    def fileno(self) -> int:
+        return self.socket.fileno()
+
+    def read(self) -> None:
+        try:
+            data = self.socket.recv(1 << 16)
+        except ConnectionResetError:
+            data = b""
+        self.closed = not data
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        for line in lines:
+            self._deliver(line)
+        if self.closed:
+            self.flush()
+
+    def flush(self) -> None:
+        """Deliver a last line that has no newline."""
+        if self._partial:
+            self._deliver(self._partial)
+            self._partial = b""
+
+    def _deliver(self, raw: bytes) -> None:
+        line, marker, _ = raw.decode(errors="replace").rstrip("\r").partition(self._end_marker)
+        if not self.ended and (line or not marker):
+            self._on_line(line)
+        self.ended = self.ended or bool(marker)
+
+
+class Guest:
+    def __init__(self, number: int, sink: OutputSink, end_marker: str) -> None:
+        self.number = number
+        self.verbose = os.environ.get("RDS_LAB_KERNEL_LOG", "") not in ("", "0")
+        self.log = KernelLog(show_all=self.verbose)
+        # The last stage that init reported, and the command's exit status once it has one.
+        self.stage = "booting"
+        self.status: int | None = None
+        self.console = Channel(lambda line: self._show(self.log.add(line)), end_marker)
+        self.control = Channel(self._on_control, end_marker)
+        self.output = Channel(lambda line: sink(number, line), end_marker)
+        self.channels = (self.console, self.control, self.output)
+
+    @property
+    def died(self) -> bool:
+        return all(channel.closed for channel in self.channels)
+
+    @property
+    def finished(self) -> bool:
+        return self.console.ended and self.output.ended
+
+    @contextmanager
+    def running(self, machine: qemu.Machine, link: socket.socket | None) -> Iterator[None]:
+        inherited = [channel.guest_end for channel in self.channels]
+        log, control, output = (end.fileno() for end in inherited)
+        devices = qemu.channels(log=log, control=control, output=output)
+        if link:
+            inherited.append(link)
+            devices += qemu.network(self.number, link.fileno())
+        # Level 5 lets warnings through. init raises it once the noise of booting is over.
+        parameters = [f"loglevel={8 if self.verbose else 5}", "init=/lab/init"]
+        command = machine.command([*parameters, f"RDS_GUEST={self.number}"], devices)
+        with ExitStack() as stack:
+            for channel in self.channels:
+                stack.enter_context(channel.socket)
+            descriptors = [end.fileno() for end in inherited]
+            stack.enter_context(process.started(command, pass_fds=descriptors))
+            for end in inherited:
+                end.close()
+            yield
+
+    def tell(self, order: str) -> None:
+        # A guest that has died is noticed when its channels close.
+        with suppress(BrokenPipeError, ConnectionResetError):
+            self.control.socket.sendall(f"{order}\n".encode())
+
+    def show_kernel_log(self) -> None:
+        self._show(self.log.show_from_now_on())
+
+    def _on_control(self, line: str) -> None:
+        self.stage, _, status = line.partition(" ")
+        if status:
+            self.status = int(status)
+
+    def _show(self, lines: list[str]) -> None:
+        for line in lines:
+            print(f"[{self.number}] kernel: {line}", file=sys.stderr, flush=True)

@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the lab needs from the machine that it runs on."""
+
+import os
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+from .console import LabError, step
+
+_DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+
+
+def check() -> None:
+    if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
+        raise LabError("the lab needs an x86-64 Linux host")
+    if os.geteuid() != 0:
+        raise LabError("the lab uses mount namespaces and chroot: run it as root")
+    if not all(map(shutil.which, ("unshare", "setpriv", "mount"))):
+        _install("util-linux", "mount")
+
+
+def ensure_bootstrap_tools() -> None:
+    if not (shutil.which("mmdebstrap") and _DEBIAN_KEYRING.exists()):
+        _install("mmdebstrap", "debian-archive-keyring")
+
+
+def _install(*packages: str) -> None:
+    advice = f"install these packages and try again: {' '.join(packages)}"
+    if not shutil.which("apt-get"):
+        raise LabError(advice)
+    with step(f"installing {' and '.join(packages)} on this machine", "under a minute"):
+        # One unreachable repository fails the update, and need not fail the installation.
+        _apt_get("update")
+        if not _apt_get("install", "--yes", "--no-install-recommends", *packages):
+            raise LabError(advice)
+
+
+def _apt_get(*arguments: str) -> bool:
+    result = subprocess.run(
+        ["apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300", *arguments],
+        env={**os.environ, "DEBIAN_FRONTEND": "noninteractive"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        check=False,
+    )
+    return result.returncode == 0

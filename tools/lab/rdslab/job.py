@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What to run, and in which guests."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+PROVIDERS = ("rxe", "siw")
+MODULE_NAMES = {"rust": "rds_rust", "c": "rds_rdma"}
+ADDRESSES = {1: "192.0.2.1", 2: "192.0.2.2"}
+MAX_CPUS = 8
+
+
+@dataclass(frozen=True)
+class Job:
+    command: tuple[str, ...]
+    share: Path
+    provider: str = "rxe"
+    modules: tuple[str, ...] = ("rust", "rust")
+    kernel: str = "fast"
+    cpus: int = 1
+    timeout: float = 600
+    solo: bool = False
+
+    @property
+    def guests(self) -> dict[int, str]:
+        """Each guest's number, and the module that it loads."""
+        return dict(enumerate(self.modules[:1] if self.solo else self.modules, start=1))

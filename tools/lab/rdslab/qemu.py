@@ -1,0 +1,82 @@
+# SPDX-License-Identifier: GPL-2.0
+"""QEMU's command line. It names only fixed paths in the root, so nothing needs escaping."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .kernel import Kernel
+from .root import Mount
+
+KVM = ("-accel", "kvm", "-cpu", "host")
+TCG = ("-accel", "tcg", "-cpu", "max")
+# A nanosecond is one instruction. Without the string extensions a copy costs by its length.
+INSTRUCTION_CLOCK = ("-accel", "tcg", "-cpu", "max,-erms,-fsrm", "-icount", "shift=0,sleep=off")
+
+_GUEST_ROOT = "/run/guest"
+_SHARE = "/run/share"
+_EXPORT_OPTIONS = "security_model=none,multidevs=remap"
+_KERNEL_PARAMETERS = (
+    "console=ttyS0",
+    "printk.time=1",
+    "printk.devkmsg=on",
+    "oops=panic",
+    "panic=-1",
+    # The check times the timer against a loop, and fails when the host is busy.
+    "no_timer_check",
+    "root=/dev/root",
+    "rootfstype=9p",
+    "rootflags=trans=virtio,version=9p2000.L,cache=loose,msize=512000",
+    "ro",
+)
+
+
+@dataclass(frozen=True)
+class Machine:
+    kernel: Kernel
+    stage: Path
+    share: Path
+    accelerator: Sequence[str]
+    cpus: int = 1
+
+    def command(self, parameters: Sequence[str], devices: Sequence[str]) -> list[str]:
+        mounts = [
+            Mount(self.kernel.root.path, _GUEST_ROOT),
+            Mount(self.kernel.source.path, f"{_GUEST_ROOT}/linux"),
+            Mount(self.stage, f"{_GUEST_ROOT}/lab"),
+            Mount(self.stage / "lib/modules", f"{_GUEST_ROOT}/usr/lib/modules"),
+            Mount(self.share, _SHARE, writable=True),
+        ]
+        argv = [
+            *("qemu-system-x86_64", "-M", "q35", *self.accelerator),
+            *("-smp", str(self.cpus), "-m", "2G"),
+            *("-nodefaults", "-display", "none", "-no-reboot"),
+            *("-kernel", f"{_GUEST_ROOT}/lab/bzImage"),
+            *("-append", " ".join([*_KERNEL_PARAMETERS, *parameters])),
+            *("-fsdev", f"local,id=root,path={_GUEST_ROOT},readonly=on,{_EXPORT_OPTIONS}"),
+            *("-device", "virtio-9p-pci,fsdev=root,mount_tag=/dev/root"),
+            *("-fsdev", f"local,id=share,path={_SHARE},{_EXPORT_OPTIONS}"),
+            *("-device", "virtio-9p-pci,fsdev=share,mount_tag=share"),
+            *devices,
+        ]
+        return self.kernel.root.command(argv, mounts)
+
+
+def channels(*, log: int, control: int, output: int) -> list[str]:
+    """The serial console and the two ports of guest/init, each on an inherited socket."""
+    return [
+        *("-chardev", f"socket,id=log,fd={log}", "-serial", "chardev:log"),
+        *("-device", "virtio-serial-pci,max_ports=3"),
+        *("-chardev", f"socket,id=control,fd={control}"),
+        *("-device", "virtserialport,chardev=control,nr=1"),
+        *("-chardev", f"socket,id=output,fd={output}"),
+        *("-device", "virtserialport,chardev=output,nr=2"),
+    ]
+
+
+def network(guest: int, link: int) -> list[str]:
+    """The guest's only network: an inherited socket whose other end is the other guest."""
+    return [
+        *("-netdev", f"stream,id=link,server=off,addr.type=fd,addr.str={link}"),
+        *("-device", f"virtio-net-pci,netdev=link,mac=52:54:00:00:00:0{guest},romfile="),
+    ]

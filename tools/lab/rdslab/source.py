@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The kernel source: Debian's, or a tree that the user names."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import cache, process
+from .console import LabError, step
+from .root import SUITE, Mount, Root
+
+SERIES = "7.3"
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    # Differs after an edit to the tree. Debian's is never edited: its path holds its version.
+    revision: str = ""
+
+    def mount(self) -> Mount:
+        return Mount(self.path, "/linux")
+
+
+def ensure(root: Root) -> Source:
+    if named := os.environ.get("RDS_LAB_KERNEL_SRC"):
+        return _user_tree(Path(named).resolve())
+    # A symbolic link to the point release that was current when it was fetched.
+    series = cache.Entry(cache.directory("sources") / SERIES)
+    series.ensure(lambda: _fetch(root, series))
+    return Source(series.path.parent / series.path.readlink())
+
+
+def _fetch(root: Root, series: cache.Entry) -> None:
+    with step(f"fetching the Linux {SERIES} source", "about 1 min"), cache.scratch() as work:
+        command = root.command(
+            ["/lab/fetch-source", SUITE, SERIES],
+            [Mount(cache.LAB, "/lab"), Mount(work, "/out", writable=True)],
+            cwd="/out",
+            network=True,
+        )
+        process.run_logged(command, series.log)
+        tree = series.path.with_name(f"linux-{(work / 'version').read_text().strip()}")
+        if not tree.exists():
+            (work / "linux").rename(tree)
+        series.path.unlink(missing_ok=True)
+        series.path.symlink_to(tree.name)
+
+
+def _user_tree(path: Path) -> Source:
+    if not (path / "rust/kernel/lib.rs").is_file():
+        raise LabError(f"RDS_LAB_KERNEL_SRC: {path} is not a Linux source tree with Rust support")
+    if (path / ".config").exists():
+        raise LabError(f"RDS_LAB_KERNEL_SRC: {path} has been built in; it needs 'make mrproper'")
+    return Source(path, _fingerprint(path))
+
+
+def _fingerprint(tree: Path) -> str:
+    """Much quicker than asking the kernel's make whether anything changed."""
+    files = []
+    for parent, directories, names in os.walk(tree):
+        if ".git" in directories:
+            directories.remove(".git")
+        for name in names:
+            status = os.lstat(f"{parent}/{name}")
+            files.append(f"{parent}/{name} {status.st_size} {status.st_mtime_ns}")
+    return cache.key(*sorted(files))

@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The files of one run. They are copies, so that no rebuild changes them under a guest."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path, PurePosixPath
+
+from . import cache, module
+from .console import LabError
+from .job import ADDRESSES, MODULE_NAMES, Job
+from .kernel import Kernel
+from .root import Mount
+
+# A share that is mounted at, under or above one of these would hide the guest's own files.
+_SYSTEM_PATHS = (
+    *("/bin", "/dev", "/etc", "/lab", "/lib", "/lib32", "/lib64", "/linux"),
+    *("/proc", "/run", "/sbin", "/sys", "/usr", "/var/run"),
+)
+
+
+def populate(stage: Path, job: Job, kernel: Kernel, end_marker: str) -> None:
+    """Fill the directory that the guests see as /lab."""
+    shutil.copytree(cache.LAB / "guest", stage, dirs_exist_ok=True)
+    _copy_kernel(stage, kernel, with_rust="rust" in job.guests.values())
+    _write(stage / "command", f"exec {shlex.join(job.command)}\n")
+    for guest, implementation in job.guests.items():
+        exported = {
+            "RDS_SELF": ADDRESSES[guest],
+            "RDS_PEER": ADDRESSES[3 - guest],
+            "RDS_PROVIDER": job.provider,
+            "RDS_NETDEV": "eth0",
+            "RDS_RDMA_DEV": f"{job.provider}0",
+            "RDS_MODULE": MODULE_NAMES[implementation],
+            "RDS_KERNEL": job.kernel,
+            "RDS_KERNEL_SRC": "/linux",
+        }
+        private = {
+            "solo": "true" if job.solo else "false",
+            "workdir": share_mount_point(job.share),
+            "end_marker": end_marker,
+        }
+        lines = [f"export {name}={shlex.quote(value)}\n" for name, value in exported.items()]
+        lines += [f"{name}={shlex.quote(value)}\n" for name, value in private.items()]
+        _write(stage / f"settings.{guest}", "".join(lines))
+
+
+def share_mount_point(share: Path) -> str:
+    """The share keeps its host path where it can, so that absolute paths work in both places."""
+    path = PurePosixPath(share)
+    hides_system = str(path) == "/tmp" or any(
+        path.is_relative_to(system) or PurePosixPath(system).is_relative_to(path)
+        for system in _SYSTEM_PATHS
+    )
+    return "/share" if hides_system else str(path)
+
+
+def _copy_kernel(stage: Path, kernel: Kernel, *, with_rust: bool) -> None:
+    build = kernel.build_dir
+    with kernel.entry.locked(shared=True):
+        release = (build / "include/config/kernel.release").read_text().strip()
+        modules = stage / "lib/modules" / release
+        modules.mkdir(parents=True)
+        shutil.copy(build / "arch/x86/boot/bzImage", stage)
+        for index in ("modules.builtin", "modules.builtin.modinfo", "modules.order"):
+            shutil.copy(build / index, modules)
+        for name in (build / "modules.order").read_text().split():
+            shutil.copy((build / name).with_suffix(".ko"), modules)
+        if with_rust:
+            with module.built(kernel) as rds_rust:
+                shutil.copy(rds_rust, modules)
+    depmod = kernel.root.command(
+        ["depmod", "--basedir", "/lab", release], [Mount(stage, "/lab", writable=True)]
+    )
+    if subprocess.run(depmod, stdin=subprocess.DEVNULL, check=False).returncode != 0:
+        raise LabError("could not run depmod in the root")
+
+
+def _write(path: Path, text: str) -> None:
+    path.write_bytes(os.fsencode(text))
