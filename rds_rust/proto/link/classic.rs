@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A link to the kernel's C module. Receiver-not-ready retries are its flow control.
+
+use super::{
+    super::{
+        congestion::{
+            Groups,
+            PortMap,
+            MAP_BYTES, //
+        },
+        outbox::{
+            Message,
+            Outbox,
+            Queue, //
+        },
+        ring::Signal,
+        wire::{
+            classic::*,
+            Encoded,
+            Reader, //
+        },
+        Envelope,
+        Violation, //
+    },
+    frame::{
+        Body,
+        End,
+        Frame, //
+    },
+    reassembly::{
+        Arrival,
+        Rest, //
+    },
+    Common,
+    Session,
+    Settings,
+    Step,
+    Tick,
+    Wait, //
+};
+use core::ops::DerefMut;
+
+#[derive(Clone, Debug)]
+pub(super) struct Classic {
+    pub(super) open: bool,
+    pub(super) receives_wanted: u32,
+    /// How much is posted of a map that has to be sent. One opens each link.
+    map_sent: Option<usize>,
+    /// How much has arrived of the peer's.
+    map_received: usize,
+    /// The flags of the message that is partly posted.
+    flags: u8,
+    /// What was sent since the last request for an acknowledgement.
+    unasked_messages: usize,
+    unasked_bytes: usize,
+    max_unasked_messages: usize,
+    max_unasked_bytes: usize,
+    sent_since_tick: bool,
+}
+
+impl Classic {
+    pub(super) fn new(connecting: bool, settings: &Settings) -> Self {
+        Self {
+            open: connecting,
+            receives_wanted: settings.receive_slots,
+            map_sent: Some(0),
+            map_received: 0,
+            flags: 0,
+            unasked_messages: 0,
+            unasked_bytes: 0,
+            max_unasked_messages: settings.max_unacked_messages,
+            max_unasked_bytes: settings.max_unacked_bytes,
+            sent_since_tick: false,
+        }
+    }
+
+    pub(super) fn owes_map(&self) -> bool {
+        self.map_sent.is_some()
+    }
+
+    pub(super) fn plan<Q: Queue>(&self, common: &Common, outbox: &Outbox<Q>) -> Step {
+        if !self.open {
+            return Step::Stop(Wait::Handshake);
+        }
+        // Only acknowledgements may come between the fragments of a message.
+        if outbox.offset().is_none() && (self.owes_map() || !common.changed.is_empty()) {
+            return Step::Send(self.map_fragment(common));
+        }
+        match outbox.current() {
+            Some(message) if !message.awaits_operation() => {
+                Step::Send(self.fragment(common, outbox, message))
+            }
+            _ if common.ack_is_due => Step::Send(frame(common, Envelope::default(), 0)),
+            Some(_) => Step::Operate,
+            None => Step::Stop(Wait::Nothing),
+        }
+    }
+
+    fn map_fragment(&self, common: &Common) -> Frame {
+        let envelope = Envelope {
+            len: MAP_BYTES as u32,
+            ..Envelope::default()
+        };
+        let start = self.map_sent.unwrap_or(0);
+        let mut frame = frame(common, envelope, CONGESTION_MAP);
+        frame.len += FRAGMENT;
+        frame.body = Body::Map(start..start + FRAGMENT);
+        frame
+    }
+
+    fn fragment<Q: Queue>(
+        &self,
+        common: &Common,
+        outbox: &Outbox<Q>,
+        message: &Message<Q::Body>,
+    ) -> Frame {
+        let mut envelope = message.envelope;
+        let (start, flags) = match outbox.offset() {
+            Some(offset) => (offset, self.flags),
+            None if outbox.was_begun(envelope.sequence) => (0, RETRANSMITTED | ACK_REQUIRED),
+            None if message.wants_ack || self.has_gone_unasked(&envelope) => (0, ACK_REQUIRED),
+            None => (0, 0),
+        };
+        let stop = envelope.size().min(start + FRAGMENT);
+        let is_last = stop == envelope.size();
+        // An empty probe would read as an acknowledgement frame.
+        let pad = envelope.is_probe() && envelope.len == 0;
+        envelope.len += u32::from(pad);
+
+        let mut frame = frame(common, envelope, flags);
+        if pad {
+            frame.head.put(&[0]);
+        }
+        frame.len += stop - start + usize::from(pad);
+        // The C module is woken by solicited frames only.
+        frame.solicited = is_last || frame.signal != Signal::No;
+        frame.fence = common.fence;
+        let end = End {
+            messages: usize::from(is_last),
+            offset: (!is_last).then_some(stop),
+        };
+        frame.body = Body::Fragment(start..stop, end);
+        frame
+    }
+
+    fn has_gone_unasked(&self, envelope: &Envelope) -> bool {
+        self.unasked_messages >= self.max_unasked_messages
+            || self.unasked_bytes + envelope.size() > self.max_unasked_bytes
+    }
+
+    pub(super) fn sent<Q: Queue>(
+        &mut self,
+        common: &mut Common,
+        frame: &Frame,
+        outbox: &Outbox<Q>,
+    ) {
+        match &frame.body {
+            Body::Map(range) => {
+                // A change from here on may miss this map, and so calls for another.
+                if range.start == 0 {
+                    common.changed = Groups::default();
+                }
+                self.map_sent = (range.end < MAP_BYTES).then_some(range.end);
+            }
+            Body::Fragment(..) if outbox.offset().is_none() => {
+                self.flags = frame.flags;
+                self.sent_since_tick = true;
+                self.unasked_messages += 1;
+                self.unasked_bytes += outbox.current().map_or(0, |m| m.envelope.size());
+                if frame.flags & ACK_REQUIRED != 0 {
+                    (self.unasked_messages, self.unasked_bytes) = (0, 0);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn receive<Q: Queue, S: DerefMut<Target = [u8]>>(
+        &mut self,
+        common: &Common,
+        frame: &[u8],
+        session: &mut Session<Q>,
+        peer_map: &mut PortMap<S>,
+    ) -> Result<Arrival, Violation> {
+        self.open = true;
+        self.receives_wanted += 1;
+        let header = Header::parse(frame)?;
+        session.inbox.meet(0);
+        // One that is out of range is left from before this node restarted.
+        session.outbox.acknowledge(header.ack);
+
+        let payload = frame.get(HEADER_LEN..).unwrap_or_default();
+        if header.envelope.is_probe() && payload.is_empty() {
+            return Ok(Arrival::new(Rest::Nothing));
+        }
+        if header.flags != CONGESTION_MAP {
+            return match self.map_received {
+                0 => Ok(Arrival::new(Rest::Fragment(header))),
+                _ => Err(Violation::Fragment),
+            };
+        }
+        if common.reassembly.is_in_message() {
+            return Err(Violation::Fragment);
+        }
+        if header.envelope.size() != MAP_BYTES || payload.len() < FRAGMENT {
+            return Err(Violation::Congestion);
+        }
+        let mut arrival = Arrival::new(Rest::Nothing);
+        let mut reader = Reader(payload);
+        for group in self.map_received / 8..(self.map_received + FRAGMENT) / 8 {
+            arrival.cleared |= peer_map.replace(group as u16, u64::from_le_bytes(reader.array()?));
+        }
+        self.map_received = (self.map_received + FRAGMENT) % MAP_BYTES;
+        arrival.has_congestion_update = self.map_received == 0;
+        Ok(arrival)
+    }
+
+    /// The C module acknowledges only when asked, so a lull ends with a probe.
+    pub(super) fn tick<Q: Queue>(&mut self, outbox: &Outbox<Q>) -> Tick {
+        if core::mem::take(&mut self.sent_since_tick) {
+            Tick::Again
+        } else if self.unasked_messages == 0 || outbox.is_empty() {
+            Tick::Rest
+        } else if outbox.current().is_none() {
+            Tick::Probe
+        } else {
+            Tick::Again
+        }
+    }
+}
+
+fn frame(common: &Common, envelope: Envelope, flags: u8) -> Frame {
+    let header = Header {
+        envelope,
+        ack: common.ack,
+        flags,
+    };
+    let mut head = Encoded::new();
+    head.put(&header.encode());
+    Frame::new(head, flags, common.ring.next_signal(false))
+}

@@ -1,0 +1,347 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A link between two nodes that run this module.
+//!
+//! A message that finds the link idle leaves at once. One that finds an earlier message
+//! unacknowledged leaves at once too, but asks for an acknowledgement; until that comes the link
+//! is busy, and only full frames go out.
+
+use super::{
+    super::{
+        congestion::{
+            Groups,
+            PortMap,
+            GROUPS, //
+        },
+        credits::Credits,
+        outbox::{
+            Outbox,
+            Queue, //
+        },
+        ring::Signal,
+        wire::{
+            native::*,
+            Encoded,
+            Reader, //
+        },
+        Violation, //
+    },
+    frame::{
+        Body,
+        End,
+        Frame, //
+    },
+    reassembly::{
+        Arrival,
+        Rest, //
+    },
+    Common,
+    Session,
+    Settings,
+    Step,
+    Tick,
+    Wait, //
+};
+use core::{
+    mem,
+    ops::DerefMut, //
+};
+
+/// Ticks without a message after which a grown window shrinks.
+const IDLE_TICKS: u32 = 10;
+
+#[derive(Clone, Debug)]
+pub(super) struct Native {
+    pub(super) credits: Credits,
+    greeting_sent: bool,
+    /// The size of the frames that this end sends, known once the peer has greeted.
+    frame_size: Option<usize>,
+    /// A frame must go out, even an empty one.
+    must_speak: bool,
+    /// The link is busy until this message is acknowledged.
+    pacer: Option<u64>,
+    map_complete_sent: bool,
+    /// Groups of the peer's ports that were congested on an earlier link, and not named on this.
+    unconfirmed: Groups,
+    ticks_without_frame: u32,
+    ticks_without_message: u32,
+    patience: u32,
+}
+
+/// The messages that fit in one frame.
+#[derive(Default)]
+struct Cargo {
+    end: End,
+    len: usize,
+    /// The last message that ends in it.
+    last: Option<u64>,
+    wants_ack: bool,
+    /// More was waiting than the frame takes.
+    leaves_some: bool,
+}
+
+impl Native {
+    pub(super) fn new(connecting: bool, settings: &Settings) -> Self {
+        Self {
+            credits: Credits::new(settings.receive_slots, connecting),
+            greeting_sent: false,
+            frame_size: None,
+            must_speak: false,
+            pacer: None,
+            map_complete_sent: false,
+            unconfirmed: Groups::default(),
+            ticks_without_frame: 0,
+            ticks_without_message: 0,
+            patience: settings.patience,
+        }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.frame_size.is_some()
+    }
+
+    pub(super) fn plan<Q: Queue, S: DerefMut<Target = [u8]>>(
+        &self,
+        common: &Common,
+        session: &Session<Q>,
+        map: Option<&PortMap<S>>,
+    ) -> Step {
+        let (Some(frame_size), true) = (self.frame_size, self.greeting_sent) else {
+            return self.plan_handshake(common, session);
+        };
+        let outbox = &session.outbox;
+        let urgent = common.ack_is_due
+            || self.must_speak
+            || self.credits.grant_is_due()
+            || self.credits.has_surplus()
+            || !common.changed.is_empty()
+            || !self.map_complete_sent;
+        let speak = urgent && self.credits.allow_control();
+        let updates = common.changed.len().min(MAX_UPDATES);
+        let room = frame_size - HEADER_LEN - updates * UPDATE_LEN;
+
+        let instead = match outbox.current() {
+            None => Step::Stop(if urgent { Wait::Credit } else { Wait::Nothing }),
+            Some(message) if message.awaits_operation() => Step::Operate,
+            Some(_) if !self.credits.allow_data() => Step::Stop(Wait::Credit),
+            Some(_) if !speak && self.should_pack(outbox, room) => Step::Stop(Wait::Packing),
+            Some(_) => return Step::Send(self.frame(common, outbox, map, load(outbox, room))),
+        };
+        match speak {
+            true => Step::Send(self.frame(common, outbox, map, Cargo::default())),
+            false => instead,
+        }
+    }
+
+    fn is_busy<Q: Queue>(&self, outbox: &Outbox<Q>) -> bool {
+        self.pacer
+            .is_some_and(|pacer| !outbox.is_acknowledged(pacer))
+    }
+
+    fn should_pack<Q: Queue>(&self, outbox: &Outbox<Q>, room: usize) -> bool {
+        self.is_busy(outbox) && outbox.unposted_bytes() < room && !outbox.has_unposted_operation()
+    }
+
+    /// The accepting side holds no credit until it is greeted, so the connecting side speaks
+    /// first, as iWARP demands.
+    fn plan_handshake<Q: Queue>(&self, common: &Common, session: &Session<Q>) -> Step {
+        let flags = if self.greeting_sent { 0 } else { GREETING };
+        let may_speak = match self.greeting_sent {
+            true => self.must_speak && self.credits.held() > 0,
+            false => self.credits.allow_control() && self.credits.grant() > 0,
+        };
+        if !may_speak {
+            return Step::Stop(Wait::Handshake);
+        }
+        let mut head = Encoded::new();
+        self.header(common, flags, 0).encode(&mut head);
+        if flags == GREETING {
+            let greeting = Greeting {
+                incarnation: session.incarnation,
+                peer_incarnation: session.inbox.peer_incarnation(),
+                received: session.inbox.received(),
+                frame_size: FRAME_SIZE as u32,
+            };
+            head.put(greeting.encode().bytes());
+        }
+        Step::Send(Frame::new(head, flags, common.ring.next_signal(false)))
+    }
+
+    fn header(&self, common: &Common, flags: u8, updates: usize) -> Header {
+        Header {
+            flags,
+            updates: updates as u8,
+            grant: self.credits.grant(),
+            window: self.credits.window(),
+            ack: common.ack,
+        }
+    }
+
+    fn frame<Q: Queue, S: DerefMut<Target = [u8]>>(
+        &self,
+        common: &Common,
+        outbox: &Outbox<Q>,
+        map: Option<&PortMap<S>>,
+        cargo: Cargo,
+    ) -> Frame {
+        let has_cargo = cargo.len > 0;
+        let throttled = has_cargo && self.credits.is_last_for_data();
+        let paces = !cargo.leaves_some && outbox.has_posted() && !self.is_busy(outbox);
+        let pacer = cargo.last.filter(|_| paces);
+        let updates = common.changed.len().min(MAX_UPDATES);
+        let completes_map = !self.map_complete_sent && updates == common.changed.len();
+        let flag = |flag, condition| if condition { flag } else { 0 };
+        let flags = flag(THROTTLED, throttled)
+            | flag(ACK_REQUEST, cargo.wants_ack || pacer.is_some())
+            | flag(MAP_COMPLETE, completes_map);
+
+        let mut head = Encoded::new();
+        self.header(common, flags, updates).encode(&mut head);
+        for group in common.changed.iter().take(updates) {
+            let congested = map.map_or(0, |map| map.group(group));
+            Update { group, congested }.encode(&mut head);
+        }
+        let signal = common.ring.next_signal(throttled && cargo.leaves_some);
+        let mut frame = Frame::new(head, flags, signal);
+        if has_cargo {
+            frame.len += cargo.len;
+            frame.solicited = throttled || cargo.last.is_some() || signal != Signal::No;
+            frame.fence = common.fence;
+            frame.packed = cargo.end.messages + usize::from(cargo.end.offset.is_some()) - 1;
+            frame.body = Body::Records(cargo.end);
+            frame.pacer = pacer;
+        }
+        frame
+    }
+
+    pub(super) fn sent(&mut self, common: &mut Common, frame: &Frame) {
+        let carries_updates = self.greeting_sent && self.is_open();
+        if carries_updates && !common.changed.is_empty() {
+            let changed = common.changed;
+            let named = changed.iter().take(MAX_UPDATES);
+            named.for_each(|group| common.changed.remove(group));
+        }
+        self.credits.frame_sent();
+        self.greeting_sent = true;
+        self.must_speak = false;
+        self.map_complete_sent |= frame.flags & MAP_COMPLETE != 0;
+        self.pacer = frame.pacer.or(self.pacer);
+    }
+
+    pub(super) fn receive<Q: Queue, S: DerefMut<Target = [u8]>>(
+        &mut self,
+        common: &mut Common,
+        frame: &[u8],
+        session: &mut Session<Q>,
+        peer_map: &mut PortMap<S>,
+    ) -> Result<Arrival, Violation> {
+        let mut reader = Reader(frame);
+        let header = Header::parse(&mut reader)?;
+        let has = |flag| header.flags & flag != 0;
+        self.credits
+            .frame_received(header.grant, header.window, has(THROTTLED))?;
+        self.ticks_without_frame = 0;
+        if has(GREETING) == self.is_open() {
+            return Err(Violation::Greeting);
+        }
+        let mut arrival = Arrival::new(Rest::Nothing);
+        if has(GREETING) {
+            self.greeted(&Greeting::parse(&mut reader)?, session)?;
+            self.unconfirmed = peer_map.occupied();
+            return Ok(arrival);
+        }
+
+        if !session.outbox.acknowledge(header.ack) {
+            return Err(Violation::Acknowledgement);
+        }
+        common.ack_is_due |= has(ACK_REQUEST);
+        arrival.has_congestion_update = header.updates > 0;
+        for _ in 0..header.updates {
+            let update = Update::parse(&mut reader)?;
+            if update.group >= GROUPS {
+                return Err(Violation::Congestion);
+            }
+            self.unconfirmed.remove(update.group);
+            arrival.cleared |= peer_map.replace(update.group, update.congested);
+        }
+        if has(MAP_COMPLETE) {
+            for group in mem::take(&mut self.unconfirmed).iter() {
+                arrival.cleared |= peer_map.replace(group, 0);
+            }
+        }
+        if !reader.0.is_empty() {
+            self.ticks_without_message = 0;
+            arrival.rest = Rest::Records(frame.len() - reader.0.len());
+        }
+        Ok(arrival)
+    }
+
+    fn greeted<Q: Queue>(
+        &mut self,
+        greeting: &Greeting,
+        session: &mut Session<Q>,
+    ) -> Result<(), Violation> {
+        if greeting.peer_incarnation == session.incarnation {
+            if !session.outbox.acknowledge(greeting.received) {
+                return Err(Violation::Acknowledgement);
+            }
+            session.outbox.skip_acknowledged();
+        }
+        session.inbox.meet(greeting.incarnation);
+        self.frame_size = Some(FRAME_SIZE.min(greeting.frame_size as usize));
+        Ok(())
+    }
+
+    pub(super) fn tick<Q: Queue>(&mut self, outbox: &Outbox<Q>) -> Tick {
+        if !self.is_open() {
+            // siw replies to a request before it watches the socket. A greeting that arrives in
+            // between lies unread until more data follows it.
+            self.must_speak = self.greeting_sent;
+            return Tick::Again;
+        }
+        self.ticks_without_message = self.ticks_without_message.saturating_add(1);
+        if self.credits.is_grown() && self.ticks_without_message > IDLE_TICKS {
+            self.credits.shrink();
+            self.must_speak = true;
+        }
+        if outbox.is_empty() {
+            self.ticks_without_frame = 0;
+            return match self.credits.is_grown() {
+                true => Tick::Again,
+                false => Tick::Rest,
+            };
+        }
+        self.ticks_without_frame = self.ticks_without_frame.saturating_add(1);
+        match self.ticks_without_frame > self.patience {
+            true => Tick::PeerIsDead,
+            false => Tick::Again,
+        }
+    }
+}
+
+/// Fills `room` bytes from the outbox's cursor on, stopping before any operation.
+fn load<Q: Queue>(outbox: &Outbox<Q>, room: usize) -> Cargo {
+    let mut cargo = Cargo::default();
+    let mut offset = outbox.offset();
+    for message in outbox.unposted() {
+        let envelope = &message.envelope;
+        let header = offset.map_or(record_len(envelope), |_| 0);
+        let start = offset.take().unwrap_or(0);
+        let free = room - cargo.len;
+        let needed = header + envelope.size() - start;
+        if needed > free || message.awaits_operation() {
+            cargo.leaves_some = true;
+            // Splitting a small message would save little, and cost the receiver an allocation.
+            if envelope.size() >= MIN_CONTINUATION && free > header && !message.awaits_operation() {
+                cargo.end.offset = Some(start + free - header);
+                cargo.len = room;
+            }
+            break;
+        }
+        cargo.len += needed;
+        cargo.end.messages += 1;
+        cargo.last = Some(envelope.sequence);
+        cargo.wants_ack |= message.wants_ack;
+    }
+    cargo
+}
