@@ -1,0 +1,58 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Bringing a connection up, from either side and from both at once."""
+
+from lib import check, info, sockets, traffic, wire
+from lib.case import case
+from lib.config import native
+from lib.node import Link, Node
+
+SIZES = [0, 100, 5000, 40000]
+
+
+def expect_one_connection(link: Link) -> None:
+    found = [(c.transport, c.up) for c in info.connections_between(*link.hosts)]
+    check.equal(found, [("infiniband", True)], "connections")
+
+
+def connect(node: Node, connecting: bool) -> None:
+    counters = info.Counters()
+    link = node.fresh_link()
+    # The whole stream is queued before the connection exists.
+    traffic.one_way(node, link, SIZES, connecting)
+    traffic.one_way(node, link, SIZES, not connecting)
+    expect_one_connection(link)
+    if node.rust:
+        modes = ["ib_connect_native", "ib_connect_classic"]
+        used, unused = modes if native(node.config) else reversed(modes)
+        counters.expect_risen(used)
+        check.equal(counters[unused], 0, unused)
+
+
+@case(debug=True)
+def from_lower_address(node: Node) -> None:
+    connect(node, node.first)
+
+
+@case(debug=True)
+def from_higher_address(node: Node) -> None:
+    connect(node, not node.first)
+
+
+def cross(node: Node) -> int:
+    """Connect from both ends over a slow wire. Returns how often requests met."""
+    link = node.fresh_link()
+    counters = info.Counters()
+    with wire.delayed(node.scaled(150, 500)):
+        traffic.send(link, SIZES)
+        check.wait_until(lambda: counters["ib_connect_raced"] or sockets.has_message(link.sock))
+    traffic.receive(link, SIZES)
+    node.sync()
+    expect_one_connection(link)
+    raced = counters["ib_connect_raced"]
+    return raced + node.swap(raced)
+
+
+@case(debug=True, seconds=60)
+def crossed(node: Node) -> None:
+    """Every round must deliver, but only one in which the requests did cross ends the case."""
+    check.that(any(cross(node) for _ in range(5)), "the requests crossed in some round")

@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The guest's RDMA device."""
+
+import os
+
+from lib import addresses, lab
+
+SYSFS = "/sys/class/infiniband"
+
+
+def name() -> str:
+    return lab.setting("RDMA_DEV")
+
+
+def present() -> bool:
+    return os.path.exists(f"{SYSFS}/{name()}")
+
+
+def remove() -> None:
+    lab.run(f"rdma link delete {name()}")
+
+
+def add() -> None:
+    lab.run(f"rdma link add {name()} type {lab.setting('PROVIDER')} netdev {lab.setting('NETDEV')}")
+    addresses.wait_until_usable(lab.setting("SELF"))
+
+
+def rxe_counter(counter: str, device: str = "") -> int:
+    return int(lab.read(f"{SYSFS}/{device or name()}/ports/1/hw_counters/{counter}"))
+
+
+def resources() -> dict[str, int]:
+    """How many protection domains, queues, ids and regions exist on the device."""
+    words = lab.run(f"rdma resource show {name()}").rpartition(":")[2].split()
+    counts = zip(words[::2], map(int, words[1::2]), strict=True)
+    return {kind: count for kind, count in counts if count}
+
+
+def core_resources() -> dict[str, int]:
+    """What the RDMA core holds by itself: on RoCE, the queue pair for management datagrams."""
+    return {"pd": 1, "cq": 1, "qp": 1} if lab.setting("PROVIDER") == "rxe" else {}

@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The RDS_INFO_* snapshots: counters and connections."""
+
+import ctypes
+import errno
+import socket
+import struct
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from lib import abi, check, raw, sockets
+
+
+def snapshot(option: int) -> tuple[int, bytes]:
+    """The size of a record, and all records."""
+    length = ctypes.c_uint(0)
+    with sockets.unbound() as sock:
+        while True:
+            buffer = ctypes.create_string_buffer(length.value)
+            try:
+                each = raw.call(
+                    "getsockopt", sock, abi.SOL_RDS, option, buffer, ctypes.byref(length)
+                )
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+            else:
+                return each, buffer.raw[: length.value]
+
+
+def records(option: int, layout: str) -> Iterator[tuple[Any, ...]]:
+    each, data = snapshot(option)
+    if data:
+        check.equal(each, struct.calcsize(layout), f"record size of snapshot {option}")
+    return struct.iter_unpack(layout, data)
+
+
+def host_name(packed: bytes) -> str:
+    return socket.inet_ntop(socket.AF_INET if len(packed) == 4 else socket.AF_INET6, packed)
+
+
+def counters() -> dict[str, int]:
+    rows = records(abi.INFO_COUNTERS, "=32sQ")
+    return {name.rstrip(b"\0").decode(): value for name, value in rows}
+
+
+class Counters:
+    """How far each counter has risen since this object was made."""
+
+    def __init__(self) -> None:
+        self._start = counters()
+
+    def __getitem__(self, name: str) -> int:
+        return counters()[name] - self._start[name]
+
+    def expect_risen(self, *names: str) -> None:
+        for name in names:
+            check.that(self[name] > 0, f"{name} has risen")
+
+    def wait_for(self, name: str) -> None:
+        check.wait_until(lambda: self[name] > 0)
+
+
+class Connection(NamedTuple):
+    local: str
+    remote: str
+    transport: str
+    flags: int
+    next_tx: int
+    next_rx: int
+    tos: int = 0
+
+    @property
+    def up(self) -> bool:
+        return bool(self.flags & abi.CONNECTION_UP)
+
+
+def connections(ipv6: bool = False) -> list[Connection]:
+    if ipv6:
+        rows = records(abi.INFO6_CONNECTIONS, "=QQ16s16s16sB")
+    else:
+        rows = records(abi.INFO_CONNECTIONS, "=QQ4s4s16sBB")
+    return [
+        Connection(host_name(src), host_name(dst), name.rstrip(b"\0").decode(), flags, tx, rx, *tos)
+        for tx, rx, src, dst, name, flags, *tos in rows
+    ]
+
+
+def connections_between(local: str, remote: str) -> list[Connection]:
+    return [c for c in connections(":" in local) if (c.local, c.remote) == (local, remote)]

@@ -1,0 +1,44 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Loading and unloading rds_rust, and resetting its connections."""
+
+import os
+import socket
+import struct
+
+from lib import abi, check, device, lab, sockets
+from lib.node import Node
+
+
+def loaded(name: str = "") -> bool:
+    return os.path.exists(f"/sys/module/{name or lab.setting('MODULE')}/initstate")
+
+
+def load() -> None:
+    lab.run(f"modprobe {lab.setting('MODULE')}")
+
+
+def unload() -> None:
+    """Unload, and check that nothing is left on the RDMA device."""
+    check.that(lab.runs_rust(), "this is not the C module, which crashes if it has connections")
+    lab.run(f"modprobe -r {lab.setting('MODULE')}")
+    check.that(not loaded(), "the module is gone")
+    check.equal(device.resources(), device.core_resources(), "RDMA resources after unload")
+
+
+def restart_both(node: Node) -> None:
+    """Forget every connection, so that the counters speak of this case alone."""
+    unload()
+    node.sync()
+    load()
+    node.sync()
+
+
+def reset_request(source: str, destination: str, tos: int = 0) -> bytes:
+    return struct.pack("B3x4s4s", tos, socket.inet_aton(source), socket.inet_aton(destination))
+
+
+def reset(source: str, destination: str = "0.0.0.0", tos: int = 0) -> None:
+    """Drop a connection; with no destination, every one from `source`."""
+    with sockets.unbound() as sock:
+        sock.bind((source, 0))
+        sock.setsockopt(abi.SOL_RDS, abi.RDS_CONN_RESET, reset_request(source, destination, tos))

@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: GPL-2.0
+"""One guest as a case sees it: its role, its sockets and the way to its peer."""
+
+import socket
+from typing import Any, NamedTuple, TypeVar
+
+from lib import abi, addresses, lab, sockets
+from lib.config import Config
+from lib.control import Channel
+from lib.sockets import Address
+
+T = TypeVar("T")
+
+# Large enough that neither limit is met unless a case asks for it.
+ROOMY = 16 * abi.MIB
+
+
+class Link(NamedTuple):
+    """A bound socket and the address of its counterpart."""
+
+    sock: socket.socket
+    peer: Address
+
+    @property
+    def hosts(self) -> tuple[str, str]:
+        return self.sock.getsockname()[0], self.peer[0]
+
+
+class Node:
+    def __init__(self, config: Config, channel: Channel) -> None:
+        self.config = config
+        self.first = lab.is_first()
+        self.rust = lab.runs_rust()
+        self.host = lab.setting("SELF")
+        self.peer_host = lab.setting("PEER")
+        # True on the one guest that does what only rds_rust survives: resets, unloads, removals.
+        self.acts = self.first == (config.modules[0] == "rust")
+        self._channel = channel
+        self._sockets: list[socket.socket] = []
+
+    def scaled(self, fast: T, debug: T) -> T:
+        return debug if self.config.debug else fast
+
+    def tell(self, value: object = None) -> None:
+        self._channel.send(value)
+
+    def hear(self) -> Any:
+        return self._channel.receive()
+
+    def swap(self, value: T) -> T:
+        self.tell(value)
+        theirs: T = self.hear()
+        return theirs
+
+    def sync(self) -> None:
+        self.swap(None)
+
+    def unbound(self, family: int = socket.AF_INET) -> socket.socket:
+        """A socket that stays open until both guests are done, since close cancels its sends."""
+        self._sockets.append(sockets.unbound(family))
+        return self._sockets[-1]
+
+    def bind(
+        self, host: str = "", port: int = 0, sndbuf: int = ROOMY, rcvbuf: int = ROOMY
+    ) -> socket.socket:
+        host = host or self.host
+        sock = self.unbound(sockets.family_of(host))
+        sock.setsockopt(socket.SOL_SOCKET, abi.SO_SNDBUFFORCE, sndbuf)
+        sock.setsockopt(socket.SOL_SOCKET, abi.SO_RCVBUFFORCE, rcvbuf)
+        sock.bind(sockets.address_of(host, port))
+        return sock
+
+    def link(self, host: str = "", sndbuf: int = ROOMY, rcvbuf: int = ROOMY) -> Link:
+        """Called by both guests: a socket on each. Nothing is sent yet."""
+        sock = self.bind(host, sndbuf=sndbuf, rcvbuf=rcvbuf)
+        name = sock.getsockname()
+        # A scope means something only on the guest that it came from.
+        return Link(sock, self.swap(name[:2]) + name[2:])
+
+    def fresh_link(self, sndbuf: int = ROOMY) -> Link:
+        """A link between addresses that have never had a connection."""
+        return self.link(addresses.fresh(), sndbuf=sndbuf)
+
+    def local_links(self, source: str, destination: str = "") -> tuple[Link, Link]:
+        """Both ends of a link within this guest."""
+        near, far = self.bind(source), self.bind(destination or source)
+        return Link(near, far.getsockname()), Link(far, near.getsockname())
+
+    def close_sockets(self) -> None:
+        while self._sockets:
+            self._sockets.pop().close()

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Opening AF_RDS sockets and asking for their readiness."""
+
+import select
+import socket
+import struct
+from typing import Any
+
+from lib import abi, raw
+
+# (host, port), or (host, port, flow, scope) for IPv6.
+Address = tuple[Any, ...]
+
+
+def unbound(family: int = socket.AF_INET) -> socket.socket:
+    """An RDS socket. Python is told `family` only so that it parses addresses accordingly."""
+    descriptor = raw.call("socket", abi.AF_RDS, socket.SOCK_SEQPACKET | socket.SOCK_CLOEXEC, 0)
+    return socket.socket(family, socket.SOCK_SEQPACKET, 0, descriptor)
+
+
+def family_of(host: str) -> int:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+def address_of(host: str, port: int) -> Address:
+    """`host` may end in %device, as a link-local address does."""
+    host, _, device = host.partition("%")
+    if ":" not in host:
+        return host, port
+    return host, port, 0, socket.if_nametoindex(device) if device else 0
+
+
+def set_timeout(sock: socket.socket, option: int, seconds: float) -> None:
+    timeval = struct.pack("ll", *divmod(round(seconds * 1e6), 1_000_000))
+    sock.setsockopt(socket.SOL_SOCKET, option, timeval)
+
+
+def ready(sock: socket.socket, events: int, timeout_ms: int | None = 0) -> int:
+    poller = select.poll()
+    poller.register(sock, events)
+    return sum(mask for _, mask in poller.poll(timeout_ms))
+
+
+def wait_for(sock: socket.socket, events: int) -> int:
+    return ready(sock, events, None)
+
+
+def has_message(sock: socket.socket) -> bool:
+    """Unlike POLLIN, this does not answer to congestion updates."""
+    try:
+        sock.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return False
+    return True

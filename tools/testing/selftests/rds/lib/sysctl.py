@@ -1,0 +1,35 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The net.rds sysctls, and the bounds that rds_rust puts on its rings."""
+
+import os
+
+from lib import lab
+
+ROOT = "/proc/sys/net/rds"
+
+SMALLEST_SEND_RING = 2
+SMALLEST_WINDOW = 3
+LONGEST_SIGNAL_INTERVAL = 64
+# The most payload that one native frame carries, to within its headers.
+NATIVE_FRAME = 16384
+
+
+def get(name: str) -> int:
+    return int(lab.read(f"{ROOT}/{name}"))
+
+
+def put(name: str, value: object) -> None:
+    lab.write(f"{ROOT}/{name}", value)
+
+
+def read_all() -> dict[str, int]:
+    names = os.listdir(ROOT) + [f"ib/{name}" for name in os.listdir(f"{ROOT}/ib")]
+    return {name: get(name) for name in names if os.path.isfile(f"{ROOT}/{name}")}
+
+
+def size_rings(send_ring: int = 0, window: int = 0, signal_interval: int = 0) -> None:
+    """Size the connections that rds_rust makes from now on. The C module keeps its defaults."""
+    wanted = {"max_send_wr": send_ring, "max_recv_wr": window, "max_unsignaled_wr": signal_interval}
+    for name, value in wanted.items():
+        if value and lab.runs_rust():
+            put(f"ib/{name}", value)

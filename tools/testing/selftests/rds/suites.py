@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Every suite, in the order in which it runs. One that is not named here does not run."""
+
+DATAGRAMS = (
+    "datagram.calls",
+    "datagram.receiving",
+    "datagram.waits",
+    "datagram.sizes",
+    "datagram.local",
+    "datagram.ping",
+    "datagram.connecting",
+    "datagram.congestion",
+    "datagram.closing",
+    "datagram.rings",
+)
+
+# These reload the module or take the device away. A C peer then reconnects all that it ever had,
+# so they come last.
+DISRUPTIVE = (
+    "datagram.reconnect",
+    "datagram.credits",
+    "datagram.programs",
+    "datagram.removal",
+    "datagram.unload",
+    "datagram.leaks",
+)
+
+SUITES = DATAGRAMS + DISRUPTIVE
