@@ -18,15 +18,15 @@ def check() -> None:
     if os.geteuid() != 0:
         raise LabError("the lab uses mount namespaces and chroot: run it as root")
     if not all(map(shutil.which, ("unshare", "setpriv", "mount"))):
-        _install("util-linux", "mount")
+        install("util-linux", "mount")
 
 
 def ensure_bootstrap_tools() -> None:
     if not (shutil.which("mmdebstrap") and _DEBIAN_KEYRING.exists()):
-        _install("mmdebstrap", "debian-archive-keyring")
+        install("mmdebstrap", "debian-archive-keyring")
 
 
-def _install(*packages: str) -> None:
+def install(*packages: str) -> None:
     advice = f"install these packages and try again: {' '.join(packages)}"
     if not shutil.which("apt-get"):
         raise LabError(advice)

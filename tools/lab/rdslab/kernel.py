@@ -40,6 +40,14 @@ class Kernel:
     def build_dir(self) -> Path:
         return self.entry.path
 
+    @property
+    def image(self) -> Path:
+        return self.build_dir / "arch/x86/boot/bzImage"
+
+    @property
+    def release(self) -> str:
+        return (self.build_dir / "include/config/kernel.release").read_text().strip()
+
     def mounts(self, *, writable: bool = False) -> list[Mount]:
         return [self.source.mount(), Mount(self.build_dir, "/kernel", writable)]
 

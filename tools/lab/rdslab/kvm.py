@@ -2,8 +2,9 @@
 """Choosing KVM or emulation. /dev/kvm can exist and yet be unable to run a guest."""
 
 import os
+import shutil
 import subprocess
-from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from . import cache, process, qemu
@@ -15,34 +16,35 @@ _PROBE_SECONDS = {"fast": 10, "debug": 30}
 _INIT_SUCCEEDED = b"Attempted to kill init! exitcode=0x00000000"
 
 
-def accelerator(kernel: Kernel, stage: Path) -> Sequence[str]:
+def accelerator(kernel: Kernel) -> str:
+    """Either "kvm" or "tcg"."""
     choice = os.environ.get("RDS_LAB_ACCEL") or "auto"
     if choice not in ("auto", "kvm", "tcg"):
         raise LabError(f"RDS_LAB_ACCEL is '{choice}'; it takes auto, kvm or tcg")
-    use_kvm = choice == "kvm" or (choice == "auto" and _works(kernel, stage))
-    return qemu.KVM if use_kvm else qemu.TCG
-
-
-def _works(kernel: Kernel, stage: Path) -> bool:
+    if choice != "auto":
+        return choice
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
-        return False
-    verdict = cache.Entry(cache.directory() / "kvm")
+        return "tcg"
+    verdict = cache.Entry(cache.directory() / "accelerator")
 
     def probe() -> None:
-        works = _boots(qemu.Machine(kernel, stage, stage, qemu.KVM), verdict.log)
-        say("KVM works" if works else f"KVM cannot boot a guest ({verdict.log}): emulating")
-        verdict.path.write_text("yes" if works else "no")
+        say(f"trying to boot with KVM (at most {_PROBE_SECONDS[kernel.flavour.name]} s)")
+        works = boots(kernel, "kvm", verdict.log)
+        say("KVM works" if works else "KVM cannot boot a guest here, so guests are emulated")
+        verdict.path.write_text("kvm" if works else "tcg")
 
     # The verdict holds until the host reboots.
     verdict.ensure(probe, Path("/proc/sys/kernel/random/boot_id").read_text())
-    return verdict.path.read_text() == "yes"
+    return verdict.path.read_text()
 
 
-def _boots(machine: qemu.Machine, log: Path) -> bool:
-    command = machine.command(["quiet", "init=/usr/bin/true"], ["-serial", "stdio"])
-    with log.open("wb") as output, process.started(command, output=output) as guest:
-        try:
-            guest.wait(_PROBE_SECONDS[machine.kernel.flavour.name])
-        except subprocess.TimeoutExpired:
-            return False
+def boots(kernel: Kernel, candidate: str, log: Path) -> bool:
+    """Whether a guest gets as far as running a program."""
+    with cache.scratch() as stage, log.open("wb") as output:
+        (stage / "lib/modules").mkdir(parents=True)
+        shutil.copy(kernel.image, stage)
+        machine = qemu.Machine(kernel, stage, stage, candidate)
+        command = machine.command(["quiet", "init=/usr/bin/true"], ["-serial", "stdio"])
+        with process.started(command, output=output) as guest, suppress(subprocess.TimeoutExpired):
+            guest.wait(_PROBE_SECONDS[kernel.flavour.name])
     return _INIT_SUCCEEDED in log.read_bytes()

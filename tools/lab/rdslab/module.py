@@ -25,20 +25,20 @@ def built(kernel: Kernel, *, clippy: bool = False) -> Iterator[Path]:
             # A make that was killed may have left half a file that looks up to date.
             cache.remove_tree(entry.path)
             entry.path.mkdir()
-        entry.clear_stamp()
-        flags = ["CLIPPY=1", "KRUSTFLAGS=-Dwarnings"] if clippy else []
-        succeeded = _make(kernel, entry.path, flags)
-        entry.set_stamp("")
-        if not succeeded:
-            raise LabError("rds_rust.ko did not build")
+        _make(kernel, entry, ["CLIPPY=1", "KRUSTFLAGS=-Dwarnings"] if clippy else [])
         yield entry.path / "rds_rust.ko"
 
 
-def _make(kernel: Kernel, output: Path, flags: list[str]) -> bool:
+def _make(kernel: Kernel, output: cache.Entry, flags: list[str]) -> None:
     command = kernel.root.command(
         kernel.make("-C", "/kernel", "M=/src", "MO=/out", *flags, "modules"),
-        [*kernel.mounts(), Mount(cache.CHECKOUT, "/src"), Mount(output, "/out", writable=True)],
+        [
+            *kernel.mounts(),
+            Mount(cache.CHECKOUT, "/src"),
+            Mount(output.path, "/out", writable=True),
+        ],
     )
+    output.clear_stamp()
     with process.started(command, output=subprocess.PIPE) as make, ExitStack() as announcement:
         assert make.stdout is not None
         for number, line in enumerate(make.stdout):
@@ -48,4 +48,8 @@ def _make(kernel: Kernel, output: Path, flags: list[str]) -> bool:
                 announcement.enter_context(step(doing, "under a minute"))
             sys.stderr.buffer.write(line)
             sys.stderr.flush()
-        return make.wait() == 0
+        status = make.wait()
+        # A compiler error leaves the directory sound, so it is stamped too.
+        output.set_stamp("")
+        if status != 0:
+            raise LabError("rds_rust.ko did not build")

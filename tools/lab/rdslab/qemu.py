@@ -8,11 +8,12 @@ from pathlib import Path
 from .kernel import Kernel
 from .root import Mount
 
-KVM = ("-accel", "kvm", "-cpu", "host")
-TCG = ("-accel", "tcg", "-cpu", "max")
-# A nanosecond is one instruction. Without the string extensions a copy costs by its length.
-INSTRUCTION_CLOCK = ("-accel", "tcg", "-cpu", "max,-erms,-fsrm", "-icount", "shift=0,sleep=off")
-
+_ACCELERATORS = {
+    "kvm": ("-accel", "kvm", "-cpu", "host"),
+    "tcg": ("-accel", "tcg", "-cpu", "max"),
+    # A nanosecond is one instruction.
+    "icount": ("-accel", "tcg", "-cpu", "max,-erms,-fsrm", "-icount", "shift=0,sleep=off"),
+}
 _GUEST_ROOT = "/run/guest"
 _SHARE = "/run/share"
 _EXPORT_OPTIONS = "security_model=none,multidevs=remap"
@@ -36,7 +37,7 @@ class Machine:
     kernel: Kernel
     stage: Path
     share: Path
-    accelerator: Sequence[str]
+    accelerator: str
     cpus: int = 1
 
     def command(self, parameters: Sequence[str], devices: Sequence[str]) -> list[str]:
@@ -48,7 +49,7 @@ class Machine:
             Mount(self.share, _SHARE, writable=True),
         ]
         argv = [
-            *("qemu-system-x86_64", "-M", "q35", *self.accelerator),
+            *("qemu-system-x86_64", "-M", "q35", *_ACCELERATORS[self.accelerator]),
             *("-smp", str(self.cpus), "-m", "2G"),
             *("-nodefaults", "-display", "none", "-no-reboot"),
             *("-kernel", f"{_GUEST_ROOT}/lab/bzImage"),

@@ -32,7 +32,7 @@ def run(job: Job, sink: OutputSink = print_prefixed) -> list[str]:
     with ExitStack() as stack:
         files = stack.enter_context(cache.scratch())
         stage.populate(files, job, test_kernel, end_marker)
-        accelerator = qemu.INSTRUCTION_CLOCK if job.solo else kvm.accelerator(test_kernel, files)
+        accelerator = "icount" if job.solo else kvm.accelerator(test_kernel)
         machine = qemu.Machine(test_kernel, files, job.share, accelerator, job.cpus)
         guests = [Guest(number, sink, end_marker) for number in job.guests]
         links = (None,) if job.solo else socket.socketpair()

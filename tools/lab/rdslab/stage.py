@@ -59,10 +59,10 @@ def share_mount_point(share: Path) -> str:
 def _copy_kernel(stage: Path, kernel: Kernel, *, with_rust: bool) -> None:
     build = kernel.build_dir
     with kernel.entry.locked(shared=True):
-        release = (build / "include/config/kernel.release").read_text().strip()
+        release = kernel.release
         modules = stage / "lib/modules" / release
         modules.mkdir(parents=True)
-        shutil.copy(build / "arch/x86/boot/bzImage", stage)
+        shutil.copy(kernel.image, stage)
         for index in ("modules.builtin", "modules.builtin.modinfo", "modules.order"):
             shutil.copy(build / index, modules)
         for name in (build / "modules.order").read_text().split():

@@ -4,6 +4,8 @@
 import argparse
 from pathlib import Path
 
+from ..job import MODULE_NAMES, Job
+
 _MAX_SECONDS = 1e7
 
 
@@ -31,3 +33,45 @@ def directory(text: str) -> Path:
 def command(remainder: list[str]) -> tuple[str, ...]:
     """The words after the options. Only the first "--" is ours."""
     return tuple(remainder[1:] if remainder[:1] == ["--"] else remainder)
+
+
+def add_modules(parser: argparse.ArgumentParser) -> None:
+    pairs = [f"{first},{second}" for first in MODULE_NAMES for second in MODULE_NAMES]
+
+    def pair(text: str) -> tuple[str, ...]:
+        if text not in pairs:
+            raise argparse.ArgumentTypeError(f"{text} is not one of {' '.join(pairs)}")
+        return tuple(text.split(","))
+
+    parser.add_argument(
+        "--modules",
+        type=pair,
+        default=",".join(Job.modules),
+        metavar="|".join(pairs),
+        help="RDS module of each guest",
+    )
+
+
+def add_selection(
+    parser: argparse.ArgumentParser,
+    option: str,
+    known: list[str],
+    what: str,
+    default: list[str] | None = None,
+) -> None:
+    """An option that takes a comma-separated list of known names."""
+
+    def names(text: str) -> list[str]:
+        for name in text.split(","):
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"'{name}' is not one of {', '.join(known)}")
+        return text.split(",")
+
+    chosen = ", ".join(default) if default else "all"
+    parser.add_argument(
+        option,
+        type=names,
+        default=default or known,
+        metavar="NAME,...",
+        help=f"{what}, out of {', '.join(known)} (default: {chosen})",
+    )

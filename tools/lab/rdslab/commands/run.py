@@ -5,7 +5,7 @@ import argparse
 
 from .. import runner
 from ..console import EXIT_FAILED, say
-from ..job import MAX_CPUS, MODULE_NAMES, PROVIDERS, Job
+from ..job import MAX_CPUS, PROVIDERS, Job
 from ..kernel import FLAVOURS
 from . import arguments
 
@@ -24,16 +24,9 @@ def _parse() -> Job:
         epilog="Documentation/lab.rst describes the guests and the environment variables.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
-    pairs = [f"{first},{second}" for first in MODULE_NAMES for second in MODULE_NAMES]
     add = parser.add_argument
     add("--provider", choices=PROVIDERS, default=Job.provider, help="software RDMA device")
-    add(
-        "--modules",
-        choices=pairs,
-        default=",".join(Job.modules),
-        metavar="|".join(pairs),
-        help="RDS module of each guest",
-    )
+    arguments.add_modules(parser)
     add("--kernel", choices=FLAVOURS, default=Job.kernel, help="test kernel")
     add("--cpus", type=arguments.count, default=Job.cpus, metavar="N", help="CPUs of each guest")
     add("--timeout", type=arguments.seconds, default=Job.timeout, metavar="S", help="limit for CMD")
@@ -52,7 +45,7 @@ def _parse() -> Job:
         command=command,
         share=options.share,
         provider=options.provider,
-        modules=tuple(options.modules.split(",")),
+        modules=options.modules,
         kernel=options.kernel,
         cpus=options.cpus,
         timeout=options.timeout,
