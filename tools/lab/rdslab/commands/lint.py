@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Check formatting and run the linters."""
+
+import argparse
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from .. import cache, host, process, toolchain
+from ..console import EXIT_FAILED, say, step
+from . import arguments
+
+_NOT_SOURCE = {".git", ".mypy_cache", ".ruff_cache", "__pycache__", "build", "target"}
+_TEST_DIRECTORIES = {"testing", "tests"}
+
+
+def main() -> int:
+    checks: dict[str, Callable[[], bool]] = {
+        "ruff": _ruff,
+        "mypy": _mypy,
+        "shellcheck": _shellcheck,
+        "rustfmt": _rustfmt,
+        "clippy-sim": _clippy_sim,
+        "clippy-module": _clippy_module,
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    arguments.add_selection(parser, "--only", list(checks), "checks")
+    options = parser.parse_args()
+    os.chdir(cache.CHECKOUT)
+    failed = []
+    for name in options.only:
+        say(f"running {name}")
+        if not checks[name]():
+            failed.append(name)
+    say(f"failed: {', '.join(failed)}" if failed else "no findings")
+    return EXIT_FAILED if failed else 0
+
+
+def _ruff() -> bool:
+    files = _sources(".py", "python3")
+    checked = _succeeds(_python_tool("ruff"), "check", "--no-cache", *files)
+    return _succeeds(_python_tool("ruff"), "format", "--no-cache", "--check", *files) and checked
+
+
+def _mypy() -> bool:
+    files = [name for name in _sources(".py") if _TEST_DIRECTORIES.isdisjoint(Path(name).parts)]
+    return _succeeds(_python_tool("mypy"), f"--cache-dir={cache.checkout_output()}/mypy", *files)
+
+
+def _shellcheck() -> bool:
+    if not shutil.which("shellcheck"):
+        host.install("shellcheck")
+    return _succeeds("shellcheck", "--external-sources", *_sources(".sh", "(ba)?sh"))
+
+
+def _rustfmt() -> bool:
+    return toolchain.run(["rustfmt", "--edition", "2021", "--check", *_sources(".rs")]) == 0
+
+
+def _clippy_sim() -> bool:
+    cargo = ["cargo", "clippy", "--locked", "--manifest-path", "tools/sim/Cargo.toml"]
+    return toolchain.run([*cargo, "--all-targets", "--", "-D", "warnings"]) == 0
+
+
+def _clippy_module() -> bool:
+    return _succeeds(str(cache.LAB / "build"), "--clippy")
+
+
+def _succeeds(*command: str) -> bool:
+    return subprocess.run(command, stdin=subprocess.DEVNULL, check=False).returncode == 0
+
+
+def _sources(suffix: str, interpreter: str | None = None) -> list[str]:
+    """The checkout's files that have this suffix, or that are scripts for this interpreter."""
+    found = []
+    for parent, directories, names in os.walk("."):
+        directories[:] = set(directories) - _NOT_SOURCE
+        for path in (Path(parent, name) for name in names):
+            if path.suffix == suffix or (interpreter and _is_script(path, interpreter)):
+                found.append(str(path))
+    return sorted(found)
+
+
+def _is_script(path: Path, interpreter: str) -> bool:
+    if not (path.is_file() and os.access(path, os.X_OK)):
+        return False
+    with path.open(errors="replace") as script:
+        return re.match(rf"#!.*\b{interpreter}\b", script.readline(100)) is not None
+
+
+def _python_tool(name: str) -> str:
+    """The path of a pinned linter, which is installed in the cache on first use."""
+    requirements = cache.LAB / "lint-requirements.txt"
+    key = cache.key(sys.version, requirements.read_text())
+    linters = cache.Entry(cache.directory("linters") / key)
+
+    def install() -> None:
+        if not importlib.util.find_spec("ensurepip"):
+            host.install("python3-venv")
+        with step("installing ruff and mypy in the cache", "under a minute"):
+            venv = [sys.executable, "-m", "venv", "--clear", str(linters.path)]
+            process.run_logged(venv, linters.log)
+            pip = [str(linters.path / "bin/python"), "-m", "pip"]
+            process.run_logged([*pip, "install", "-r", str(requirements)], linters.log)
+
+    linters.ensure(install)
+    return str(linters.path / "bin" / name)

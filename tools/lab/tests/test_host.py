@@ -1,0 +1,115 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The parts of the lab that need no guest."""
+
+import contextlib
+import io
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from time import sleep
+
+from rdslab import cache, kernel, kernel_log, stage, tally
+from rdslab.bench import plan, qperf, report
+from rdslab.console import LabError
+from rdslab.tally import Tally
+
+
+class Cache(unittest.TestCase):
+    def setUp(self):
+        self.entry = cache.Entry(Path(self.enterContext(tempfile.TemporaryDirectory())) / "entry")
+        self.builds = 0
+
+    def build(self):
+        self.builds += 1
+        sleep(0.05)
+
+    def test_an_interrupted_build_is_not_trusted(self):
+        def interrupted():
+            raise KeyboardInterrupt
+
+        self.entry.ensure(self.build, "old")
+        with self.assertRaises(KeyboardInterrupt):
+            self.entry.ensure(interrupted, "new")
+        self.entry.ensure(self.build, "old")
+        self.assertEqual(self.builds, 2)
+
+    def test_simultaneous_runs_build_once(self):
+        with contextlib.redirect_stderr(io.StringIO()), ThreadPoolExecutor(4) as pool:
+            list(pool.map(self.entry.ensure, [self.build] * 4))
+        self.assertEqual(self.builds, 1)
+
+
+class Kernels(unittest.TestCase):
+    def test_a_dropped_option_is_noticed(self):
+        wanted = ["CONFIG_RUST=y", "CONFIG_RDS=m", "CONFIG_NET=y"]
+        config = "CONFIG_RUST_IS_AVAILABLE=y\nCONFIG_RDS=y\nCONFIG_NET=y\n"
+        self.assertEqual(kernel.lost_options(wanted, config), ["CONFIG_RUST=y", "CONFIG_RDS=m"])
+
+    def test_reports_are_recognised(self):
+        for line in (
+            "BUG: KASAN: slab-use-after-free in f+0x1/0x2",
+            "BUG kmalloc-64 (Not tainted): Objects remaining",
+            "kernel BUG at mm/slub.c:1!",
+            "WARNING: possible circular locking dependency detected",
+            "Oops: general protection fault, probably for non-canonical address",
+            "INFO: task rmmod:80 blocked for more than 120 seconds.",
+            "rcu: INFO: rcu_preempt self-detected stall on CPU",
+            "rcu: INFO: rcu_preempt detected expedited stalls on CPUs/tasks: { 0-.... }",
+            "kmemleak: 2 new suspected memory leaks (see /sys/kernel/debug/kmemleak)",
+            "UBSAN: array-index-out-of-bounds in x.c:1:2",
+            "rust_kernel: panicked at lib.rs:1:1:",
+        ):
+            self.assertTrue(kernel_log.is_report(f"[    1.000000] {line}"), line)
+
+    def test_ordinary_lines_are_not_reports(self):
+        for line in (
+            "kmemleak: Kernel memory leak detector initialized",
+            "CONFIG_DEBUG_LIST is on",
+            "sysrq: Show Blocked State",
+            "RDS/IB: connection <192.0.2.1,192.0.2.2,0> dropped, reconnecting",
+        ):
+            self.assertFalse(kernel_log.is_report(line), line)
+
+    def test_a_share_never_hides_the_system(self):
+        for path in ("/", "/usr", "/usr/src/x", "/tmp", "/run/user/0", "/var"):
+            self.assertEqual(stage.share_mount_point(Path(path)), "/share")
+        for path in ("/tmp/x", "/home/user/x", "/library"):
+            self.assertEqual(stage.share_mount_point(Path(path)), path)
+
+
+class Totals(unittest.TestCase):
+    def test_cargo_binaries_add_up(self):
+        line = "test result: ok. 3 passed; 0 failed; 1 ignored; 0 measured"
+        self.assertEqual(tally.of_suite([line, line], 0), Tally(6, 0, 2))
+
+    def test_the_closing_line_is_the_total(self):
+        lines = ["rxe: 2 passed, 0 failed", "5 passed, 2 failed, 1 skipped"]
+        self.assertEqual(tally.of_suite(lines, 1), Tally(5, 2, 1))
+
+    def test_a_crashed_or_empty_suite_fails(self):
+        self.assertEqual(tally.of_suite(["5 passed, 0 failed"], 1), Tally(5, 1))
+        self.assertEqual(tally.of_suite([], 0), Tally(0, 1))
+
+
+class Bench(unittest.TestCase):
+    def test_a_stream_counts_what_arrived(self):
+        work = plan.ROWS["wall-stream-64"].work
+        arrived, lost = qperf.parse(
+            [
+                *("rds_bw:", "    send_msgs = 9000 ", "    recv_msgs = 500 "),
+                *("    recv_real_time = 2000000000 ns", "rds_bw:", "    send_msgs = 9000 "),
+            ]
+        )
+        self.assertEqual(qperf.nanoseconds_per_message(work, arrived), 4e6)
+        with self.assertRaises(LabError):
+            qperf.nanoseconds_per_message(work, lost)
+
+    def test_above_one_is_faster_for_rates_and_for_costs(self):
+        samples = {
+            plan.ROWS["wall-stream-64"]: [[90, 100, 140], [300]],
+            plan.ROWS["insn-lat-64"]: [[100], [50]],
+        }
+        results = report.summarise(samples, [plan.SUBJECTS["c-rxe"], plan.SUBJECTS["rust-rxe"]])
+        self.assertEqual([result.speed for result in results], [1, 3, 1, 2])
+        self.assertEqual(results[0].spread, 0.5)
