@@ -19,7 +19,7 @@ pub(crate) fn bit_of(port: u16) -> u64 {
 /// One bit for each port of an address, laid out as the classic protocol sends it.
 ///
 /// It is too large for a kernel stack, so the caller supplies the storage.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PortMap<S> {
     bytes: S,
     /// How many groups have a congested port.

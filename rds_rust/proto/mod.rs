@@ -22,7 +22,7 @@ pub(crate) mod wire;
 pub(crate) const MAX_MESSAGE: usize = 1 << 20;
 
 /// What identifies a message and travels with it, in either wire mode.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Envelope {
     pub(crate) sequence: u64,
     pub(crate) len: u32,
@@ -46,7 +46,7 @@ impl Envelope {
 }
 
 /// How the two ends of a link talk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Mode {
     /// The protocol of the kernel's C module.
     Classic,

@@ -40,7 +40,7 @@ pub(crate) enum Operation {
     Posted,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Message<B> {
     pub(crate) envelope: Envelope,
     pub(crate) body: B,
@@ -87,7 +87,7 @@ pub(crate) enum Fate {
 }
 
 /// Sums over the queue, kept up to date so that no decision has to walk it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 struct Totals {
     /// The size, as native records, of the messages from the cursor on.
     unposted_bytes: usize,
@@ -106,7 +106,7 @@ impl Totals {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Outbox<Q> {
     queue: Q,
     next_sequence: u64,

@@ -41,7 +41,7 @@ use super::{
 };
 use core::ops::DerefMut;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Classic {
     pub(super) open: bool,
     pub(super) receives_wanted: u32,

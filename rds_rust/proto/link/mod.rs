@@ -46,7 +46,7 @@ use reassembly::Reassembly;
 /// Milliseconds between calls of [`Link::tick`].
 pub(crate) const TICK: u64 = 100;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Settings {
     pub(crate) send_slots: u32,
     pub(crate) receive_slots: u32,
@@ -61,7 +61,7 @@ pub(crate) struct Settings {
 }
 
 /// What a connection keeps from one link to the next.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Session<Q> {
     /// Not 0, and different for each session that a path ever has.
     pub(crate) incarnation: u64,
@@ -81,7 +81,7 @@ pub(crate) enum Step {
 }
 
 /// Why the sender stops. Each but `Nothing` names an event that is on its way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Wait {
     Nothing,
     Handshake,
@@ -103,7 +103,7 @@ pub(crate) enum Tick {
 }
 
 /// The state that both modes have.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Common {
     ring: SendRing,
     /// The last sequence number received, and the last that a frame carried to the peer.
@@ -117,13 +117,13 @@ struct Common {
     reassembly: Reassembly,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Dialect {
     Classic(Classic),
     Native(Native),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Link {
     common: Common,
     dialect: Dialect,

@@ -50,7 +50,7 @@ use core::{
 /// Ticks without a message after which a grown window shrinks.
 const IDLE_TICKS: u32 = 10;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Native {
     pub(super) credits: Credits,
     greeting_sent: bool,

@@ -60,7 +60,7 @@ pub(crate) struct Piece {
     pub(crate) wants_ack: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Partial {
     envelope: Envelope,
     remaining: usize,
@@ -68,7 +68,7 @@ struct Partial {
     wants_ack: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Reassembly {
     partial: Option<Partial>,
 }
