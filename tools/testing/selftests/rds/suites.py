@@ -14,6 +14,31 @@ DATAGRAMS = (
     "datagram.rings",
 )
 
+CONFORMANCE = (
+    "conformance.options",
+    "conformance.control_messages",
+    "conformance.cancel",
+    "conformance.monitor",
+    "conformance.tos",
+    "conformance.ipv6",
+    "conformance.snapshots",
+    "conformance.sysctls",
+    "conformance.send_calls",
+    "conformance.queues",
+    "conformance.reset",
+    "conformance.floods",
+    "conformance.namespaces",
+    "conformance.compiled",
+)
+
+RDMA_OPERATIONS = (
+    "conformance.transfers",
+    "conformance.regions",
+    "conformance.rdma_arguments",
+    "conformance.rdma_failures",
+    "conformance.atomics",
+)
+
 # These reload the module or take the device away. A C peer then reconnects all that it ever had,
 # so they come last.
 DISRUPTIVE = (
@@ -25,4 +50,4 @@ DISRUPTIVE = (
     "datagram.leaks",
 )
 
-SUITES = DATAGRAMS + DISRUPTIVE
+SUITES = DATAGRAMS + CONFORMANCE + RDMA_OPERATIONS + DISRUPTIVE

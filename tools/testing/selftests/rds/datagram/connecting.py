@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Bringing a connection up, from either side and from both at once."""
 
-from lib import check, info, sockets, traffic, wire
+from lib import addresses, check, info, sockets, traffic, wire
 from lib.case import case
 from lib.config import native
 from lib.node import Link, Node
@@ -16,7 +16,8 @@ def expect_one_connection(link: Link) -> None:
 
 def connect(node: Node, connecting: bool) -> None:
     counters = info.Counters()
-    link = node.fresh_link()
+    # Unlike fresh_link(), this leaves address resolution to the module.
+    link = node.pair_up(node.bind(addresses.fresh()))
     # The whole stream is queued before the connection exists.
     traffic.one_way(node, link, SIZES, connecting)
     traffic.one_way(node, link, SIZES, not connecting)

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 
-from lib import check, device, info, lab
+from lib import check, device, info, lab, wire
 from lib.case import case
 from lib.config import native, rxe
 from lib.node import Node
@@ -35,12 +35,14 @@ def qperf(node: Node) -> None:
     if node.first:
         node.hear()
         report = lab.run(f"qperf {node.peer_host} --time 1 --unify_units rds_lat rds_bw")
-        print(" ".join(report.split()))
         for figure in ("latency", "bw"):
-            check.that(re.search(rf"\b{figure} += +[1-9]", report), f"qperf measured a {figure}")
+            check.that(
+                re.search(rf"\b{figure} += +[1-9]", report), f"there is a {figure}: {report}"
+            )
         node.tell()
     else:
-        with subprocess.Popen(["qperf"]) as server:
+        # The server names a TCP port before it listens there, and a quick client is refused.
+        with wire.delayed(50), subprocess.Popen(["qperf"]) as server:
             check.wait_until(qperf_listens)
             node.tell()
             node.hear()

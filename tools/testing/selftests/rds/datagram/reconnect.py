@@ -14,7 +14,9 @@ from lib.node import Link, Node
 def stream_through_resets(node: Node, link: Link, resetting: bool, repeat: int = 1) -> None:
     """The send limit is a small part of the stream, so each reset finds most of it unsent."""
     count, resets = node.scaled((300, 5), (45, 2))
+    traffic.establish(node, link)
     counters = info.Counters()
+    node.sync()
 
     def reset(index: int) -> None:
         if resetting and index % (count // (resets + 1)) == 5:
@@ -22,8 +24,9 @@ def stream_through_resets(node: Node, link: Link, resetting: bool, repeat: int =
                 module.reset(*link.hosts)
 
     traffic.both_ways(node, link, traffic.mixed_sizes(count, 128 * KIB), after=reset)
-    counters.wait_for("conn_reset")
-    traffic.establish(node, link)
+    if node.rust:
+        counters.wait_for("ib_connect_native" if native(node.config) else "ib_connect_classic")
+    counters.expect_risen("conn_reset")
 
 
 @case(with_rust, debug=True, seconds=60)

@@ -6,6 +6,8 @@ import socket
 
 from lib import check, lab, sockets
 
+_CLOSED_PORT = 9
+
 
 def fresh() -> str:
     start = 10 if lab.is_first() else 130
@@ -24,6 +26,13 @@ def fresh_link_local() -> str:
 def wait_until_usable(host: str) -> None:
     """An address reaches the RDMA device a moment after it reaches the network device."""
     check.wait_until(lambda: _binds(sockets.unbound(sockets.family_of(host)), host))
+
+
+def resolve(address: sockets.Address) -> None:
+    """Have ARP done. The RDMA core can miss a quick reply, and then waits out its time-out."""
+    host, _, *rest = address
+    with socket.socket(sockets.family_of(host)) as sock:
+        check.equal(sock.connect_ex((host, _CLOSED_PORT, *rest)), errno.ECONNREFUSED, "errno")
 
 
 def _add(candidates: list[str], suffix: str) -> str:

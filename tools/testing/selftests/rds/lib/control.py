@@ -36,7 +36,7 @@ class Channel:
     def _read(self, length: int) -> bytes:
         data = self._sock.recv(length, socket.MSG_WAITALL)
         if len(data) != length:
-            raise EOFError("the other guest has left")
+            raise EOFError
         return data
 
 

@@ -57,8 +57,8 @@ class Counters:
         for name in names:
             check.that(self[name] > 0, f"{name} has risen")
 
-    def wait_for(self, name: str) -> None:
-        check.wait_until(lambda: self[name] > 0)
+    def wait_for(self, name: str, rise: int = 1) -> None:
+        check.wait_until(lambda: self[name] >= rise)
 
 
 class Connection(NamedTuple):

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """One guest as a case sees it: its role, its sockets and the way to its peer."""
 
+import select
 import socket
 from typing import Any, NamedTuple, TypeVar
 
@@ -27,7 +28,7 @@ class Link(NamedTuple):
 
 
 class Node:
-    def __init__(self, config: Config, channel: Channel) -> None:
+    def __init__(self, config: Config, channel: Channel, alone: bool) -> None:
         self.config = config
         self.first = lab.is_first()
         self.rust = lab.runs_rust()
@@ -36,6 +37,7 @@ class Node:
         # True on the one guest that does what only rds_rust survives: resets, unloads, removals.
         self.acts = self.first == (config.modules[0] == "rust")
         self._channel = channel
+        self._alone = alone
         self._sockets: list[socket.socket] = []
 
     def scaled(self, fast: T, debug: T) -> T:
@@ -46,6 +48,9 @@ class Node:
 
     def hear(self) -> Any:
         return self._channel.receive()
+
+    def peer_has_spoken(self) -> bool:
+        return bool(select.select([self._channel], [], [], 0)[0])
 
     def swap(self, value: T) -> T:
         self.tell(value)
@@ -70,12 +75,18 @@ class Node:
         sock.bind(sockets.address_of(host, port))
         return sock
 
-    def link(self, host: str = "", sndbuf: int = ROOMY, rcvbuf: int = ROOMY) -> Link:
-        """Called by both guests: a socket on each. Nothing is sent yet."""
-        sock = self.bind(host, sndbuf=sndbuf, rcvbuf=rcvbuf)
+    def pair_up(self, sock: socket.socket) -> Link:
+        """Called by both guests, each with a bound socket."""
         name = sock.getsockname()
         # A scope means something only on the guest that it came from.
         return Link(sock, self.swap(name[:2]) + name[2:])
+
+    def link(self, host: str = "", sndbuf: int = ROOMY, rcvbuf: int = ROOMY) -> Link:
+        """Called by both guests: a socket on each. No RDS message is sent yet."""
+        link = self.pair_up(self.bind(host, sndbuf=sndbuf, rcvbuf=rcvbuf))
+        if host:
+            addresses.resolve(link.peer)
+        return link
 
     def fresh_link(self, sndbuf: int = ROOMY) -> Link:
         """A link between addresses that have never had a connection."""
@@ -89,3 +100,9 @@ class Node:
     def close_sockets(self) -> None:
         while self._sockets:
             self._sockets.pop().close()
+
+    def finish(self) -> None:
+        """Wait until the peer needs nothing more, then close."""
+        if not self._alone:
+            self.sync()
+        self.close_sockets()

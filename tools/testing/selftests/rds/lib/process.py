@@ -31,6 +31,9 @@ class CaseProcess:
             os.dup2(self._output, sys.stderr.fileno())
             faulthandler.enable()
             work()
+        except (EOFError, ConnectionResetError, BrokenPipeError):
+            print("the other guest has left")
+            return 1
         except BaseException:
             traceback.print_exc()
             return 1

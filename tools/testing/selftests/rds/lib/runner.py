@@ -64,11 +64,9 @@ class Runner:
         return passed and bool(peer_passed)
 
     def _body(self, case: Case, channel: Channel) -> None:
-        node = Node(self.config, channel)
+        node = Node(self.config, channel, alone=case.local)
         case.body(node)
-        if not case.local:
-            node.sync()
-        node.close_sockets()
+        node.finish()
 
     def _supervise(self, process: CaseProcess, seconds: int) -> bool | None:
         """Wait until the process has ended. Returns the peer's verdict, if that came first."""
@@ -113,5 +111,8 @@ def _diagnose_module() -> None:
         return
     risen = " ".join(f"{name}={value}" for name, value in info.counters().items() if value)
     _diagnose(textwrap.fill(f"counters: {risen}", 96))
-    for connection in info.connections():
-        _diagnose(str(connection))
+    for c in info.connections():
+        state = "up" if c.up else "down"
+        _diagnose(
+            f"{c.local} > {c.remote} tos {c.tos}: {state}, next tx {c.next_tx}, rx {c.next_rx}"
+        )

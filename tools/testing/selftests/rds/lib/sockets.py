@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Opening AF_RDS sockets and asking for their readiness."""
 
+import fcntl
 import select
 import socket
 import struct
@@ -52,3 +53,11 @@ def has_message(sock: socket.socket) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def set_tos(sock: socket.socket, tos: int) -> None:
+    fcntl.ioctl(sock, abi.SIOCRDSSETTOS, bytes([tos]))
+
+
+def get_tos(sock: socket.socket) -> int:
+    return fcntl.ioctl(sock, abi.SIOCRDSGETTOS, b"\xff")[0]

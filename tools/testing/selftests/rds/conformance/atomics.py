@@ -1,0 +1,103 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Atomic operations. rxe has the plain ones and siw has none."""
+
+import struct
+from errno import EOPNOTSUPP
+
+from conformance.differences import ATOMICS
+from conformance.pins import balanced
+from lib import abi, check, cmsg, info, module, rdma, traffic, wire
+from lib.abi import CMSG_ATOMIC_CSWP, CMSG_ATOMIC_FADD, PAGE
+from lib.case import case
+from lib.config import rxe
+from lib.node import Link, Node
+from lib.rdma import Buffer
+
+# Where the operations act, within the region.
+WORD = 24
+
+
+def word(buffer: Buffer, offset: int) -> int:
+    value: int = struct.unpack_from("Q", buffer.memory, offset)[0]
+    return value
+
+
+def shared_word(node: Node, link: Link, initial: int) -> tuple[Buffer, int]:
+    """Guest 2 offers a word; guest 1 gets a buffer for results. Both get the cookie."""
+    buffer = Buffer(PAGE)
+    if node.first:
+        return buffer, rdma.take_offer(link)
+    struct.pack_into("Q", buffer.memory, WORD, initial)
+    return buffer, rdma.offer(link, buffer.span())
+
+
+@case(ATOMICS, rxe, debug=True)
+@balanced
+def fetch_add_and_compare_swap(node: Node) -> None:
+    link = traffic.establish(node, node.link())
+    buffer, cookie = shared_word(node, link, 100)
+    for token, (kind, operands, before, after) in enumerate(
+        (
+            (CMSG_ATOMIC_FADD, [5], 100, 105),
+            (CMSG_ATOMIC_FADD, [2**64 - 6], 105, 99),
+            (CMSG_ATOMIC_CSWP, [98, 1], 99, 99),
+            (CMSG_ATOMIC_CSWP, [99, 2**63], 99, 2**63),
+        )
+    ):
+        if node.first:
+            request = rdma.atomic(kind, cookie, buffer.address + 8, WORD, operands, token)
+            cmsg.send(link, [request], b"done")
+            rdma.expect_status(link.sock, token)
+            check.equal(word(buffer, 8), before, "value fetched")
+        else:
+            traffic.receive_one(link, b"done")
+            check.equal(word(buffer, WORD), after, "value stored")
+        node.sync()
+
+
+@case(ATOMICS, debug=True)
+@balanced
+def unsupported_kinds_are_refused_at_once(node: Node) -> None:
+    link = traffic.establish(node, node.fresh_link())
+    buffer, cookie = shared_word(node, link, 100)
+    counters = info.Counters()
+    kinds = [abi.CMSG_MASKED_ATOMIC_FADD, abi.CMSG_MASKED_ATOMIC_CSWP]
+    if not rxe(node.config):
+        kinds += [CMSG_ATOMIC_FADD, CMSG_ATOMIC_CSWP]
+    if node.first:
+        for kind in kinds:
+            with check.fails(EOPNOTSUPP, kind):
+                cmsg.send(link, [rdma.atomic(kind, cookie, buffer.address, WORD, [1, 2, 4, 8])])
+    traffic.establish(node, link)
+    check.equal(counters["ib_connect_native"], 0, "connections made anew")
+
+
+@case(ATOMICS, rxe, debug=True, seconds=60)
+@balanced
+def never_twice_after_a_reset(node: Node) -> None:
+    """Each addition has two bits of the word to itself, which count how often it ran."""
+    link = traffic.establish(node, node.fresh_link())
+    buffer, cookie = shared_word(node, link, 0)
+    count = 32
+    if node.first:
+        node.hear()
+        for n in range(count):
+            result = buffer.address + 8 * n
+            cmsg.send(link, [rdma.atomic(CMSG_ATOMIC_FADD, cookie, result, WORD, [4**n], n)])
+            if n == count // 2:
+                # The owner's answers are slow, so it has run what this end still waits for.
+                module.reset(*link.hosts)
+        node.tell()
+        reports = rdma.statuses(link.sock, count)
+        check.equal(sorted(token for token, _ in reports), list(range(count)), "tokens")
+        traffic.send_one(link, b"end")
+        node.tell([token for token, status in reports if status == abi.STATUS_SUCCESS])
+        return
+    with wire.delayed(200):
+        node.tell()
+        node.hear()
+    while link.sock.recv(3) != b"end":
+        pass
+    runs = [word(buffer, WORD) >> 2 * n & 3 for n in range(count)]
+    check.equal(max(runs), 1, f"the most runs of any addition, of {runs}")
+    check.that(all(runs[n] for n in node.hear()), "each success did run")

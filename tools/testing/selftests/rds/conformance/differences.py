@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Every deliberate difference from the C module that the conformance suite knows of."""
+
+from errno import (
+    EADDRINUSE,
+    EADDRNOTAVAIL,
+    EAGAIN,
+    EINVAL,
+    ENOBUFS,
+    ENOMEM,
+    ENOPROTOOPT,
+    ENOTTY,
+    EOPNOTSUPP,
+    EPERM,
+    EPROTOTYPE,
+)
+from typing import NamedTuple
+
+from lib import lab
+from lib.config import native
+
+OK = 0
+
+
+class Outcome(NamedTuple):
+    """What the same call gives on each module: an errno, unless noted."""
+
+    c: int
+    rust: int
+
+    def on(self, module: str) -> int:
+        return self.rust if module == "rust" else self.c
+
+    @property
+    def here(self) -> int:
+        return self.rust if lab.runs_rust() else self.c
+
+
+# Calls that C refuses.
+WRITE_AND_SEND_FLAGS = Outcome(c=EOPNOTSUPP, rust=OK)  # write, sendmmsg, MSG_NOSIGNAL, io_uring
+QUEUE_IOCTLS = Outcome(c=ENOTTY, rust=OK)  # FIONREAD, SIOCOUTQ
+IOCTLS_OF_32_BITS = Outcome(c=ENOTTY, rust=OK)
+CANCEL_EVERYTHING = Outcome(c=EINVAL, rust=OK)
+GET_MR = Outcome(c=EOPNOTSUPP, rust=OK)
+CONN_RESET = Outcome(c=EINVAL, rust=OK)
+CONN_RESET_UNPRIVILEGED = Outcome(c=EINVAL, rust=EPERM)
+BIND_RDMA_IN_NAMESPACE = Outcome(c=EADDRNOTAVAIL, rust=OK)
+SELECT_RDMA_IN_NAMESPACE = Outcome(c=EPROTOTYPE, rust=OK)
+PORT_OF_ANOTHER_NAMESPACE = Outcome(c=EADDRINUSE, rust=OK)
+
+# What C allows and rds_rust refuses.
+TCP_TRANSPORT = Outcome(c=OK, rust=ENOPROTOOPT)
+EMPTY_MESSAGES_UNSENT = Outcome(c=OK, rust=EAGAIN)
+EMPTY_MESSAGES_UNREAD = Outcome(c=OK, rust=ENOBUFS)
+LOOPBACK_UNREAD = Outcome(c=OK, rust=ENOBUFS)
+PIN_PAST_MEMLOCK = Outcome(c=OK, rust=ENOMEM)
+
+# Yes or no, not an errno.
+EXPOSES_WHOLE_PAGES = Outcome(c=True, rust=False)  # of a region that covers a part of them
+UNPINS_ONLY_ON_FLUSH = Outcome(c=True, rust=False)  # RDS_FREE_MR with cookie 0
+ZERO_ADDRESSES_IN_SEND_SNAPSHOTS = Outcome(c=True, rust=False)  # 10003 and 10004
+
+# Where C stalls or has no fixed outcome, the case is planned only between two rds_rust nodes.
+ATOMICS = native  # C posts masked atomics, which rxe refuses, and the connection blocks.
+LINGER = native  # C ignores SO_LINGER, and loses part of a long burst.
+PROMPT_SILENT_STATUS = native  # C reports only once later traffic is signaled.
+GET_MR_TRANSFERS = native  # C has no such region to transfer to.
+RESET_UNDER_A_REGION = native  # C does not reconnect until its regions are freed.
+RDMA_IN_NAMESPACE = native  # C cannot bind there.

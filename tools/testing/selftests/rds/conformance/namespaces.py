@@ -1,0 +1,126 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Network namespaces keep their RDS apart, and go when they are let go."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from errno import EADDRNOTAVAIL, EOPNOTSUPP
+
+from conformance import differences
+from lib import abi, check, info, lab, sockets, traffic
+from lib.case import case
+from lib.config import rxe, siw
+from lib.lab import LOOPBACK
+from lib.netns import Namespace
+from lib.node import Link, Node
+
+HOSTS = ("198.51.100.1", "198.51.100.2")
+SIZES = [0, 100, 5000, 100 * abi.KIB]
+
+
+@contextmanager
+def namespaces(node: Node, count: int) -> Iterator[list[Namespace]]:
+    """Each holds one end of a veth pair, whose other end vanishes when the namespace is freed."""
+    spaces = [Namespace() for _ in range(count)]
+    witnesses = {space.name for space in spaces}
+    for space in spaces:
+        lab.run(f"ip link add {space.name} type veth peer name witness netns {space.path}")
+        with space:
+            lab.run("ip link set lo up")
+    yield spaces
+    node.close_sockets()
+    for space in spaces:
+        space.release()
+    check.wait_until(lambda: not witnesses & {name for _, name in socket.if_nameindex()})
+
+
+def join(node: Node, spaces: list[Namespace]) -> None:
+    """A veth pair between two namespaces, with an address and an RDMA device at each end."""
+    lab.run(f"ip link add v0 netns {spaces[0].path} type veth peer name v1 netns {spaces[1].path}")
+    for n, (space, host) in enumerate(zip(spaces, HOSTS, strict=True)):
+        with space:
+            lab.run(f"ip addr add {host}/24 dev v{n}")
+            lab.run(f"ip link set v{n} up")
+            lab.run(f"rdma link add {space.name} type {node.config.provider} netdev v{n}")
+
+
+def exchange(near: socket.socket, far: socket.socket) -> None:
+    for sender, receiver in ((near, far), (far, near)):
+        traffic.send(Link(sender, receiver.getsockname()), SIZES)
+        traffic.receive(Link(receiver, sender.getsockname()), SIZES)
+
+
+@case(local=True, debug=True)
+def loopback_and_snapshots_are_private(node: Node) -> None:
+    outside = node.bind(LOOPBACK)
+    with namespaces(node, 1) as (space,):
+        with space:
+            check.equal(info.connections(), [], "connections of a new namespace")
+            with check.fails(EADDRNOTAVAIL, "an address of another namespace"):
+                node.bind(node.host)
+            near, far = node.bind(LOOPBACK), node.bind(LOOPBACK)
+            near.sendto(b"stays inside", outside.getsockname())
+            exchange(near, far)
+            check.equal([c.transport for c in info.connections()], ["loopback"])
+            check.equal(len(list(info.records(abi.INFO_SOCKETS, "28s"))), 2, "sockets listed")
+        check.that(not sockets.has_message(outside), "nothing crosses between namespaces")
+
+
+@case(local=True)
+def each_has_its_own_ports(node: Node) -> None:
+    node.bind(LOOPBACK, 4000)
+    with (
+        namespaces(node, 1) as (space,),
+        space,
+        check.fails(differences.PORT_OF_ANOTHER_NAMESPACE.here),
+    ):
+        node.bind(LOOPBACK, 4000)
+
+
+@case(rxe, local=True)
+def rdma_transport_is_available(node: Node) -> None:
+    with namespaces(node, 2) as spaces:
+        join(node, spaces)
+        with spaces[0]:
+            with check.fails(differences.SELECT_RDMA_IN_NAMESPACE.here):
+                node.unbound().setsockopt(abi.SOL_RDS, abi.SO_RDS_TRANSPORT, abi.TRANS_IB)
+            with check.fails(differences.BIND_RDMA_IN_NAMESPACE.here):
+                node.bind(HOSTS[0])
+
+
+def bind_in(node: Node, space: Namespace, host: str) -> socket.socket:
+    with space:
+        return node.bind(host, 4000)
+
+
+@case(differences.RDMA_IN_NAMESPACE, rxe, local=True, debug=True, seconds=60)
+def same_addresses_stay_apart_over_rxe(node: Node) -> None:
+    """The connections are still up when the namespaces are let go."""
+    with namespaces(node, 4) as spaces:
+        join(node, spaces[:2])
+        join(node, spaces[2:])
+        socks = [bind_in(node, *place) for place in zip(spaces, HOSTS * 2, strict=True)]
+        exchange(*socks[:2])
+        with spaces[2]:
+            check.equal(info.connections(), [], "connections of the pair that was silent")
+        exchange(*socks[2:])
+        check.that(not any(map(sockets.has_message, socks)), "no message strayed")
+        with spaces[0]:
+            check.equal([(c.local, c.remote, c.up) for c in info.connections()], [(*HOSTS, True)])
+        check.equal(info.connections_between(*HOSTS), [], "such connections outside")
+
+
+@case(differences.RDMA_IN_NAMESPACE, siw, local=True, debug=True, seconds=60)
+def siw_works_or_bind_says_not(node: Node) -> None:
+    with namespaces(node, 2) as spaces:
+        join(node, spaces)
+        try:
+            socks = [bind_in(node, *place) for place in zip(spaces, HOSTS, strict=True)]
+        except OSError as error:
+            check.that(error.errno in (EADDRNOTAVAIL, EOPNOTSUPP), f"the error is clear: {error}")
+        else:
+            exchange(*socks)
+        # siw opens a wildcard listener's TCP socket in the namespace of whoever adds the device.
+        for space in spaces:
+            with space:
+                lab.run(f"rdma link delete {space.name}")

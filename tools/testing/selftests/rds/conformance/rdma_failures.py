@@ -1,0 +1,176 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Transfers that are accepted and then fail: one status each, and the owner's memory unharmed."""
+
+from conformance import differences
+from conformance.pins import balanced
+from lib import abi, check, device, info, module, raw, rdma, sockets, traffic
+from lib.abi import KIB, PAGE, RDMA_FENCE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_WRITE
+from lib.case import case
+from lib.config import with_rust
+from lib.lab import ABSENT
+from lib.node import Link, Node
+from lib.rdma import Buffer, Transfer
+
+OWNER, INITIATOR = 1, 2
+TOKEN = 7
+READ = RDMA_READ | RDMA_FENCE
+
+
+def own_buffer(node: Node, size: int) -> Buffer:
+    return Buffer(size, INITIATOR if node.first else OWNER)
+
+
+def expect_refusal(link: Link) -> None:
+    """The owner drops the connection too, and word of that can overtake its refusal."""
+    ((token, status),) = rdma.statuses(link.sock)
+    check.equal(token, TOKEN, "token")
+    check.that(status in (abi.STATUS_REMOTE_ERROR, abi.STATUS_DROPPED), f"{status} is a failure")
+
+
+def free_once_refused(node: Node, link: Link, cookie: int) -> None:
+    """C cannot finish dropping a connection, and so not return, while a region is registered."""
+
+    def dropped() -> bool:
+        return not any(c.up for c in info.connections_between(*link.hosts))
+
+    check.wait_until(lambda: dropped() or node.peer_has_spoken())
+    rdma.free_mr(link.sock, cookie, abi.RDMA_INVALIDATE)
+
+
+def expect_recovery(node: Node, link: Link, buffer: Buffer) -> None:
+    """The connection returns, without the failed transfer's message or a second status."""
+    node.sync()
+    traffic.establish(node, link)
+    check.that(not sockets.has_message(link.sock), "nothing more arrives")
+    buffer.expect(rdma.pattern_of(buffer.size, INITIATOR if node.first else OWNER))
+
+
+def use_stale_cookie(node: Node, flags: int, recverr: bool = False) -> None:
+    link, buffer = traffic.establish(node, node.fresh_link()), own_buffer(node, PAGE)
+    link.sock.setsockopt(abi.SOL_RDS, abi.RDS_RECVERR, recverr)
+    cookie = rdma.take_offer(link) if node.first else rdma.offer(link, buffer.span())
+    # The reply acknowledges the offer, which holds the region until then.
+    traffic.establish(node, link)
+    if not node.first:
+        rdma.free_mr(link.sock, cookie, abi.RDMA_INVALIDATE)
+    node.sync()
+    if node.first:
+        Transfer(cookie, [buffer.span()], flags, TOKEN).send(link, b"never delivered")
+        expect_refusal(link)
+    expect_recovery(node, link, buffer)
+
+
+@case(debug=True)
+@balanced
+def write_with_a_stale_cookie(node: Node) -> None:
+    use_stale_cookie(node, RDMA_WRITE | RDMA_NOTIFY_ME)
+
+
+@case(debug=True)
+@balanced
+def read_with_a_stale_cookie(node: Node) -> None:
+    use_stale_cookie(node, READ | RDMA_NOTIFY_ME)
+
+
+@case()
+@balanced
+def recverr_reports_a_failure_unasked(node: Node) -> None:
+    use_stale_cookie(node, RDMA_WRITE, recverr=True)
+
+
+def write_beside_region(node: Node, offset: int, allowed: bool) -> None:
+    """The region is bytes 1000 to 2000 of the first of two pages."""
+    link, buffer = traffic.establish(node, node.fresh_link()), own_buffer(node, 2 * PAGE)
+    cookie = rdma.take_offer(link) if node.first else rdma.offer(link, buffer.span(1000, 1000))
+    traffic.establish(node, link)
+    if node.first:
+        flags, remote = RDMA_WRITE | RDMA_NOTIFY_ME, (offset % 2**64, 8)
+        Transfer(cookie, [buffer.span(0, 8)], flags, TOKEN, remote).send(link, b"wrote")
+    if allowed and node.first:
+        rdma.expect_status(link.sock, TOKEN)
+    elif allowed:
+        traffic.receive_one(link, b"wrote")
+    elif node.first:
+        expect_refusal(link)
+        expect_recovery(node, link, buffer)
+    else:
+        free_once_refused(node, link, cookie)
+        expect_recovery(node, link, buffer)
+
+
+@case(debug=True)
+@balanced
+def write_past_the_last_page(node: Node) -> None:
+    write_beside_region(node, PAGE, allowed=False)
+
+
+@case(debug=True, seconds=60)
+@balanced
+def write_beside_the_registered_bytes(node: Node) -> None:
+    exposed = differences.EXPOSES_WHOLE_PAGES.on(node.config.modules[1])
+    for offset in (993, -1):
+        write_beside_region(node, offset, allowed=bool(exposed))
+
+
+@case(local=True, debug=True)
+@balanced
+def cancelled_before_it_is_sent(node: Node) -> None:
+    link, buffer = Link(node.bind(), (ABSENT, 4000)), Buffer(PAGE)
+    for token, flags in enumerate((RDMA_WRITE | RDMA_NOTIFY_ME, RDMA_WRITE, READ | RDMA_NOTIFY_ME)):
+        Transfer(1, [buffer.span()], flags, token).send(link)
+    link.sock.setsockopt(abi.SOL_RDS, abi.RDS_CANCEL_SENT_TO, raw.sockaddr(*link.peer))
+    check.equal(rdma.statuses(link.sock, 2), [(0, abi.STATUS_CANCELED), (2, abi.STATUS_CANCELED)])
+
+
+@case(differences.RESET_UNDER_A_REGION, debug=True, seconds=60)
+@balanced
+def cut_by_a_reset(node: Node) -> None:
+    """One status each, and success only if both the data and the message arrived."""
+    link = traffic.establish(node, node.fresh_link())
+    count, size = node.scaled((16, 64 * KIB), (8, 32 * KIB))
+    buffer = Buffer(count * size, INITIATOR if node.acts else OWNER)
+    if node.acts:
+        cookie, counters = rdma.take_offer(link), info.Counters()
+        for n in range(count):
+            place = n * size, size
+            flags = RDMA_WRITE | RDMA_NOTIFY_ME
+            Transfer(cookie, [buffer.span(*place)], flags, n, place).send(link, bytes([n]))
+            if n == count // 2:
+                module.reset(*link.hosts)
+        reports = rdma.statuses(link.sock, count)
+        check.equal(sorted(token for token, _ in reports), list(range(count)), "tokens")
+        counters.wait_for("conn_reset")
+        traffic.send_one(link, b"")
+        node.tell([token for token, status in reports if status == abi.STATUS_SUCCESS])
+    else:
+        rdma.offer(link, buffer.span())
+        arrived = [message[0] for message in iter(lambda: link.sock.recv(1), b"")]
+        check.equal(arrived, sorted(set(arrived)), "messages, once and in order")
+        check.that(set(node.hear()) <= set(arrived), "each success has its message")
+        source = rdma.pattern_of(buffer.size, INITIATOR)
+        for n in arrived:
+            piece = slice(n * size, (n + 1) * size)
+            check.same_bytes(buffer.memory[piece], source[piece], f"data of message {n}")
+    node.sync()
+    traffic.establish(node, link)
+
+
+@case(with_rust, debug=True, seconds=90)
+@balanced
+def device_goes_under_a_live_region(node: Node) -> None:
+    link, buffer = traffic.establish(node, node.link()), Buffer(16 * PAGE)
+    if node.acts:
+        rdma.offer(link, buffer.span())
+        node.hear()
+        device.remove()
+        device.add()
+    else:
+        rdma.take_offer(link)
+        node.tell()
+    node.sync()
+    traffic.establish(node, link)
+    if node.acts:
+        rdma.offer(link, buffer.span())
+    else:
+        Transfer(rdma.take_offer(link), [buffer.span()], RDMA_WRITE | RDMA_NOTIFY_ME).send(link)
+        rdma.expect_status(link.sock, 0)

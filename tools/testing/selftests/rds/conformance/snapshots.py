@@ -1,0 +1,161 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The RDS_INFO_* snapshots, as rds-info reads them."""
+
+import ctypes
+import os
+import socket
+from errno import EFAULT, ENOPROTOOPT, ENOSPC
+
+from conformance import differences
+from lib import abi, addresses, check, info, lab, queues, raw, sockets, traffic, wire
+from lib.case import case
+from lib.lab import ABSENT, LOOPBACK
+from lib.node import Node
+
+RECORD_SIZES = {
+    abi.INFO_COUNTERS: 40,
+    abi.INFO_CONNECTIONS: 42,
+    abi.INFO_SEND_MESSAGES: 26,
+    abi.INFO_RETRANS_MESSAGES: 26,
+    abi.INFO_RECV_MESSAGES: 26,
+    abi.INFO_SOCKETS: 28,
+    abi.INFO_IB_CONNECTIONS: 68,
+    abi.INFO6_CONNECTIONS: 65,
+    abi.INFO6_SEND_MESSAGES: 50,
+    abi.INFO6_RETRANS_MESSAGES: 50,
+    abi.INFO6_RECV_MESSAGES: 50,
+    abi.INFO6_SOCKETS: 52,
+    abi.INFO6_IB_CONNECTIONS: 92,
+}
+# Retired, never implemented, the TCP transport's, and past the last.
+MISSING = (10002, 10009, 10010, 10007, 10016, 10018)
+
+
+@case(local=True, debug=True)
+def record_sizes(node: Node) -> None:
+    with lab.unprivileged():
+        sizes = {option: info.snapshot(option)[0] for option in RECORD_SIZES}
+    check.equal(sizes, RECORD_SIZES)
+    for option in MISSING:
+        with check.fails(ENOPROTOOPT, option):
+            info.snapshot(option)
+
+
+@case(local=True, debug=True)
+def short_buffer_is_told_the_need(node: Node) -> None:
+    sock = node.unbound()
+    need = len(info.snapshot(abi.INFO_COUNTERS)[1])
+    buffer = ctypes.create_string_buffer(b"\xff" * (need + 8), need + 8)
+
+    def query(pointer: object, size: int, code: int) -> int:
+        length = ctypes.c_uint(size)
+        with check.fails(code, f"a buffer of {size} bytes"):
+            raw.call(
+                "getsockopt", sock, abi.SOL_RDS, abi.INFO_COUNTERS, pointer, ctypes.byref(length)
+            )
+        return length.value
+
+    for size, code in ((0, ENOSPC), (need - 1, ENOSPC), (need, 0), (need + 8, 0)):
+        check.equal(query(buffer, size, code), need, "length returned")
+        check.equal(buffer.raw[min(size, need) :].strip(b"\xff"), b"", "bytes past the end")
+    query(raw.BAD_POINTER, need, EFAULT)
+
+
+@case()
+def counters_count_messages(node: Node) -> None:
+    link = traffic.establish(node, node.link())
+    names = info.counters()
+    check.equal(40 * len(names), len(info.snapshot(abi.INFO_COUNTERS)[1]), "bytes of unique names")
+    counters = info.Counters()
+    for _ in range(10):
+        traffic.round_trip(link, node.first)
+    check.equal((counters["send_queued"], counters["recv_delivered"]), (10, 10))
+    check.equal(list(info.counters()), list(names), "the set of counters")
+
+
+@case(debug=True)
+def connections(node: Node) -> None:
+    link = node.fresh_link()
+    traffic.one_way(node, link, [10] * 4, node.first)
+    traffic.one_way(node, link, [10] * 2, not node.first)
+    local, remote = link.hosts
+    expected = [("infiniband", True, *((6, 4) if node.first else (4, 6)))]
+    for prefix in ("", "::ffff:"):
+        found = info.connections_between(prefix + local, prefix + remote)
+        check.equal([(c.transport, c.up, c.next_tx, c.next_rx) for c in found], expected)
+
+
+@case(local=True)
+def loopback_and_unreachable_connections(node: Node) -> None:
+    traffic.ping(node.bind(LOOPBACK), LOOPBACK)
+    found = info.connections_between(LOOPBACK, LOOPBACK)
+    check.equal([(c.transport, c.up) for c in found], [("loopback", True)])
+    node.bind().sendto(b"unsent", (ABSENT, 4000))
+    check.equal([c.up for c in info.connections_between(node.host, ABSENT)], [False])
+
+
+@case(debug=True)
+def rdma_connections(node: Node) -> None:
+    for host, option, width in (
+        (node.host, abi.INFO_IB_CONNECTIONS, 4),
+        (addresses.fresh6(), abi.INFO6_IB_CONNECTIONS, 16),
+    ):
+        link = traffic.establish(node, node.link(host))
+        rows = info.records(option, f"{width}s{width}s16s16s5IBBI")
+        (row,) = [
+            row for row in rows if tuple(map(info.host_name, row[:2])) == link.hosts and not row[9]
+        ]
+        source_gid, _, send_ring, receive_ring, send_sge = row[2:7]
+        check.that(any(source_gid), "the source GID is filled in")
+        check.that(send_ring and receive_ring and send_sge, f"the sizes are filled in: {row}")
+        node.sync()
+
+
+@case(local=True, debug=True)
+def sockets_with_their_limits(node: Node) -> None:
+    bound, unbound = node.bind(port=4000, sndbuf=30000, rcvbuf=50000), node.unbound()
+    bound.connect((node.peer_host, 4001))
+    inode, unbound_inode = (os.fstat(sock.fileno()).st_ino for sock in (bound, unbound))
+    for option, width, prefix in ((abi.INFO_SOCKETS, 4, ""), (abi.INFO6_SOCKETS, 16, "::ffff:")):
+        rows = {row[-1]: row[:-1] for row in info.records(option, f"=I{width}s{width}sHHIQ")}
+        sndbuf, local, remote, local_port, remote_port, rcvbuf = rows[inode]
+        check.equal((sndbuf, rcvbuf), (30000, 50000))
+        check.equal((info.host_name(local), socket.ntohs(local_port)), (prefix + node.host, 4000))
+        peer = info.host_name(remote), socket.ntohs(remote_port)
+        check.equal(peer, (prefix + node.peer_host, 4001))
+        check.equal(unbound_inode in rows, bool(prefix), "an unbound socket is listed")
+
+
+def expect_queued(sock: socket.socket, options: tuple[int, int], peer: sockets.Address) -> None:
+    for option, prefix in zip(options, ("", "::ffff:"), strict=True):
+        found = queues.of(sock, option)
+        ends = [(prefix + host, port) for host, port in (sock.getsockname(), peer)]
+        sending = option in (abi.INFO_SEND_MESSAGES, abi.INFO_RETRANS_MESSAGES)
+        if sending and differences.ZERO_ADDRESSES_IN_SEND_SNAPSHOTS.here:
+            ends = [("0.0.0.0", port) for _, port in ends]
+        check.equal([(it.length, it.local, it.remote) for it in found], [(1000, *ends)], "queue")
+        check.that(found[0].sequence > 0, "the message has a sequence number")
+
+
+@case(debug=True)
+def message_moves_through_the_queues(node: Node) -> None:
+    unsent = node.bind()
+    unsent.sendto(bytes(1000), (ABSENT, 4000))
+    expect_queued(unsent, (abi.INFO_SEND_MESSAGES, abi.INFO6_SEND_MESSAGES), (ABSENT, 4000))
+
+    traffic.establish(node, node.link())
+    link = node.link()
+    if node.first:
+        with wire.delayed(node.scaled(400, 1500)):
+            traffic.send_one(link, bytes(1000))
+            check.wait_until(lambda: not queues.of(link.sock, abi.INFO_SEND_MESSAGES))
+            unacknowledged = abi.INFO_RETRANS_MESSAGES, abi.INFO6_RETRANS_MESSAGES
+            expect_queued(link.sock, unacknowledged, link.peer)
+            traffic.receive_one(link, b"carries the acknowledgement")
+        check.wait_until(lambda: not queues.of(link.sock, abi.INFO_RETRANS_MESSAGES))
+    else:
+        link.sock.recv(1, socket.MSG_PEEK)
+        expect_queued(link.sock, (abi.INFO_RECV_MESSAGES, abi.INFO6_RECV_MESSAGES), link.peer)
+        traffic.receive_one(link, bytes(1000))
+        check.equal(queues.of(link.sock, abi.INFO_RECV_MESSAGES), [])
+        traffic.send_one(link, b"carries the acknowledgement")
