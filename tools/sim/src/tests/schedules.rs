@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Random schedules. A seed picks the ring sizes, a mix of actions, and then their order.
+
+use crate::{
+    proto::{credits::MIN_WINDOW, link::Settings, ring::MIN_SLOTS, wire, Mode, MAX_MESSAGE},
+    random::{for_each_seed, replayed_seed, Random},
+    world::{ports, Action, Budget, Config, Event, Fabric, Letter, Transfer, World, SIDES},
+};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+#[test]
+fn native_over_roce() {
+    let unreachable = |event| matches!(event, Event::Duplicate | Event::Probe);
+    run_schedules(35_000, Fabric::Roce, false, unreachable);
+}
+
+#[test]
+fn native_over_iwarp() {
+    let unreachable = |event| matches!(event, Event::Duplicate | Event::Probe);
+    run_schedules(35_000, Fabric::Iwarp, false, unreachable);
+}
+
+/// A restart may swap a host's module, so these have native links too.
+#[test]
+fn with_a_c_peer() {
+    run_schedules(30_000, Fabric::Roce, true, |_| false);
+}
+
+fn run_schedules(count: u64, fabric: Fabric, has_c_peer: bool, unreachable: fn(Event) -> bool) {
+    let reached = Event::ALL.map(|_| AtomicBool::new(false));
+    for_each_seed(count, |random| {
+        let config = config(random, fabric, has_c_peer);
+        let world = run_schedule(config, random);
+        for event in Event::ALL.into_iter().filter(|&e| world.count(e) > 0) {
+            reached[event as usize].store(true, Ordering::Relaxed);
+        }
+    });
+    if replayed_seed().is_none() {
+        for event in Event::ALL {
+            let reached = reached[event as usize].load(Ordering::Relaxed);
+            assert_eq!(reached, !unreachable(event), "whether {event:?} happens");
+        }
+    }
+}
+
+fn run_schedule(config: Config, random: &mut Random) -> World {
+    let mut world = World::new(config);
+    if replayed_seed().is_some() {
+        println!("{config:#?}");
+        world.is_traced = true;
+    }
+    for _ in 0..random.within(1..=3) {
+        let mix = Mix::new(random);
+        for _ in 0..random.within(5..=300) {
+            mix.step(&mut world, random);
+        }
+        if random.one_in(3) {
+            world.settle(|n| random.below(n));
+        }
+    }
+    world.settle(|n| random.below(n));
+    world.idle(|n| random.below(n));
+    world
+}
+
+fn config(random: &mut Random, fabric: Fabric, has_c_peer: bool) -> Config {
+    let window = u32::from(MIN_WINDOW);
+    Config {
+        fabric,
+        has_c_peer,
+        settings: SIDES.map(|_| Settings {
+            send_slots: MIN_SLOTS + random.pick(&[0, 0, 1, 2, 3, 6, 14, 254]),
+            receive_slots: window + random.pick(&[0, 0, 0, 1, 2, 3, 5, 6, 13, 30]),
+            signal_interval: random.pick(&[1, 2, 3, 16, 64, 1000]),
+            max_unacked_messages: random.pick(&[1, 8, 1000]),
+            max_unacked_bytes: random.pick(&[5000, 16 << 20]),
+            patience: random.pick(&[4, 20, 100]),
+            first_slot: u32::MAX - random.within(0..=20),
+        }),
+        solicited_only: random.one_in(2),
+        first_sequence: random.pick(&[1, u64::from(u32::MAX) - 3, i64::MAX as u64 - 3]),
+    }
+}
+
+type Maker = fn(&mut Random, Mode) -> Action;
+
+/// Each kind of action, and the weights from which a mix picks one for it.
+const KINDS: &[(Maker, &[usize])] = &[
+    (|_, _| Action::Accept, &[20]),
+    (|_, _| Action::Establish, &[3, 40, 40]),
+    (|_, _| Action::Close, &[3, 40]),
+    (|_, _| Action::Run(Budget::AMPLE), &[4, 40, 100]),
+    (|r, _| Action::Run(budget(r)), &[0, 0, 10, 60]),
+    (|_, _| Action::Transmit, &[4, 60, 100, 100]),
+    (|_, _| Action::Land, &[4, 60, 100, 100]),
+    (|_, _| Action::Complete, &[0, 4, 40, 40]),
+    (|_, _| Action::Receive, &[4, 60, 100, 100]),
+    (|_, _| Action::Peek, &[0, 0, 20]),
+    (|_, _| Action::Tick, &[0, 0, 4, 100]),
+    (|r, mode| Action::Submit(letter(r, mode)), &[0, 4, 10, 20]),
+    (|r, _| Action::Submit(transfer(r)), &[0, 0, 0, 4]),
+    (|r, _| cancel(r), &[0, 0, 0, 2]),
+    (|r, _| Action::Congest(port_set(r)), &[0, 0, 1, 8]),
+    (|r, _| fault(r), &[0, 0, 0, 1, 4]),
+];
+
+/// How likely each kind of action is on each side. Leaving some out and starving others reaches
+/// states that an even mix would not.
+struct Mix {
+    /// The running sum of the weights.
+    bounds: Vec<usize>,
+}
+
+impl Mix {
+    fn new(random: &mut Random) -> Self {
+        let mut sum = 0;
+        let bounds = (0..2 * KINDS.len()).map(|index| {
+            sum += random.pick(KINDS[index / 2].1);
+            sum
+        });
+        Self {
+            bounds: bounds.collect(),
+        }
+    }
+
+    fn step(&self, world: &mut World, random: &mut Random) {
+        for _ in 0..4 {
+            let draw = random.below(*self.bounds.last().unwrap());
+            let index = self.bounds.partition_point(|&bound| bound <= draw);
+            if world.attempt(index % 2, KINDS[index / 2].0(random, world.mode())) {
+                break;
+            }
+        }
+    }
+}
+
+fn budget(random: &mut Random) -> Budget {
+    Budget {
+        receives: random.pick(&[0, 0, 1, u32::MAX]),
+        sends: random.pick(&[0, 1, 2, u32::MAX]),
+    }
+}
+
+fn letter(random: &mut Random, mode: Mode) -> Letter {
+    let frame = match mode {
+        Mode::Classic => wire::classic::FRAGMENT as u32,
+        Mode::Native => wire::native::FRAME_SIZE as u32,
+    };
+    let len = match random.below(4000) {
+        0 => MAX_MESSAGE as u32,
+        1..100 => random.within(frame..=10 * frame),
+        100..200 => frame * random.within(1..=2) + 1 - random.within(0..=2),
+        200..400 => frame * random.within(1..=2) - random.within(0..=80),
+        400..900 => random.within(0..=6000),
+        900..1200 => 0,
+        _ => random.within(1..=100),
+    };
+    Letter {
+        len,
+        wants_ack: random.one_in(5),
+        socket: random.pick(&[0, 1]),
+        has_cookie: random.one_in(8),
+        transfer: None,
+    }
+}
+
+fn transfer(random: &mut Random) -> Letter {
+    let transfer = Transfer {
+        requests: random.pick(&[1, 1, 2, 5]),
+        fetches: random.one_in(2),
+        silent: random.one_in(4),
+    };
+    let letter = letter(random, Mode::Native);
+    Letter {
+        len: if transfer.silent { 0 } else { letter.len },
+        transfer: Some(transfer),
+        ..letter
+    }
+}
+
+fn cancel(random: &mut Random) -> Action {
+    let socket = random.pick(&[0, 1]);
+    Action::Cancel { socket }
+}
+
+fn port_set(random: &mut Random) -> ports::PortSet {
+    match random.one_in(4) {
+        true => random.within(1..=ports::ALL),
+        false => 1 << random.pick(&[0, 1, 2, ports::COUNT - 1]),
+    }
+}
+
+fn fault(random: &mut Random) -> Action {
+    let coin = random.one_in(2);
+    match random.below(7) {
+        0 => Action::Overflow,
+        1 => Action::RefusePost(random.within(0..=4)),
+        2 => Action::ReceiveWithoutMemory,
+        3 => Action::Restart { swap: coin },
+        _ => Action::Break {
+            flushes_unsignaled: coin,
+        },
+    }
+}

@@ -1,0 +1,300 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Searches the simulator's world for deadlock and for grant traffic that never ends.
+//!
+//! A link counts its requests, so no state recurs: traffic without end shows as a path that
+//! passes [`MAX_FRAMES`].
+
+use super::explore;
+use crate::{
+    proto::{link::Settings, wire::native::FRAME_SIZE},
+    rig::SETTINGS,
+    world::{ports, Action, Budget, Config, Event, Fabric, Letter, Transfer, World, SIDES},
+};
+use stateright::{Model, Property};
+use std::panic::{self, AssertUnwindSafe};
+
+/// Well above what any case here needs.
+const MAX_FRAMES: u32 = 60;
+
+/// What users, timers and faults do. Each list happens in order, at any moment or never.
+type Script = Vec<(usize, Vec<Action>)>;
+
+struct Search {
+    start: World,
+    script: Script,
+    /// A host runs straight after each event, instead of at any later moment.
+    is_prompt: bool,
+    /// What some path must reach for the case to mean anything.
+    aim: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+struct State {
+    world: World,
+    /// How far each list of the script has come.
+    played: Vec<usize>,
+    fault: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Move {
+    side: usize,
+    action: Action,
+    list: Option<usize>,
+}
+
+impl Search {
+    /// The fabric is instant. A slow one adds nothing, since a host may poll as late as it likes,
+    /// and a SEND that comes early is the likeliest to find no receive.
+    fn play(&self, world: &mut World, side: usize, action: Action) {
+        world.apply(side, action);
+        if self.is_prompt && !matches!(action, Action::Run(_)) {
+            world.attempt(side, Action::Run(Budget::AMPLE));
+        }
+        for side in SIDES {
+            while world.attempt(side, Action::Transmit) {
+                world.attempt(side, Action::Land);
+            }
+        }
+        let can_move = |side| Action::INEVITABLE.iter().any(|&a| world.allows(side, a));
+        if !SIDES.into_iter().any(can_move) {
+            world.check_rest();
+        }
+    }
+}
+
+impl Model for Search {
+    type State = State;
+    type Action = Move;
+
+    fn init_states(&self) -> Vec<State> {
+        vec![State {
+            world: self.start.clone(),
+            played: vec![0; self.script.len()],
+            fault: None,
+        }]
+    }
+
+    fn actions(&self, state: &State, moves: &mut Vec<Move>) {
+        if state.fault.is_some() || state.world.count(Event::Frame) > MAX_FRAMES {
+            return;
+        }
+        for side in SIDES {
+            let actions = Action::INEVITABLE.into_iter();
+            moves.extend(actions.map(|action| Move {
+                side,
+                action,
+                list: None,
+            }));
+        }
+        for (list, (side, actions)) in self.script.iter().enumerate() {
+            let next = actions.get(state.played[list]);
+            moves.extend(next.map(|&action| Move {
+                side: *side,
+                action,
+                list: Some(list),
+            }));
+        }
+        moves.retain(|next| state.world.allows(next.side, next.action));
+    }
+
+    fn next_state(&self, state: &State, next: Move) -> Option<State> {
+        let mut state = state.clone();
+        if let Some(list) = next.list {
+            state.played[list] += 1;
+        }
+        let play = AssertUnwindSafe(|| self.play(&mut state.world, next.side, next.action));
+        state.fault = panic::catch_unwind(play).err().map(|panic| {
+            let fixed = panic.downcast_ref::<&str>().map(|text| text.to_string());
+            fixed.or(panic.downcast_ref().cloned()).unwrap_or_default()
+        });
+        Some(state)
+    }
+
+    fn properties(&self) -> Vec<Property<Self>> {
+        vec![
+            Property::always("safe, and never stalled", |_, state: &State| {
+                state.fault.is_none()
+            }),
+            Property::always("falls silent", |_, state: &State| {
+                state.world.count(Event::Frame) <= MAX_FRAMES
+            }),
+            Property::sometimes("reaches its aim", |search: &Self, state: &State| {
+                state.world.count(search.aim) > search.start.count(search.aim)
+            }),
+        ]
+    }
+}
+
+fn world(fabric: Fabric, send_slots: u32, windows: [u32; 2]) -> World {
+    World::new(Config {
+        fabric,
+        has_c_peer: false,
+        settings: windows.map(|receive_slots| Settings {
+            send_slots,
+            receive_slots,
+            signal_interval: u32::MAX,
+            ..SETTINGS
+        }),
+        solicited_only: true,
+        first_sequence: 1,
+    })
+}
+
+fn settled(mut world: World) -> World {
+    world.settle(|_| 0);
+    world
+}
+
+/// A message that takes this many native frames.
+fn long(frames: usize) -> Action {
+    Action::Submit(Letter::of((frames - 1) * FRAME_SIZE))
+}
+
+fn short() -> Action {
+    Action::Submit(Letter::of(1))
+}
+
+fn asking() -> Action {
+    Action::Submit(Letter::of(1).asking())
+}
+
+fn search(start: World, is_prompt: bool, aim: Event, script: Script) {
+    let states = explore(Search {
+        start,
+        script,
+        is_prompt,
+        aim,
+    });
+    println!("{states} states");
+}
+
+#[test]
+fn both_ends_flood_small_rings_and_windows() {
+    for send_slots in [2, 3, 16] {
+        for windows in [[3, 3], [3, 4], [4, 4], [5, 3]] {
+            let start = settled(world(Fabric::Iwarp, send_slots, windows));
+            let script = vec![(0, vec![long(4)]), (1, vec![long(4)])];
+            search(start, true, Event::OutOfCredits, script);
+        }
+    }
+}
+
+#[test]
+fn handlers_run_at_any_later_moment() {
+    let script = vec![(0, vec![long(3)]), (1, vec![asking()])];
+    search(
+        world(Fabric::Iwarp, 2, [3, 3]),
+        false,
+        Event::OutOfCredits,
+        script,
+    );
+}
+
+#[test]
+fn both_ends_pack() {
+    let script = SIDES.map(|side| (side, vec![short(), short(), short(), asking()]));
+    search(
+        settled(world(Fabric::Roce, 16, [4, 3])),
+        true,
+        Event::Packed,
+        script.into(),
+    );
+}
+
+#[test]
+fn memory_runs_short() {
+    let starved = Action::Run(Budget {
+        receives: 0,
+        ..Budget::AMPLE
+    });
+    let script = vec![
+        (0, vec![long(3)]),
+        (0, vec![starved; 2]),
+        (1, vec![starved; 2]),
+    ];
+    search(
+        world(Fabric::Iwarp, 16, [3, 3]),
+        false,
+        Event::OutOfCredits,
+        script,
+    );
+}
+
+#[test]
+fn the_link_drops_at_any_moment() {
+    let drop = Action::Break {
+        flushes_unsignaled: false,
+    };
+    let script = vec![(0, vec![long(3)]), (1, vec![asking()]), (0, vec![drop])];
+    search(
+        world(Fabric::Iwarp, 16, [3, 3]),
+        true,
+        Event::DropWithSlotsInUse,
+        script,
+    );
+}
+
+#[test]
+fn transfers_and_congestion_compete_for_the_window() {
+    let transfer = Some(Transfer {
+        requests: 2,
+        fetches: true,
+        silent: false,
+    });
+    let transfer = Action::Submit(Letter {
+        transfer,
+        ..Letter::of(1)
+    });
+    let congest = Action::Congest(ports::ALL);
+    let script = vec![
+        (0, vec![short(), transfer]),
+        (0, vec![congest; 2]),
+        (1, vec![asking()]),
+    ];
+    search(
+        settled(world(Fabric::Roce, 3, [3, 3])),
+        true,
+        Event::OutOfCredits,
+        script,
+    );
+}
+
+#[test]
+fn both_windows_shrink_while_traffic_resumes() {
+    let mut start = world(Fabric::Iwarp, 16, [10, 10]);
+    for side in SIDES {
+        start.apply(side, long(12));
+    }
+    start.settle(|_| 0);
+    for side in [0, 1].repeat(10) {
+        start.apply(side, Action::Tick);
+        start.settle(|_| 0);
+    }
+    let tick = || vec![Action::Tick];
+    let script = vec![(0, tick()), (1, tick()), (0, vec![long(8)])];
+    search(start, true, Event::OutOfCredits, script);
+}
+
+#[test]
+fn a_small_ring_faces_a_c_peer() {
+    let start = World::new(Config {
+        fabric: Fabric::Roce,
+        has_c_peer: true,
+        settings: [Settings {
+            send_slots: 2,
+            receive_slots: 3,
+            ..SETTINGS
+        }; 2],
+        solicited_only: false,
+        first_sequence: 1,
+    });
+    let fragments = Action::Submit(Letter::of(4097).asking());
+    let script = vec![
+        (0, vec![fragments]),
+        (1, vec![fragments]),
+        (0, vec![Action::Congest(1)]),
+    ];
+    search(start, true, Event::OutOfSlots, script);
+}

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a classic link says, and what it makes of the C module's frames.
+
+use crate::{
+    proto::{
+        link::{Link, Tick},
+        outbox::Message,
+        wire::classic::*,
+        Envelope, Mode,
+    },
+    rig::{classic_frame, envelope, Rig, SETTINGS},
+};
+
+/// The header and the length of the payload of each frame that is sent.
+fn sent(rig: &mut Rig) -> Vec<(Header, usize)> {
+    let frames = rig.pump().into_iter();
+    frames
+        .map(|(_, bytes)| (Header::parse(&bytes).unwrap(), bytes.len() - HEADER_LEN))
+        .collect()
+}
+
+fn flags_sent(rig: &mut Rig) -> Vec<u8> {
+    sent(rig).iter().map(|(header, _)| header.flags).collect()
+}
+
+#[test]
+fn the_map_opens_each_link_once_it_is_established() {
+    let mut rig = Rig::accepting(Mode::Classic);
+    rig.queue(1);
+    assert!(rig.pump().is_empty());
+    rig.link.established();
+    assert_eq!(flags_sent(&mut rig), [CONGESTION_MAP, CONGESTION_MAP, 0]);
+}
+
+#[test]
+fn a_message_is_cut_into_fragments_of_which_the_last_is_solicited() {
+    let cases: [(_, &[_]); 3] = [
+        (0, &[(0, true)]),
+        (4096, &[(4096, true)]),
+        (8193, &[(4096, false), (4096, false), (1, true)]),
+    ];
+    for (len, expected) in cases {
+        let mut rig = Rig::open(Mode::Classic);
+        rig.queue(len);
+        let frames = rig.pump().into_iter();
+        let shapes: Vec<_> = frames
+            .map(|(f, _)| (f.len - HEADER_LEN, f.solicited))
+            .collect();
+        assert_eq!(shapes, expected);
+    }
+}
+
+#[test]
+fn every_ninth_message_asks_for_an_acknowledgement() {
+    let mut rig = Rig::open(Mode::Classic);
+    (0..20).for_each(|_| rig.queue(1));
+    let flags = flags_sent(&mut rig);
+    let asking: Vec<_> = (0..20).filter(|&i| flags[i] == ACK_REQUIRED).collect();
+    assert_eq!(asking, [8, 17]);
+}
+
+#[test]
+fn so_does_the_one_that_passes_the_byte_limit() {
+    let mut rig = Rig::open(Mode::Classic);
+    rig.queue(SETTINGS.max_unacked_bytes);
+    rig.queue(1);
+    assert_eq!(flags_sent(&mut rig)[255..], [0, ACK_REQUIRED]);
+}
+
+#[test]
+fn a_new_link_flags_its_resends_and_acknowledges_nothing() {
+    let mut rig = Rig::open(Mode::Classic);
+    rig.feed(&classic_frame(envelope(40, 0), 0, 0, &[]))
+        .unwrap();
+    rig.queue(1);
+    assert_eq!(sent(&mut rig)[0].0.ack, 40);
+    rig.queue(1);
+    rig.session.outbox.rewind(|_| {});
+    rig.link = Link::new(Mode::Classic, true, &SETTINGS);
+    let frames = sent(&mut rig);
+    let said: Vec<_> = frames[2..].iter().map(|(h, _)| (h.flags, h.ack)).collect();
+    assert_eq!(said, [(RETRANSMITTED | ACK_REQUIRED, 0), (0, 0)]);
+}
+
+#[test]
+fn an_old_number_is_a_duplicate_only_with_the_flag() {
+    let mut rig = Rig::open(Mode::Classic);
+    let resend = RETRANSMITTED | ACK_REQUIRED;
+    for (sequence, flags) in [
+        (5, 0),
+        (5, resend),
+        (6, resend),
+        (1, 0),
+        (2, resend),
+        (2, resend),
+    ] {
+        rig.feed(&classic_frame(envelope(sequence, 0), 0, flags, &[]))
+            .unwrap();
+        assert_eq!(rig.pump().len(), usize::from(flags == resend));
+    }
+    let delivered: Vec<_> = rig.delivered.iter().map(|(e, _)| e.sequence).collect();
+    assert_eq!(delivered, [5, 6, 1, 2]);
+}
+
+#[test]
+fn a_lull_ends_with_a_probe_that_is_no_acknowledgement_frame() {
+    let mut rig = Rig::open(Mode::Classic);
+    rig.queue(1);
+    rig.pump();
+    assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Again);
+    assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Probe);
+    let mut probe = Message::new(Envelope::default(), Vec::new());
+    probe.wants_ack = true;
+    rig.session.outbox.push(probe).unwrap();
+    let (header, len) = sent(&mut rig)[0];
+    assert_eq!(
+        (header.flags, header.envelope.len, len),
+        (ACK_REQUIRED, 1, 1)
+    );
+}

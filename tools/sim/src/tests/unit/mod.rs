@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One part of the protocol layer at a time.
+
+mod address;
+mod classic;
+mod congestion;
+mod credits;
+mod lifecycle;
+mod native;
+mod outbox;
+mod quota;
+mod ring;
+mod violations;
+mod wire;

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a native link says, and when.
+
+use crate::{
+    proto::{
+        link::{Link, Tick},
+        wire::{native::*, Reader},
+        Mode,
+    },
+    rig::{self, envelope, greeting_frame, native_frame, Rig, INCARNATION, PLAIN, SETTINGS},
+};
+
+fn headers_sent(rig: &mut Rig) -> Vec<Header> {
+    let frames = rig.pump().into_iter();
+    frames
+        .map(|(_, bytes)| Header::parse(&mut Reader(&bytes)).unwrap())
+        .collect()
+}
+
+fn reconnect(rig: &mut Rig, greeting: Greeting) {
+    rig.session.outbox.rewind(|_| {});
+    rig.link = Link::new(Mode::Native, false, &SETTINGS);
+    rig.refill();
+    rig.feed(&greeting_frame(greeting)).unwrap();
+}
+
+#[test]
+fn the_accepting_side_is_silent_until_it_is_greeted() {
+    let mut rig = Rig::accepting(Mode::Native);
+    rig.queue(1);
+    rig.link.established();
+    rig.link.tick(&rig.session.outbox);
+    assert!(rig.pump().is_empty());
+    rig.feed(&greeting_frame(rig::GREETING)).unwrap();
+    let flags: Vec<_> = headers_sent(&mut rig).iter().map(|h| h.flags).collect();
+    assert_eq!(flags, [GREETING, MAP_COMPLETE]);
+}
+
+/// siw can leave a very early greeting unread until more data follows.
+#[test]
+fn an_unanswered_greeting_is_followed_by_one_reminder() {
+    let mut rig = Rig::accepting(Mode::Native);
+    rig.link = Link::new(Mode::Native, true, &SETTINGS);
+    let frames = [(); 4].map(|()| {
+        let sent = rig.pump().len();
+        assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Again);
+        sent
+    });
+    assert_eq!(frames, [1, 1, 0, 0]);
+}
+
+#[test]
+fn messages_share_a_frame_only_while_the_link_is_busy() {
+    let mut rig = Rig::open(Mode::Native);
+    let flags = [(); 5].map(|()| {
+        rig.queue(64);
+        headers_sent(&mut rig).first().map(|header| header.flags)
+    });
+    assert_eq!(flags, [Some(0), Some(ACK_REQUEST), None, None, None]);
+    rig.feed(&native_frame(Header { ack: 2, ..PLAIN }, &[]))
+        .unwrap();
+    let [(frame, _)] = &rig.pump()[..] else {
+        panic!("not one frame")
+    };
+    assert_eq!(
+        (frame.packed, frame.len),
+        (2, HEADER_LEN + 3 * (RECORD_LEN + 64))
+    );
+}
+
+#[test]
+fn frames_are_full_and_fit_the_smaller_of_the_two_sizes() {
+    for (stated, size) in [(8192, 8192), (u32::MAX, FRAME_SIZE)] {
+        let mut rig = Rig::accepting(Mode::Native);
+        reconnect(
+            &mut rig,
+            Greeting {
+                frame_size: stated,
+                ..rig::GREETING
+            },
+        );
+        rig.pump();
+        rig.queue(2 * size);
+        let lens: Vec<_> = rig.pump().iter().map(|(frame, _)| frame.len).collect();
+        assert_eq!(lens, [size, size, 3 * HEADER_LEN + RECORD_LEN]);
+    }
+}
+
+#[test]
+fn a_greeting_acknowledges_only_for_the_incarnation_that_it_names() {
+    for (peer_incarnation, resent) in [(INCARNATION, 1), (INCARNATION + 1, 3)] {
+        let mut rig = Rig::open(Mode::Native);
+        (0..3).for_each(|_| rig.queue(1));
+        rig.pump();
+        reconnect(
+            &mut rig,
+            Greeting {
+                peer_incarnation,
+                received: 2,
+                ..rig::GREETING
+            },
+        );
+        assert_eq!(rig.session.outbox.unposted().count(), resent);
+    }
+}
+
+#[test]
+fn a_port_that_a_new_link_does_not_name_is_clear() {
+    let mut rig = Rig::open(Mode::Native);
+    rig.peer_map.set(1, true);
+    rig.peer_map.set(66, true);
+    reconnect(&mut rig, rig::GREETING);
+    assert!(rig.peer_map.contains(1));
+    let header = Header {
+        flags: MAP_COMPLETE,
+        updates: 1,
+        ..PLAIN
+    };
+    let names_port_66 = [0, 1, 0, 0, 0, 0, 0, 0, 0, 0b100];
+    assert_eq!(rig.feed(&native_frame(header, &names_port_66)), Ok(0b10));
+    assert!(!rig.peer_map.contains(1) && rig.peer_map.contains(66));
+}
+
+#[test]
+fn a_message_that_did_not_ask_is_acknowledged_by_the_next_tick() {
+    let mut rig = Rig::open(Mode::Native);
+    rig.feed(&native_frame(PLAIN, encode_record(&envelope(7, 0)).bytes()))
+        .unwrap();
+    assert!(rig.pump().is_empty());
+    assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Rest);
+    assert_eq!(headers_sent(&mut rig)[0].ack, 7);
+}
+
+#[test]
+fn a_peer_that_owes_an_answer_is_given_up_after_a_silence() {
+    let mut rig = Rig::open(Mode::Native);
+    rig.queue(1);
+    rig.pump();
+    for _ in 0..2 {
+        rig.feed(&native_frame(PLAIN, &[])).unwrap();
+        for _ in 0..SETTINGS.patience {
+            assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Again);
+        }
+    }
+    assert_eq!(rig.link.tick(&rig.session.outbox), Tick::PeerIsDead);
+}

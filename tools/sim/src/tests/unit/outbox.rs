@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The outbox, moved along by a link, since only a link may.
+
+use crate::{
+    proto::{
+        link::{Link, Step},
+        outbox::{Fate, Message, Operation},
+        Envelope, Mode,
+    },
+    rig::{classic_frame, envelope, Rig, SETTINGS},
+};
+
+fn with_queued(lens: &[usize]) -> Rig {
+    let mut rig = Rig::open(Mode::Classic);
+    lens.iter().for_each(|&len| rig.queue(len));
+    rig
+}
+
+fn post(rig: &mut Rig, frames: usize) {
+    for _ in 0..frames {
+        let Step::Send(frame) = rig.link.plan(&rig.session, Some(&rig.local_map)) else {
+            panic!("nothing to send");
+        };
+        rig.link.sent(&frame, &mut rig.session.outbox);
+    }
+}
+
+fn acknowledge(rig: &mut Rig, ack: u64) -> Vec<u64> {
+    rig.feed(&classic_frame(Envelope::default(), ack, 0, &[]))
+        .unwrap();
+    let popped = std::iter::from_fn(|| rig.session.outbox.pop_acknowledged());
+    popped.map(|message| message.envelope.sequence).collect()
+}
+
+fn cancel_all(rig: &mut Rig, live: bool) -> Vec<Fate> {
+    let mut fates = Vec::new();
+    rig.session
+        .outbox
+        .cancel(live, |_| true, |_, fate| fates.push(fate));
+    fates
+}
+
+/// Returns the sequence numbers that are discarded.
+fn drop_link(rig: &mut Rig) -> Vec<u64> {
+    let mut discarded = Vec::new();
+    rig.session
+        .outbox
+        .rewind(|message| discarded.push(message.envelope.sequence));
+    rig.link = Link::new(Mode::Classic, true, &SETTINGS);
+    discarded
+}
+
+fn unposted(rig: &Rig) -> Vec<u64> {
+    let messages = rig.session.outbox.unposted();
+    messages.map(|message| message.envelope.sequence).collect()
+}
+
+fn queue_operation(rig: &mut Rig, silent: bool) {
+    let mut message = Message::new(envelope(0, 0), Vec::new());
+    (message.operation, message.silent) = (Operation::Waiting, silent);
+    rig.session.outbox.push(message).unwrap();
+}
+
+#[test]
+fn only_an_acknowledgement_frees_a_message() {
+    let mut rig = with_queued(&[1, 1, 1]);
+    rig.pump();
+    assert_eq!(acknowledge(&mut rig, 0), [0; 0]);
+    assert_eq!(acknowledge(&mut rig, 2), [1, 2]);
+    assert_eq!(acknowledge(&mut rig, 1), [0; 0]);
+    assert_eq!(acknowledge(&mut rig, 3), [3]);
+    assert!(rig.session.outbox.is_empty());
+}
+
+#[test]
+fn an_acknowledgement_of_what_was_never_sent_frees_nothing() {
+    let mut rig = with_queued(&[1, 1]);
+    post(&mut rig, 1);
+    assert_eq!(acknowledge(&mut rig, 2), [0; 0]);
+    post(&mut rig, 1);
+    assert_eq!(acknowledge(&mut rig, 0), [0; 0]);
+}
+
+#[test]
+fn a_drop_rewinds_to_the_start_of_the_oldest_message() {
+    let mut rig = with_queued(&[1, 1, 9000, 1]);
+    post(&mut rig, 3);
+    acknowledge(&mut rig, 1);
+    assert_eq!(rig.session.outbox.offset(), Some(4096));
+    assert_eq!(drop_link(&mut rig), [0; 0]);
+    assert_eq!(unposted(&rig), [2, 3, 4]);
+    assert_eq!(rig.session.outbox.offset(), None);
+}
+
+#[test]
+fn cancelling_without_a_link_removes_only_what_is_chosen() {
+    let mut rig = with_queued(&[1, 2, 1]);
+    let chosen = |message: &Message<_>| message.envelope.len == 1;
+    rig.session
+        .outbox
+        .cancel(false, chosen, |_, fate| assert_eq!(fate, Fate::Removed));
+    assert_eq!(unposted(&rig), [2]);
+}
+
+#[test]
+fn a_partly_posted_message_is_finished() {
+    let mut rig = with_queued(&[9000, 1]);
+    post(&mut rig, 1);
+    assert_eq!(cancel_all(&mut rig, false), [Fate::SentOnce, Fate::Removed]);
+    assert_eq!(rig.pump().len(), 2);
+}
+
+#[test]
+fn a_live_link_still_sends_what_the_c_ring_would_hold() {
+    for (len, spared) in [(0, 256), (4096, 256), (4097, 128)] {
+        let mut rig = with_queued(&[len; 300]);
+        let fates = cancel_all(&mut rig, true);
+        assert_eq!(fates[..spared], vec![Fate::SentOnce; spared]);
+        assert_eq!(fates[spared..], vec![Fate::Removed; 300 - spared]);
+        assert_eq!(unposted(&rig).len(), spared);
+    }
+}
+
+#[test]
+fn a_cancelled_message_is_not_resent() {
+    let mut rig = with_queued(&[1, 1]);
+    post(&mut rig, 1);
+    cancel_all(&mut rig, true);
+    rig.queue(1);
+    assert_eq!(drop_link(&mut rig), [1, 2]);
+    assert_eq!(unposted(&rig), [3]);
+}
+
+#[test]
+fn a_drop_discards_an_operation_only_once_it_has_started() {
+    let mut rig = with_queued(&[]);
+    queue_operation(&mut rig, false);
+    queue_operation(&mut rig, false);
+    rig.link
+        .operation_sent(false, false, &mut rig.session.outbox);
+    assert_eq!(drop_link(&mut rig), [1]);
+    assert_eq!(unposted(&rig), [2]);
+}
+
+#[test]
+fn a_silent_operation_takes_a_number_and_sends_no_frame() {
+    let mut rig = with_queued(&[]);
+    queue_operation(&mut rig, true);
+    rig.queue(1);
+    rig.link.operation_sent(true, true, &mut rig.session.outbox);
+    assert_eq!(unposted(&rig), [2]);
+    assert_eq!(acknowledge(&mut rig, 0), [1]);
+    assert!(!rig.pump()[0].0.fence);
+}
+
+#[test]
+fn unacknowledged_replies_to_pings_are_limited() {
+    let mut rig = with_queued(&[1]);
+    let reply = Envelope {
+        source_port: 0,
+        ..envelope(0, 0)
+    };
+    let mut replies = 0;
+    while rig.session.outbox.has_room_for_reply() && replies < 10_000 {
+        rig.session
+            .outbox
+            .push(Message::new(reply, Vec::new()))
+            .unwrap();
+        replies += 1;
+    }
+    assert_eq!(replies, 4096);
+    drop_link(&mut rig);
+    rig.pump();
+    acknowledge(&mut rig, 1);
+    assert!(!rig.session.outbox.has_room_for_reply());
+    acknowledge(&mut rig, 2);
+    assert!(rig.session.outbox.has_room_for_reply());
+}

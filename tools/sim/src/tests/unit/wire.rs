@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Byte layouts. The vectors are written out from the formats, field by field.
+
+use crate::{
+    proto::{
+        address::{Address, Path},
+        wire::{
+            classic,
+            handshake::{self, Hello},
+            native, Encoded, Reader,
+        },
+        Envelope, Mode, Violation,
+    },
+    random::for_each_seed,
+};
+
+fn hex(text: &str) -> Vec<u8> {
+    let digits: Vec<_> = text.chars().filter_map(|c| c.to_digit(16)).collect();
+    digits.chunks(2).map(|d| (d[0] * 16 + d[1]) as u8).collect()
+}
+
+/// Sequence, acknowledgement, length, two ports, flags, credits, padding, checksum, extensions.
+fn classic_bytes(text: &str) -> Vec<u8> {
+    let mut bytes = hex(text);
+    bytes.resize(48, 0);
+    bytes
+}
+
+fn envelope(sequence: u64, len: u32, source_port: u16, dest_port: u16) -> Envelope {
+    Envelope {
+        sequence,
+        len,
+        source_port,
+        dest_port,
+        ..Envelope::default()
+    }
+}
+
+#[test]
+fn classic_headers_match_the_c_layout() {
+    let with_rdma = Envelope {
+        cookie: 0x123_b1b2_b3b4,
+        used_key: Some(0xa1a2_a3a4),
+        ..envelope(1, 0, 1, 2)
+    };
+    let cases = [
+        (
+            envelope(0x0102_0304_0506_0708, 0x12345, 4000, 5001),
+            0x1112_1314_1516_1718,
+            classic::ACK_REQUIRED | classic::RETRANSMITTED,
+            "0102030405060708 1112131415161718 00012345 0fa0 1389 06 00 00000000 5328",
+        ),
+        (
+            Envelope::default(),
+            9,
+            0,
+            "0000000000000000 0000000000000009 00000000 0000 0000 00 00 00000000 fff6",
+        ),
+        (
+            envelope(0, 8192, 0, 0),
+            0,
+            classic::CONGESTION_MAP,
+            "0000000000000000 0000000000000000 00002000 0000 0000 01 00 00000000 deff",
+        ),
+        (
+            with_rdma,
+            0,
+            0,
+            "0000000000000001 0000000000000000 00000000 0001 0002 00 00 00000000 5029
+             02 a1a2a3a4 03 b1b2b3b4 00000123",
+        ),
+    ];
+    for (envelope, ack, flags, text) in cases {
+        let header = classic::Header {
+            envelope,
+            ack,
+            flags,
+        };
+        assert_eq!(header.encode()[..], classic_bytes(text));
+        assert_eq!(classic::Header::parse(&classic_bytes(text)), Ok(header));
+    }
+}
+
+#[test]
+fn classic_credits_and_byte_count_are_passed_over() {
+    let bytes = classic_bytes(
+        "0000000000000001 0000000000000000 00000000 0001 0002 20 07 00000000 85ab
+         02 a1a2a3a4 04 00001000 01 000000",
+    );
+    let parsed = classic::Header::parse(&bytes).unwrap().envelope;
+    assert_eq!((parsed.used_key, parsed.cookie), (Some(0xa1a2_a3a4), 0));
+}
+
+#[test]
+fn classic_extensions_end_at_an_unknown_type_or_with_the_header() {
+    let used_key = |extensions| {
+        let bytes = [vec![0; 32], hex(extensions), vec![0; 16]].concat();
+        classic::Header::parse(&bytes).unwrap().envelope.used_key
+    };
+    assert_eq!(used_key("01 00000000 02 00000005"), Some(5));
+    assert_eq!(used_key("04 0000000000000000 02 00000005"), Some(5));
+    assert_eq!(used_key("10 02 00000005"), None);
+    assert_eq!(
+        used_key("01 00000000 04 0000000000000000 02 00000005"),
+        None
+    );
+}
+
+#[test]
+fn classic_checksum_catches_any_flipped_bit() {
+    let header = classic::Header {
+        envelope: envelope(7, 100, 2, 3),
+        ack: 6,
+        flags: 0,
+    };
+    for bit in 0..48 * 8 {
+        let mut bytes = header.encode();
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        assert_eq!(classic::Header::parse(&bytes), Err(Violation::Checksum));
+    }
+}
+
+#[test]
+fn envelopes_survive_both_formats() {
+    for_each_seed(5000, |random| {
+        let envelope = Envelope {
+            sequence: random.u64(),
+            len: random.within(0..=1 << 20),
+            source_port: random.u64() as u16,
+            dest_port: random.u64() as u16,
+            cookie: random.u64() * u64::from(random.one_in(2)),
+            used_key: random.one_in(2).then(|| random.u64() as u32),
+        };
+        let header = classic::Header {
+            envelope,
+            ack: random.u64(),
+            flags: random.u64() as u8,
+        };
+        assert_eq!(classic::Header::parse(&header.encode()), Ok(header));
+
+        let record = native::encode_record(&envelope);
+        assert_eq!(record.bytes().len(), native::record_len(&envelope));
+        let mut reader = Reader(record.bytes());
+        assert_eq!(native::parse_record(&mut reader), Ok(envelope));
+        assert!(reader.0.is_empty());
+    });
+}
+
+#[test]
+fn native_layouts_stay_as_released() {
+    let header = native::Header {
+        flags: native::ACK_REQUEST | native::THROTTLED | native::MAP_COMPLETE,
+        updates: 1,
+        grant: 0x102,
+        window: 0x304,
+        ack: 0x0506_0708_090a_0b0c,
+    };
+    let update = native::Update {
+        group: 0x3ff,
+        congested: (1 << 63) | 2,
+    };
+    let mut out = Encoded::<26>::new();
+    header.encode(&mut out);
+    update.encode(&mut out);
+    assert_eq!(
+        out.bytes(),
+        hex("0e 01 0102 0304 0000 05060708090a0b0c  03ff 8000000000000002")
+    );
+    let mut reader = Reader(out.bytes());
+    assert_eq!(native::Header::parse(&mut reader), Ok(header));
+    assert_eq!(native::Update::parse(&mut reader), Ok(update));
+
+    let greeting = native::Greeting {
+        incarnation: 1,
+        peer_incarnation: 2,
+        received: 3,
+        frame_size: 16384,
+    };
+    let bytes = hex("0000000000000001 0000000000000002 0000000000000003 00004000 00000000");
+    assert_eq!(greeting.encode().bytes(), bytes);
+    let with_features = [&bytes[..28], &[0xff; 4]].concat();
+    assert_eq!(
+        native::Greeting::parse(&mut Reader(&with_features)),
+        Ok(greeting)
+    );
+
+    let record = Envelope {
+        cookie: 0xc1,
+        used_key: Some(0xd1),
+        ..envelope(5, 0x10_0000, 6, 7)
+    };
+    assert_eq!(
+        native::encode_record(&record).bytes(),
+        hex("0000000000000005 03 100000 0006 0007 00000000000000c1 000000d1")
+    );
+}
+
+fn path(local: &str, peer: &str) -> Path {
+    let [local, peer] = [local, peer].map(|ip| Address::new(ip.parse().unwrap(), 0));
+    Path {
+        local,
+        peer,
+        tos: 5,
+    }
+}
+
+/// Two addresses, version, minors, TOS, reserved, last sequence, credits, padding.
+const C_REQUEST: &str = "c0000202 c0000201 0301 0003 05 000000 0000000000000000 00000000 00000000";
+
+#[test]
+fn a_request_is_the_c_structure_with_a_mark_in_its_padding() {
+    let v4 = Hello::request(&path("192.0.2.2", "192.0.2.1"));
+    assert_eq!(
+        v4.encode().bytes(),
+        [&hex(C_REQUEST)[..28], b"RSN\x01"].concat()
+    );
+    assert_eq!(Hello::parse(v4.encode().bytes(), false), Ok(v4));
+
+    let v6 = Hello::request(&path("2001:db8::1", "2001:db8::2"));
+    let bytes = hex(
+        "20010db8000000000000000000000001 20010db8000000000000000000000002
+         0301 0003 05 000000 0000000000000000 00000000 52534e01",
+    );
+    assert_eq!(v6.encode().bytes(), bytes);
+    assert_eq!(Hello::parse(&bytes, true), Ok(v6));
+    assert_eq!(
+        [v4, v6].map(|hello| handshake::port(hello.receiver)),
+        [18634, 16385]
+    );
+}
+
+#[test]
+fn a_c_request_gets_a_c_reply() {
+    // InfiniBand pads private data with zeros.
+    let padded = [hex(C_REQUEST), vec![0; 24]].concat();
+    let reply = Hello::parse(&padded, false).unwrap().reply().unwrap();
+    assert_eq!(reply.mode, Mode::Classic);
+    assert_eq!(
+        reply.encode().bytes(),
+        hex("c0000201 c0000202 0301 0003 05 000000 0000000000000000 00000000 00000000")
+    );
+}
+
+#[test]
+fn a_later_native_version_is_answered_with_this_one() {
+    let answer = |mark: &[u8]| {
+        let request = Hello::parse(&[&hex(C_REQUEST)[..28], mark].concat(), false);
+        request.unwrap().reply().unwrap().encode().bytes()[28..].to_vec()
+    };
+    assert_eq!(answer(b"RSN\x09"), b"RSN\x01");
+    assert_eq!(answer(b"RSN\x00"), [0; 4]);
+    assert_eq!(answer(b"XYZ\x01"), [0; 4]);
+}
+
+#[test]
+fn versions_are_agreed_as_the_c_module_agrees_them() {
+    let hello = |version, minors| Hello {
+        version,
+        minors,
+        ..Hello::parse(&hex(C_REQUEST), false).unwrap()
+    };
+    let agreed = |version, minors| Some(hello(version, minors).reply()?.version);
+    assert_eq!(agreed([3, 1], 0), Some([3, 1]));
+    assert_eq!(agreed([4, 1], 0b11), Some([4, 1]));
+    assert_eq!(agreed([4, 1], 0b01), Some([4, 0]));
+    assert_eq!(agreed([0, 0], 0), Some([4, 0]));
+    assert_eq!(agreed([4, 2], 0b100), None);
+    assert_eq!(agreed([3, 0], 0b11), None);
+    assert_eq!(agreed([5, 0], 0b11), None);
+
+    let usable = [[0, 0], [2, 9], [3, 0], [3, 1], [4, 0]].map(|v| hello(v, 0).is_usable_reply());
+    assert_eq!(usable, [true, false, false, true, true]);
+}
+
+#[test]
+fn short_private_data_is_refused() {
+    let request = hex(C_REQUEST);
+    for len in 0..28 {
+        assert_eq!(
+            Hello::parse(&request[..len], false),
+            Err(Violation::Truncated)
+        );
+    }
+    assert_eq!(Hello::parse(&request, true), Err(Violation::Truncated));
+}

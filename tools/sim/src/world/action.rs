@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Everything that can happen to one side of the world.
+
+use super::{ledger::Letter, ports::PortSet};
+
+/// How much a host gets done before memory or its handler's turn runs out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Budget {
+    pub(crate) receives: u32,
+    pub(crate) sends: u32,
+}
+
+impl Budget {
+    pub(crate) const AMPLE: Self = Self {
+        receives: u32::MAX,
+        sends: u32::MAX,
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Action {
+    /// Accepts the peer's request.
+    Accept,
+    /// Hears from the connection manager: first the reply, then, on the other side, that the
+    /// reply was taken.
+    Establish,
+    /// Frees what is acknowledged, posts receives, and sends.
+    Run(Budget),
+    /// Its adapter carries out one request.
+    Transmit,
+    /// One request that iWARP has completed reaches the peer.
+    Land,
+    /// Polls one send completion.
+    Complete,
+    /// Is woken, and polls one frame.
+    Receive,
+    /// Drops a connection that has failed.
+    Close,
+
+    /// Polls one frame without having been woken.
+    Peek,
+    Tick,
+    Submit(Letter),
+    Cancel {
+        socket: u8,
+    },
+    /// Flips the congestion of these ports.
+    Congest(PortSet),
+
+    /// The fabric fails, for both sides.
+    Break {
+        flushes_unsignaled: bool,
+    },
+    /// Its completion queues overflow, which ends the connection.
+    Overflow,
+    /// Its adapter will refuse a post after taking this many.
+    RefusePost(u32),
+    /// Polls one frame, and has no memory for a message.
+    ReceiveWithoutMemory,
+    /// Loses all state. With `swap` it changes from one module to the other.
+    Restart {
+        swap: bool,
+    },
+}
+
+impl Action {
+    /// What is bound to happen once it can. Liveness rests on these alone, and no timer is among
+    /// them.
+    pub(crate) const INEVITABLE: [Self; 8] = [
+        Self::Close,
+        Self::Accept,
+        Self::Establish,
+        Self::Run(Budget::AMPLE),
+        Self::Transmit,
+        Self::Land,
+        Self::Complete,
+        Self::Receive,
+    ];
+}

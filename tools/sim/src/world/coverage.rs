@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counts rare events, so that a test can show that it reached the state it is about.
+
+use std::hash::{Hash, Hasher};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Event {
+    Frame,
+    Unsignaled,
+    ThrottleSignal,
+    RingWrap,
+    OutOfSlots,
+    OutOfCredits,
+    Packing,
+    Packed,
+    Duplicate,
+    Probe,
+    DeadPeer,
+    DropWithSlotsInUse,
+}
+
+impl Event {
+    pub(crate) const ALL: [Self; 12] = [
+        Self::Frame,
+        Self::Unsignaled,
+        Self::ThrottleSignal,
+        Self::RingWrap,
+        Self::OutOfSlots,
+        Self::OutOfCredits,
+        Self::Packing,
+        Self::Packed,
+        Self::Duplicate,
+        Self::Probe,
+        Self::DeadPeer,
+        Self::DropWithSlotsInUse,
+    ];
+}
+
+/// It is history and not state: any two compare equal.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Coverage([u32; Event::ALL.len()]);
+
+impl Coverage {
+    pub(crate) fn note(&mut self, event: Event, happened: bool) {
+        self.0[event as usize] += u32::from(happened);
+    }
+
+    pub(crate) fn count(&self, event: Event) -> u32 {
+        self.0[event as usize]
+    }
+}
+
+impl PartialEq for Coverage {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Hash for Coverage {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
