@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: GPL-2.0
+
+obj-m := rds_rust.o
+rds_rust-y := rds_rust/lib.o rds_rust/sys/shim.o
+
+# Rust is the shim's only caller, and takes its declarations from the definitions.
+CFLAGS_REMOVE_rds_rust/sys/shim.o := -Wmissing-prototypes -Wmissing-declarations
+CFLAGS_rds_rust/sys/shim.o := -I$(src)/rds_rust/sys
+
+rds-bindings := rds_rust/sys/bindings_generated.rs
+targets += $(rds-bindings)
+
+# libclang gets only the flags that affect layout, since the rest may be GCC's.
+rds-bindgen-cflags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+	-include $(srctree)/include/linux/compiler_types.h \
+	$(filter -D% -std=% -fms-% -fshort-wchar -funsigned-char -m64 -m%-endian --target=%, \
+		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS)) \
+	-DMODULE -D__BINDGEN__ -DKBUILD_MODNAME='"rds_rust"' -DKBUILD_BASENAME='"shim"' \
+	-fno-builtin -w -Wp,-MMD,$(depfile)
+
+quiet_cmd_rds_bindgen = BINDGEN $@
+      cmd_rds_bindgen = mkdir -p $(@D); $(BINDGEN) $< \
+	$(shell grep -Ev '^$(pound)|^$$' $(src)/rds_rust/sys/bindgen_parameters) \
+	-o $@ -- $(rds-bindgen-cflags)
+
+$(obj)/$(rds-bindings): $(src)/rds_rust/sys/shim.c $(src)/rds_rust/sys/bindgen_parameters FORCE
+	$(call if_changed_dep,rds_bindgen)
+
+$(obj)/rds_rust/lib.o: $(obj)/$(rds-bindings)
+export RDS_RUST_BINDINGS := $(abspath $(obj)/$(rds-bindings))

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `struct msghdr`, as `sendmsg` and `recvmsg` see it.
+
+use super::{
+    address::RawAddress,
+    bindings, //
+};
+use core::slice;
+use kernel::{
+    error::to_result,
+    iov::{
+        IovIterDest,
+        IovIterSource, //
+    },
+    prelude::*, //
+};
+
+/// The `MSG_*` flags.
+pub(crate) mod flags {
+    pub(crate) use kernel::bindings::{
+        MSG_BATCH,
+        MSG_CMSG_COMPAT,
+        MSG_DONTWAIT,
+        MSG_EOR,
+        MSG_ERRQUEUE,
+        MSG_NOSIGNAL,
+        MSG_OOB,
+        MSG_PEEK,
+        MSG_TRUNC,
+        MSG_ZEROCOPY, //
+    };
+}
+
+/// What a process sends.
+pub(crate) struct Outgoing<'a> {
+    pub(crate) name: &'a [u8],
+    /// Control messages in the kernel's own layout, also from a 32-bit process.
+    pub(crate) control: &'a [u8],
+    pub(crate) flags: u32,
+    pub(crate) data: &'a mut IovIterSource<'a>,
+}
+
+/// # Safety
+///
+/// `start` is null, or valid for reading `len` bytes during `'a`.
+pub(super) unsafe fn bytes<'a>(start: *const c_void, len: usize) -> &'a [u8] {
+    if start.is_null() {
+        return &[];
+    }
+    // SAFETY: By the caller's promise.
+    unsafe { slice::from_raw_parts(start.cast(), len) }
+}
+
+impl<'a> Outgoing<'a> {
+    /// # Safety
+    ///
+    /// `header` is the argument of a `sendmsg` operation that lasts for `'a`.
+    #[inline]
+    pub(super) unsafe fn new(header: *mut bindings::msghdr) -> Self {
+        // SAFETY: The socket layer has copied the name and the control data into the kernel, and
+        // has set the iterator up as a source.
+        unsafe {
+            Self {
+                name: bytes((*header).msg_name, (*header).msg_namelen.max(0) as usize),
+                control: bytes(
+                    (*header).__bindgen_anon_1.msg_control,
+                    (*header).msg_controllen,
+                ),
+                flags: (*header).msg_flags,
+                data: IovIterSource::from_raw(&raw mut (*header).msg_iter),
+            }
+        }
+    }
+}
+
+/// Where a process receives.
+///
+/// # Invariants
+///
+/// It is the argument of a `recvmsg` operation.
+pub(crate) struct Incoming<'a>(&'a mut bindings::msghdr);
+
+impl<'a> Incoming<'a> {
+    /// # Safety
+    ///
+    /// `header` is the argument of a `recvmsg` operation that lasts for `'a`.
+    pub(super) unsafe fn new(header: *mut bindings::msghdr) -> Self {
+        // SAFETY: By the caller's promise.
+        Self(unsafe { &mut *header })
+    }
+
+    #[inline]
+    pub(crate) fn data(&mut self) -> &mut IovIterDest<'_> {
+        // SAFETY: By the invariant the iterator is a destination that outlives the borrow.
+        unsafe { IovIterDest::from_raw(&raw mut self.0.msg_iter) }
+    }
+
+    /// Reports the sender, if the process asked for it.
+    #[inline]
+    pub(crate) fn set_name(&mut self, name: impl FnOnce() -> RawAddress) {
+        if !self.0.msg_name.is_null() {
+            // SAFETY: By the invariant a name has the room of a `sockaddr_storage`.
+            self.0.msg_namelen = unsafe { name().write_to(self.0.msg_name) };
+        }
+    }
+
+    pub(crate) fn set_truncated(&mut self) {
+        self.0.msg_flags |= flags::MSG_TRUNC;
+    }
+
+    /// The bytes that are left for control messages.
+    pub(crate) fn control_room(&self) -> usize {
+        self.0.msg_controllen
+    }
+
+    /// Adds a control message. One that does not fit sets `MSG_CTRUNC`, which is no error.
+    pub(crate) fn put_control(&mut self, level: i32, kind: i32, data: &[u8]) -> Result {
+        let (start, len) = (data.as_ptr().cast_mut().cast(), data.len().try_into()?);
+        // SAFETY: The header is valid by the invariant, and `data` is only read.
+        to_result(unsafe { bindings::put_cmsg(self.0, level, kind, len, start) })
+    }
+}

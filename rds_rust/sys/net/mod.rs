@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Network namespaces, and a socket family written in Rust.
+
+pub(crate) mod address;
+pub(crate) mod family;
+pub(crate) mod message;
+pub(crate) mod option;
+pub(crate) mod sock;
+
+use super::bindings;
+
+/// A network namespace.
+///
+/// # Invariants
+///
+/// The pointer is a counted reference.
+pub(crate) struct Net(*mut bindings::net);
+
+// SAFETY: The count can be changed from any thread and context.
+unsafe impl Send for Net {}
+// SAFETY: As above.
+unsafe impl Sync for Net {}
+
+impl Net {
+    /// # Safety
+    ///
+    /// `net` is a namespace whose count is not zero.
+    unsafe fn get(net: *mut bindings::net) -> Self {
+        // SAFETY: By the caller's promise.
+        Self(unsafe { bindings::rds_rust_get_net(net) })
+    }
+
+    pub(crate) fn initial() -> Self {
+        // SAFETY: The initial namespace never dies.
+        unsafe { Self::get(&raw mut bindings::init_net) }
+    }
+
+    pub(crate) fn is_initial(&self) -> bool {
+        self.0 == &raw mut bindings::init_net
+    }
+
+    /// Tells this namespace from every other that is alive.
+    pub(crate) fn id(&self) -> usize {
+        self.0.addr()
+    }
+
+    /// Whether the current task has `CAP_NET_ADMIN` over it.
+    pub(crate) fn may_administer(&self) -> bool {
+        // SAFETY: The namespace is alive by the invariant.
+        unsafe { bindings::rds_rust_net_admin(self.0) }
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut bindings::net {
+        self.0
+    }
+}
+
+impl Clone for Net {
+    fn clone(&self) -> Self {
+        // SAFETY: The count is not zero by the invariant.
+        unsafe { Self::get(self.0) }
+    }
+}
+
+impl Drop for Net {
+    fn drop(&mut self) {
+        // SAFETY: The reference is ours by the invariant.
+        unsafe { bindings::rds_rust_put_net(self.0) }
+    }
+}

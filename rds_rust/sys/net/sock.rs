@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `struct sock`: buffer sizes, flags, and the queue on which a socket's users sleep.
+
+use super::{
+    bindings,
+    Net, //
+};
+use kernel::{
+    prelude::*,
+    task::MAX_SCHEDULE_TIMEOUT,
+    types::Opaque, //
+};
+
+/// A socket's network-layer half, which can outlive its file.
+///
+/// # Invariants
+///
+/// The pointer is a counted reference to an initialised `sock`.
+pub(crate) struct Sock(*mut bindings::sock);
+
+// SAFETY: Every function used on it can be called from any thread.
+unsafe impl Send for Sock {}
+// SAFETY: As above.
+unsafe impl Sync for Sock {}
+
+/// The kinds of receive timestamp.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Timestamp {
+    Old,
+    New,
+}
+
+impl Sock {
+    /// # Safety
+    ///
+    /// `sk` is initialised, and its count is not zero.
+    pub(super) unsafe fn get(sk: *mut bindings::sock) -> Self {
+        // SAFETY: By the caller's promise.
+        unsafe { bindings::rds_rust_sock_hold(sk) };
+        Self(sk)
+    }
+
+    pub(crate) fn net(&self) -> Net {
+        // SAFETY: The sock is alive, and one made for user space counts its namespace.
+        unsafe { Net::get(bindings::rds_rust_sock_net(self.0)) }
+    }
+
+    pub(crate) fn inode(&self) -> u64 {
+        // SAFETY: The sock is alive by the invariant.
+        unsafe { bindings::rds_rust_sock_inode(self.0) }
+    }
+
+    /// The value that was given to `SO_SNDBUF`; the kernel stores twice that.
+    pub(crate) fn send_limit(&self) -> usize {
+        // SAFETY: The sock is alive by the invariant.
+        unsafe { bindings::rds_rust_sock_sndbuf(self.0) as usize / 2 }
+    }
+
+    /// The value that was given to `SO_RCVBUF`.
+    pub(crate) fn receive_limit(&self) -> usize {
+        // SAFETY: The sock is alive by the invariant.
+        unsafe { bindings::rds_rust_sock_rcvbuf(self.0) as usize / 2 }
+    }
+
+    pub(crate) fn send_timeout(&self) -> Timeout {
+        // SAFETY: The sock is alive by the invariant.
+        Timeout(unsafe { bindings::rds_rust_sock_sndtimeo(self.0) })
+    }
+
+    pub(crate) fn receive_timeout(&self) -> Timeout {
+        // SAFETY: The sock is alive by the invariant.
+        Timeout(unsafe { bindings::rds_rust_sock_rcvtimeo(self.0) })
+    }
+
+    /// The time that `SO_LINGER` allows. As in TCP, a process that is exiting does not linger.
+    pub(crate) fn linger(&self) -> Option<Timeout> {
+        // SAFETY: The sock is alive by the invariant.
+        let (jiffies, exiting) = unsafe {
+            (
+                bindings::rds_rust_sock_lingertime(self.0),
+                bindings::rds_rust_task_is_exiting(),
+            )
+        };
+        let timeout = Timeout(jiffies.try_into().unwrap_or(MAX_SCHEDULE_TIMEOUT));
+        (self.flag(bindings::SOCK_LINGER) && !exiting).then_some(timeout)
+    }
+
+    fn flag(&self, flag: bindings::sock_flags) -> bool {
+        // SAFETY: The sock is alive by the invariant.
+        unsafe { bindings::rds_rust_sock_flag(self.0, flag) }
+    }
+
+    pub(crate) fn wants_zero_copy(&self) -> bool {
+        self.flag(bindings::SOCK_ZEROCOPY)
+    }
+
+    pub(crate) fn timestamp(&self) -> Option<Timestamp> {
+        self.flag(bindings::SOCK_RCVTSTAMP)
+            .then(|| match self.flag(bindings::SOCK_TSTAMP_NEW) {
+                true => Timestamp::New,
+                false => Timestamp::Old,
+            })
+    }
+
+    pub(crate) fn set_timestamp(&self, kind: Timestamp, on: bool) {
+        // SAFETY: The sock is alive by the invariant, and its lock guards the flags.
+        unsafe {
+            bindings::rds_rust_lock_sock(self.0);
+            bindings::rds_rust_sock_set_flag(self.0, bindings::SOCK_RCVTSTAMP, on);
+            bindings::rds_rust_sock_set_flag(
+                self.0,
+                bindings::SOCK_TSTAMP_NEW,
+                kind == Timestamp::New,
+            );
+            bindings::release_sock(self.0);
+        }
+    }
+
+    pub(crate) fn wake_readers(&self) {
+        // SAFETY: The sock is alive, and the callback copes with its file being gone.
+        unsafe { bindings::rds_rust_sock_data_ready(self.0) }
+    }
+
+    pub(crate) fn wake_writers(&self) {
+        // SAFETY: The sock is alive, and the callback copes with its file being gone.
+        unsafe { bindings::rds_rust_sock_write_space(self.0) }
+    }
+
+    pub(crate) fn wake_all(&self) {
+        // SAFETY: The sock is alive, and the callback copes with its file being gone.
+        unsafe { bindings::rds_rust_sock_state_change(self.0) }
+    }
+}
+
+impl Drop for Sock {
+    fn drop(&mut self) {
+        // SAFETY: The reference is ours by the invariant.
+        unsafe { bindings::rds_rust_sock_put(self.0) }
+    }
+}
+
+/// What is left of a time-out.
+pub(crate) struct Timeout(c_long);
+
+impl Timeout {
+    pub(crate) const NEVER: Self = Self(MAX_SCHEDULE_TIMEOUT);
+}
+
+/// The queue that the `wake_*` methods of [`Sock`] wake. It is lent to a socket call.
+#[repr(transparent)]
+pub(crate) struct WaitQueue(Opaque<bindings::wait_queue_head>);
+
+impl WaitQueue {
+    /// # Safety
+    ///
+    /// `socket` stays valid for `'a`.
+    pub(super) unsafe fn of<'a>(socket: *mut bindings::socket) -> &'a Self {
+        // SAFETY: The queue is part of the socket, and `Self` is transparent.
+        unsafe { &*bindings::rds_rust_socket_waitqueue(socket).cast() }
+    }
+
+    /// Sleeps until `ready`, which must not sleep, returns true. It is asked only once the task is
+    /// on the queue, so a wake-up that follows a change cannot be missed.
+    ///
+    /// Fails with `ETIMEDOUT`, or with `ERESTARTSYS` on a signal.
+    pub(crate) fn wait(&self, timeout: &mut Timeout, mut ready: impl FnMut() -> bool) -> Result {
+        let entry = Opaque::<bindings::wait_queue_entry>::uninit();
+        // SAFETY: The entry does not move, and is taken off the queue below.
+        unsafe { bindings::init_wait(entry.get()) };
+        let result = loop {
+            let state = kernel::task::TASK_INTERRUPTIBLE;
+            // SAFETY: The queue and the entry are initialised.
+            unsafe { bindings::prepare_to_wait(self.0.get(), entry.get(), state) };
+            if ready() {
+                break Ok(());
+            } else if current!().signal_pending() {
+                break Err(ERESTARTSYS);
+            } else if timeout.0 == 0 {
+                break Err(ETIMEDOUT);
+            }
+            // SAFETY: Socket calls run in process context.
+            timeout.0 = unsafe { bindings::schedule_timeout(timeout.0) };
+        };
+        // SAFETY: The queue and the entry are initialised.
+        unsafe { bindings::finish_wait(self.0.get(), entry.get()) };
+        result
+    }
+}

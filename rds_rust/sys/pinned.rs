@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pages of the calling process, pinned for a device.
+
+use super::bindings;
+use core::ptr;
+use kernel::{
+    error::to_result,
+    page::PAGE_SIZE,
+    prelude::*, //
+};
+
+/// A range of user addresses that does not wrap and is not empty.
+#[derive(Clone, Copy)]
+pub(crate) struct UserRange {
+    start: usize,
+    end: usize,
+}
+
+impl UserRange {
+    pub(crate) fn new(address: u64, len: u64) -> Result<Self> {
+        let start = usize::try_from(address).map_err(|_| EINVAL)?;
+        let len = u32::try_from(len).map_err(|_| EINVAL)? as usize;
+        let end = start.checked_add(len).ok_or(EINVAL)?;
+        if len == 0 || end.checked_next_multiple_of(PAGE_SIZE).is_none() {
+            return Err(EINVAL);
+        }
+        Ok(Self { start, end })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.end - self.start
+    }
+
+    pub(crate) fn pages(&self) -> usize {
+        self.end.div_ceil(PAGE_SIZE) - self.start / PAGE_SIZE
+    }
+}
+
+/// The part of one page that belongs to the memory.
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    pub(super) offset: u32,
+    pub(super) len: u32,
+}
+
+/// Pinned pages, charged to their user's `RLIMIT_MEMLOCK`. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// Each of `pages` is pinned, for writing if `writable`. Each of `extents` lies within a page.
+pub(crate) struct UserMemory {
+    pages: KVVec<*mut bindings::page>,
+    extents: KVVec<Extent>,
+    writable: bool,
+    charge: bindings::ubuf_info_msgzc_mmpin,
+}
+
+// SAFETY: Pins and the charge can be given up from any thread.
+unsafe impl Send for UserMemory {}
+// SAFETY: A shared reference changes nothing.
+unsafe impl Sync for UserMemory {}
+
+impl UserMemory {
+    /// Fails with `EPERM` if the process may lock no memory, and `ENOMEM` if it may lock no more.
+    pub(crate) fn pin(ranges: &[UserRange], writable: bool) -> Result<Self> {
+        // SAFETY: It can be called by any task.
+        if !unsafe { bindings::can_do_mlock() } {
+            return Err(EPERM);
+        }
+        let count = ranges.iter().map(UserRange::pages).sum();
+        let mut memory = Self {
+            pages: KVVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?,
+            extents: KVVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?,
+            writable,
+            charge: bindings::ubuf_info_msgzc_mmpin {
+                user: ptr::null_mut(),
+                num_pg: 0,
+            },
+        };
+        // SAFETY: The charge is empty, and `drop` returns it.
+        to_result(unsafe {
+            bindings::mm_account_pinned_pages(&mut memory.charge, count * PAGE_SIZE)
+        })
+        .map_err(|_| ENOMEM)?;
+        for range in ranges {
+            memory.add(range)?;
+        }
+        Ok(memory)
+    }
+
+    fn add(&mut self, range: &UserRange) -> Result {
+        let spare = self.pages.spare_capacity_mut();
+        let spare = spare.get_mut(..range.pages()).ok_or(EINVAL)?;
+        let write = if self.writable {
+            bindings::FOLL_WRITE
+        } else {
+            0
+        };
+        // SAFETY: `spare` has room for the number of pages that is asked for.
+        let pinned = unsafe {
+            bindings::pin_user_pages_fast(
+                range.start,
+                spare.len().try_into()?,
+                bindings::FOLL_LONGTERM | write,
+                spare.as_mut_ptr().cast(),
+            )
+        };
+        to_result(pinned)?;
+        // SAFETY: That many entries have been written.
+        unsafe { self.pages.inc_len(pinned as usize) };
+        if pinned as usize != range.pages() {
+            return Err(EFAULT);
+        }
+        let mut at = range.start;
+        while at < range.end {
+            let offset = at % PAGE_SIZE;
+            let len = (range.end - at).min(PAGE_SIZE - offset);
+            at += len;
+            let (offset, len) = (offset as u32, len as u32);
+            self.extents
+                .push(Extent { offset, len }, GFP_KERNEL_ACCOUNT)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn page_count(&self) -> usize {
+        self.extents.len()
+    }
+
+    pub(super) fn is_writable(&self) -> bool {
+        self.writable
+    }
+
+    /// The pages from the `first` on, each with the part of it that counts.
+    pub(super) fn pages(
+        &self,
+        first: usize,
+    ) -> impl Iterator<Item = (*mut bindings::page, Extent)> + '_ {
+        let extents = self.extents.iter().copied();
+        self.pages.iter().copied().zip(extents).skip(first)
+    }
+
+    /// How many pages from the `first` on follow each other without a gap.
+    pub(super) fn unbroken_pages(&self, first: usize) -> usize {
+        let extents = self.extents.get(first..).unwrap_or_default();
+        let joins = extents.iter().zip(extents.iter().skip(1));
+        let joined =
+            joins.take_while(|(a, b)| (a.offset + a.len) as usize == PAGE_SIZE && b.offset == 0);
+        extents.len().min(joined.count() + 1)
+    }
+}
+
+impl Drop for UserMemory {
+    fn drop(&mut self) {
+        // SAFETY: The pages are pinned by the invariant, and the charge is ours.
+        unsafe {
+            bindings::unpin_user_pages_dirty_lock(
+                self.pages.as_mut_ptr(),
+                self.pages.len(),
+                self.writable,
+            );
+            bindings::mm_unaccount_pinned_pages(&mut self.charge);
+        }
+    }
+}

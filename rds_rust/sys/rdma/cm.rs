@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One end of a connection, in the connection manager.
+
+use super::{
+    super::net::{
+        address::RawAddress,
+        Net, //
+    },
+    bindings,
+    device::DeviceId,
+    static_text, //
+};
+use core::{
+    net::SocketAddr,
+    ptr,
+    slice, //
+};
+use kernel::{
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
+    prelude::*,
+    sync::Arc, //
+};
+
+pub(crate) enum Event<'a> {
+    AddressResolved,
+    RouteResolved,
+    /// On the connecting side it comes with the private data of the reply.
+    Established(&'a [u8]),
+    /// The attempt or the connection is over: what happened, and its status.
+    Ended(&'static str, i32),
+}
+
+pub(crate) trait Handler: Send + Sync + 'static {
+    /// Runs in process context, on a queue that the whole machine shares: it must not block.
+    fn event(&self, event: Event<'_>);
+    /// Runs in a bottom half when the queue pair has completions to poll.
+    fn completions(&self);
+}
+
+/// # Invariants
+///
+/// The pointer is an id that this owns.
+pub(super) struct RawId(*mut bindings::rdma_cm_id);
+
+// SAFETY: rdma_cm does its own locking.
+unsafe impl Send for RawId {}
+// SAFETY: As above.
+unsafe impl Sync for RawId {}
+
+impl RawId {
+    /// # Safety
+    ///
+    /// `handler` can be called with an id whose context is `context`, until the id is dropped.
+    pub(super) unsafe fn new(
+        net: &Net,
+        handler: bindings::rdma_cm_event_handler,
+        context: *const c_void,
+    ) -> Result<Self> {
+        // SAFETY: The namespace is alive, and the id takes its own reference.
+        let id = unsafe { bindings::rds_rust_create_id(net.as_ptr(), handler, context.cast_mut()) };
+        let id = Self(from_err_ptr(id)?);
+        // siw makes its sockets in the namespace of whichever task calls it, not in the id's.
+        if !net.is_initial() {
+            let only = bindings::RDMA_NODE_IB_CA as u8;
+            // SAFETY: The id is valid.
+            to_result(unsafe { bindings::rdma_restrict_node_type(id.0, only) })?;
+        }
+        Ok(id)
+    }
+
+    /// # Safety
+    ///
+    /// The caller gives up its ownership of the id.
+    pub(super) unsafe fn from_raw(id: *mut bindings::rdma_cm_id) -> Self {
+        Self(id)
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
+        self.0
+    }
+
+    pub(super) fn bind(&self, address: SocketAddr) -> Result {
+        // SAFETY: The id is valid, and the address is whole for its family.
+        to_result(unsafe {
+            bindings::rdma_bind_addr(self.0, RawAddress::new(address).as_mut_ptr())
+        })
+    }
+
+    pub(super) fn device(&self) -> Option<DeviceId> {
+        // SAFETY: The id is valid.
+        let device = unsafe { bindings::rds_rust_id_device(self.0) };
+        (!device.is_null()).then(|| DeviceId(device.addr()))
+    }
+}
+
+impl Drop for RawId {
+    fn drop(&mut self) {
+        // SAFETY: The id is ours. This waits for a running handler, and no event follows.
+        unsafe { bindings::rdma_destroy_id(self.0) }
+    }
+}
+
+/// The handler of an id that no one listens to.
+pub(super) extern "C" fn ignore(
+    _: *mut bindings::rdma_cm_id,
+    _: *mut bindings::rdma_cm_event,
+) -> c_int {
+    0
+}
+
+/// The device that serves a local address.
+pub(crate) fn device_of(net: &Net, address: SocketAddr) -> Result<DeviceId> {
+    // SAFETY: The handler looks at nothing.
+    let id = unsafe { RawId::new(net, Some(ignore), ptr::null()) }?;
+    id.bind(address)?;
+    id.device().ok_or(EADDRNOTAVAIL)
+}
+
+/// # Safety
+///
+/// `event` is of a type that has connection parameters, and its handler is running for `'a`.
+pub(super) unsafe fn private_data<'a>(event: &'a bindings::rdma_cm_event) -> &'a [u8] {
+    // SAFETY: By the caller's promise.
+    let parameters = unsafe { &event.param.conn };
+    if parameters.private_data.is_null() {
+        return &[];
+    }
+    let len = parameters.private_data_len.into();
+    // SAFETY: The data is that long, and valid while the handler runs.
+    unsafe { slice::from_raw_parts(parameters.private_data.cast(), len) }
+}
+
+/// An id whose events go to a [`Handler`]. Dropping it sleeps, and must not be done by a handler.
+///
+/// # Invariants
+///
+/// The id's context is `handler`, which is dropped after it.
+pub(crate) struct Id<H: Handler> {
+    raw: RawId,
+    handler: Arc<H>,
+}
+
+impl<H: Handler> Id<H> {
+    pub(crate) fn new(net: &Net, handler: Arc<H>) -> Result<Self> {
+        // SAFETY: The handler outlives the id, by the order of the fields.
+        let raw = unsafe { RawId::new(net, Some(Self::dispatch), Arc::as_ptr(&handler).cast()) }?;
+        Ok(Self { raw, handler })
+    }
+
+    /// Sends the events of a request's id to `handler` from now on.
+    pub(super) fn adopt(raw: RawId, handler: Arc<H>) -> Self {
+        // SAFETY: The id is valid, and no event is dispatched while its handler lock is held.
+        unsafe {
+            bindings::rdma_lock_handler(raw.0);
+            *bindings::rds_rust_id_context(raw.0) = Arc::as_ptr(&handler).cast_mut().cast();
+            *bindings::rds_rust_id_handler(raw.0) = Some(Self::dispatch);
+            bindings::rdma_unlock_handler(raw.0);
+        }
+        Self { raw, handler }
+    }
+
+    pub(super) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
+        self.raw.0
+    }
+
+    pub(super) fn handler(&self) -> &Arc<H> {
+        &self.handler
+    }
+
+    pub(crate) fn device(&self) -> Option<DeviceId> {
+        self.raw.device()
+    }
+
+    /// Leads to [`Event::AddressResolved`] or [`Event::Ended`].
+    pub(crate) fn resolve_address(
+        &self,
+        from: SocketAddr,
+        to: SocketAddr,
+        timeout_ms: usize,
+    ) -> Result {
+        let (mut from, mut to) = (RawAddress::new(from), RawAddress::new(to));
+        // SAFETY: The id is valid, and the addresses are whole for their families.
+        to_result(unsafe {
+            bindings::rdma_resolve_addr(self.raw.0, from.as_mut_ptr(), to.as_mut_ptr(), timeout_ms)
+        })
+    }
+
+    /// Leads to [`Event::RouteResolved`] or [`Event::Ended`].
+    pub(crate) fn resolve_route(&self, tos: u8, timeout_ms: usize) -> Result {
+        // SAFETY: The id is valid, and rdma_cm checks its state.
+        unsafe {
+            bindings::rdma_set_service_type(self.raw.0, tos.into());
+            to_result(bindings::rdma_resolve_route(self.raw.0, timeout_ms))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Called by rdma_cm, for an id that meets the invariant.
+    unsafe extern "C" fn dispatch(
+        id: *mut bindings::rdma_cm_id,
+        event: *mut bindings::rdma_cm_event,
+    ) -> c_int {
+        // SAFETY: By the caller's promise.
+        let (handler, event) =
+            unsafe { (&*(*bindings::rds_rust_id_context(id)).cast::<H>(), &*event) };
+        handler.event(match event.event {
+            bindings::RDMA_CM_EVENT_ADDR_RESOLVED => Event::AddressResolved,
+            bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => Event::RouteResolved,
+            // SAFETY: This event has connection parameters.
+            bindings::RDMA_CM_EVENT_ESTABLISHED => {
+                Event::Established(unsafe { private_data(event) })
+            }
+            // SAFETY: It returns a static string for any value.
+            other => Event::Ended(
+                unsafe { static_text(bindings::rdma_event_msg(other)) },
+                event.status,
+            ),
+        });
+        // Anything else would have rdma_cm destroy the id.
+        0
+    }
+}

@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Listening for connection requests.
+
+use super::{
+    super::net::{
+        address,
+        Net, //
+    },
+    bindings,
+    cm::{
+        ignore,
+        private_data,
+        Handler,
+        Id,
+        RawId, //
+    },
+    device::DeviceId,
+    queue_pair::Depths, //
+};
+use core::net::SocketAddr;
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::Arc, //
+};
+
+const BACKLOG: c_int = 1024;
+
+pub(crate) trait Acceptor: Send + Sync + 'static {
+    /// The private data of every rejection.
+    const REJECTION: &'static [u8];
+
+    /// Runs as [`Handler::event`] does. An offer that is not kept is rejected.
+    fn offered(this: &Arc<Self>, offer: Offer<'_>);
+}
+
+/// Listens on every device. Dropping it sleeps.
+///
+/// # Invariants
+///
+/// The id's context is `_acceptor`, which is dropped after it.
+pub(crate) struct Listener<A: Acceptor> {
+    _id: RawId,
+    _acceptor: Arc<A>,
+}
+
+impl<A: Acceptor> Listener<A> {
+    pub(crate) fn new(net: &Net, address: SocketAddr, acceptor: Arc<A>) -> Result<Self> {
+        // SAFETY: The acceptor outlives the id, both here and by the order of the fields.
+        let id = unsafe { RawId::new(net, Some(Self::dispatch), Arc::as_ptr(&acceptor).cast()) }?;
+        // SAFETY: The id is valid.
+        to_result(unsafe { bindings::rdma_set_afonly(id.as_ptr(), 1) })?;
+        id.bind(address)?;
+        // SAFETY: The id is valid.
+        to_result(unsafe { bindings::rdma_listen(id.as_ptr(), BACKLOG) })?;
+        Ok(Self {
+            _id: id,
+            _acceptor: acceptor,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Called by rdma_cm, for a listener's id or for a new id that has its context.
+    unsafe extern "C" fn dispatch(
+        id: *mut bindings::rdma_cm_id,
+        event: *mut bindings::rdma_cm_event,
+    ) -> c_int {
+        // SAFETY: The event is valid during the call.
+        let event = unsafe { &*event };
+        if event.event != bindings::RDMA_CM_EVENT_CONNECT_REQUEST {
+            return 0;
+        }
+        // SAFETY: The listener's handler lock is held, so its acceptor is alive. The new id's is
+        // held too, so its handler can be changed: its later events are not the listener's.
+        let acceptor = unsafe {
+            *bindings::rds_rust_id_handler(id) = Some(ignore);
+            let context = *bindings::rds_rust_id_context(id);
+            Arc::from(kernel::sync::ArcBorrow::from_raw(context.cast::<A>()))
+        };
+        let mut kept = false;
+        let offer = Offer {
+            id,
+            event,
+            kept: &mut kept,
+            rejection: A::REJECTION,
+        };
+        A::offered(&acceptor, offer);
+        if kept {
+            return 0;
+        }
+        // SAFETY: The id is valid until this returns non-zero, which has rdma_cm destroy it.
+        unsafe { reject(id, A::REJECTION) };
+        ECONNREFUSED.to_errno()
+    }
+}
+
+/// # Safety
+///
+/// `id` is the valid id of a request that has had no answer.
+unsafe fn reject(id: *mut bindings::rdma_cm_id, data: &[u8]) {
+    let reason = bindings::IB_CM_REJ_CONSUMER_DEFINED as u8;
+    // SAFETY: By the caller's promise. It fails only if the peer has given up.
+    unsafe { bindings::rdma_reject(id, data.as_ptr().cast(), data.len() as u8, reason) };
+}
+
+/// A connection request, while its handler runs.
+///
+/// # Invariants
+///
+/// `id` and `event` are that handler's arguments.
+pub(crate) struct Offer<'a> {
+    id: *mut bindings::rdma_cm_id,
+    event: &'a bindings::rdma_cm_event,
+    kept: &'a mut bool,
+    rejection: &'static [u8],
+}
+
+impl Offer<'_> {
+    pub(crate) fn private_data(&self) -> &[u8] {
+        // SAFETY: A request has connection parameters, and its handler is running.
+        unsafe { private_data(self.event) }
+    }
+
+    /// The local address and the peer's.
+    pub(crate) fn addresses(&self) -> Result<(SocketAddr, SocketAddr)> {
+        type Bytes = [u8; address::V6_LEN];
+        // SAFETY: The id is valid, and each address is a `sockaddr_storage`.
+        let (local, peer) = unsafe {
+            (
+                bindings::rds_rust_id_source(self.id).cast::<Bytes>().read(),
+                bindings::rds_rust_id_destination(self.id)
+                    .cast::<Bytes>()
+                    .read(),
+            )
+        };
+        Ok((address::parse(&local)?, address::parse(&peer)?))
+    }
+
+    /// The index of the network interface on which it arrived.
+    pub(crate) fn interface(&self) -> u32 {
+        // SAFETY: The id is valid.
+        unsafe { bindings::rds_rust_id_interface(self.id) }
+    }
+
+    pub(crate) fn device(&self) -> DeviceId {
+        // SAFETY: The id is valid.
+        DeviceId(unsafe { bindings::rds_rust_id_device(self.id) }.addr())
+    }
+
+    /// Keeps the request, to be answered by another task.
+    pub(crate) fn keep(self) -> Request {
+        *self.kept = true;
+        // SAFETY: A request has connection parameters.
+        let parameters = unsafe { &self.event.param.conn };
+        Request {
+            // SAFETY: With `kept` set, the handler leaves the id to us.
+            id: Some(unsafe { RawId::from_raw(self.id) }),
+            depths: Depths {
+                initiator: parameters.initiator_depth,
+                responder: parameters.responder_resources,
+            },
+            rejection: self.rejection,
+        }
+    }
+}
+
+/// A connection request that waits for an answer. Dropping it rejects it; that sleeps, and must
+/// not be done by a handler.
+pub(crate) struct Request {
+    id: Option<RawId>,
+    depths: Depths,
+    rejection: &'static [u8],
+}
+
+impl Request {
+    /// The id on which to accept, and the most that the peer allows this end.
+    pub(crate) fn adopt<H: Handler>(mut self, handler: Arc<H>) -> Result<(Id<H>, Depths)> {
+        let id = self.id.take().ok_or(EINVAL)?;
+        Ok((Id::adopt(id, handler), self.depths))
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        if let Some(id) = &self.id {
+            // SAFETY: The id is valid, and has had no answer.
+            unsafe { reject(id.as_ptr(), self.rejection) };
+        }
+    }
+}

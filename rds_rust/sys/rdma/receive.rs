@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Receive buffers, and the queue that they are posted to.
+
+use super::{
+    super::{
+        bytes::{
+            Block,
+            Slice, //
+        },
+        lend::Loan, //
+    },
+    bindings,
+    device::Device, //
+};
+use core::{
+    ops::Range,
+    ptr,
+    slice, //
+};
+use kernel::{
+    alloc::Flags,
+    error::to_result,
+    prelude::*,
+    sync::Arc, //
+};
+
+const FROM_DEVICE: bindings::dma_data_direction = bindings::dma_data_direction::DMA_FROM_DEVICE;
+const CHAIN: usize = 16;
+
+/// The id of every receive request. Receives complete in order.
+pub(super) const RECEIVE_ID: u64 = 1 << 32;
+
+/// # Invariants
+///
+/// `address` is a mapping of `len` bytes for `device` to write.
+struct Mapping {
+    device: Loan<Device>,
+    address: u64,
+    len: usize,
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe {
+            bindings::rds_rust_dma_unmap(self.device.as_ptr(), self.address, self.len, FROM_DEVICE)
+        }
+    }
+}
+
+/// Memory that is ready to be posted.
+///
+/// # Invariants
+///
+/// `mapping` covers `block`, to which there is no other reference.
+pub(crate) struct ReceiveBuffer {
+    mapping: Mapping,
+    block: Arc<Block>,
+}
+
+impl ReceiveBuffer {
+    pub(crate) fn new(device: &Loan<Device>, len: u32, flags: Flags) -> Result<Self> {
+        let len = len as usize;
+        let block = Block::new(len, flags)?;
+        let (start, mut address) = (block.as_ptr().cast(), 0);
+        // SAFETY: The block is `len` bytes from `kmalloc`, and outlives the mapping.
+        to_result(unsafe {
+            bindings::rds_rust_dma_map(device.as_ptr(), start, len, FROM_DEVICE, &mut address)
+        })?;
+        let device = device.clone();
+        Ok(Self {
+            mapping: Mapping {
+                device,
+                address,
+                len,
+            },
+            block,
+        })
+    }
+}
+
+/// A buffer that the device has filled.
+///
+/// # Invariants
+///
+/// The first `len` bytes of the block are initialised, and the device has let go of it. While
+/// there is a `mapping`, there is no other reference to the block.
+pub(crate) struct Received {
+    mapping: Option<Mapping>,
+    block: Arc<Block>,
+    len: usize,
+}
+
+impl Received {
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: By the invariant.
+        unsafe { slice::from_raw_parts(self.block.as_ptr(), self.len) }
+    }
+
+    /// Shares the part of the bytes that `range` covers. That ends the buffer's use for receiving.
+    pub(crate) fn share(&mut self, range: Range<usize>) -> Slice {
+        self.mapping = None;
+        let end = range.end.min(self.len);
+        // SAFETY: The range is initialised, and without a mapping nothing writes the block again.
+        unsafe { Slice::new(&self.block, range.start.min(end)..end) }
+    }
+
+    /// The buffer, to be posted again, unless it has been shared.
+    pub(crate) fn recycle(self) -> Option<ReceiveBuffer> {
+        let (mapping, block) = (self.mapping?, self.block);
+        let device = mapping.device.as_ptr();
+        // SAFETY: The range is within the mapping.
+        unsafe {
+            bindings::rds_rust_dma_sync_for_device(device, mapping.address, self.len, FROM_DEVICE)
+        };
+        Some(ReceiveBuffer { mapping, block })
+    }
+}
+
+/// # Invariants
+///
+/// `ring` holds, from `tail` on, the `len` buffers that are posted or staged, oldest first.
+pub(super) struct ReceiveQueue {
+    ring: KVVec<Option<ReceiveBuffer>>,
+    tail: usize,
+    len: usize,
+    /// Requests for the newest buffers, which the device has not been given yet.
+    staged: KVec<(bindings::ib_recv_wr, bindings::ib_sge)>,
+}
+
+impl ReceiveQueue {
+    pub(super) fn new(slots: u32) -> Result<Self> {
+        let mut ring = KVVec::with_capacity(slots as usize, GFP_KERNEL)?;
+        for _ in 0..slots {
+            ring.push(None, GFP_KERNEL)?;
+        }
+        Ok(Self {
+            ring,
+            tail: 0,
+            len: 0,
+            staged: KVec::with_capacity(CHAIN, GFP_KERNEL)?,
+        })
+    }
+
+    /// `index` is less than twice the ring's length.
+    fn wrap(&self, index: usize) -> usize {
+        index.checked_sub(self.ring.len()).unwrap_or(index)
+    }
+
+    pub(super) fn is_chain_full(&self) -> bool {
+        self.staged.len() == CHAIN
+    }
+
+    pub(super) fn stage(&mut self, device: &Device, buffer: ReceiveBuffer) -> Result {
+        if self.len == self.ring.len() || buffer.mapping.device.id() != device.id() {
+            return Err(EINVAL);
+        }
+        let element = bindings::ib_sge {
+            addr: buffer.mapping.address,
+            length: buffer.mapping.len as u32,
+            lkey: device.local_key(),
+        };
+        let index = self.wrap(self.tail + self.len);
+        let slot = self.ring.get_mut(index).ok_or(EINVAL)?;
+        self.staged
+            .push_within_capacity((Default::default(), element))?;
+        *slot = Some(buffer);
+        self.len += 1;
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// `qp` is the valid queue pair of this queue, and is destroyed before this is dropped.
+    #[inline]
+    pub(super) unsafe fn flush(&mut self, qp: *mut bindings::ib_qp) -> Result {
+        if self.staged.is_empty() {
+            return Ok(());
+        }
+        let mut chain = ptr::null_mut();
+        for (request, element) in self.staged.iter_mut().rev() {
+            request.__bindgen_anon_1.wr_id = RECEIVE_ID;
+            request.sg_list = element;
+            request.num_sge = 1;
+            request.next = chain;
+            chain = request;
+        }
+        // SAFETY: The buffers stay in the ring until they complete or the queue pair is gone.
+        let posted = unsafe { bindings::rds_rust_post_recv(qp, chain) };
+        self.staged.clear();
+        to_result(posted)
+    }
+
+    /// Takes the oldest buffer.
+    ///
+    /// # Safety
+    ///
+    /// Its receive has completed successfully, with `len` bytes.
+    pub(super) unsafe fn complete(&mut self, len: u32) -> Option<Received> {
+        let ReceiveBuffer { mapping, block } = self.ring.get_mut(self.tail)?.take()?;
+        self.tail = self.wrap(self.tail + 1);
+        self.len -= 1;
+        let len = mapping.len.min(len as usize);
+        // SAFETY: The range is within the mapping.
+        unsafe {
+            bindings::rds_rust_dma_sync_for_cpu(
+                mapping.device.as_ptr(),
+                mapping.address,
+                len,
+                FROM_DEVICE,
+            )
+        };
+        let mapping = Some(mapping);
+        Some(Received {
+            mapping,
+            block,
+            len,
+        })
+    }
+}

@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: GPL-2.0
+
+/*
+ * Inlines, macros and fields of large structures, made callable from Rust. This is also the input
+ * of bindgen. There is no logic here.
+ */
+
+#include <linux/kthread.h>
+#include <linux/module.h>
+#include <linux/percpu.h>
+#include <linux/ratelimit.h>
+#include <linux/sched/clock.h>
+#include <net/sock.h>
+#include <rdma/ib_cm.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+
+/* Core kernel */
+
+#define RDS_RUST_COUNTERS 96
+
+static DEFINE_PER_CPU(u64[RDS_RUST_COUNTERS], counters);
+static DEFINE_RATELIMIT_STATE(log_limit, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
+
+void rds_rust_counter_add(size_t index, u64 amount) { this_cpu_add(counters[index], amount); }
+u64 rds_rust_counter_on(size_t index, u32 cpu) { return READ_ONCE(per_cpu(counters[index], cpu)); }
+bool rds_rust_cpu_possible(u32 cpu) { return cpu_possible(cpu); }
+bool rds_rust_may_log(void) { return ___ratelimit(&log_limit, KBUILD_MODNAME); }
+u64 rds_rust_local_clock(void) { return local_clock(); }
+u64 rds_rust_real_ns(void) { return ktime_get_real_ns(); }
+u64 rds_rust_monotonic_ns(void) { return ktime_get_ns(); }
+unsigned long rds_rust_totalram_pages(void) { return totalram_pages(); }
+void rds_rust_spin_lock_bh(spinlock_t *lock) { spin_lock_bh(lock); }
+int rds_rust_spin_trylock_bh(spinlock_t *lock) { return spin_trylock_bh(lock); }
+void rds_rust_spin_unlock_bh(spinlock_t *lock) { spin_unlock_bh(lock); }
+void rds_rust_init_completion(struct completion *done) { init_completion(done); }
+void rds_rust_reinit_completion(struct completion *done) { reinit_completion(done); }
+void rds_rust_init_work(struct work_struct *work, work_func_t run) { INIT_WORK(work, run); }
+void rds_rust_init_bh_work(struct work_struct *work, work_func_t run) { INIT_WORK(work, run); }
+void rds_rust_flush_workqueue(struct workqueue_struct *queue) { flush_workqueue(queue); }
+
+void rds_rust_init_delayed_work(struct delayed_work *work, work_func_t run,
+				struct lock_class_key *key)
+{
+	INIT_DELAYED_WORK(work, run);
+	lockdep_init_map(&work->work.lockdep_map, KBUILD_MODNAME " job", key, 0);
+}
+
+bool rds_rust_queue_work(struct workqueue_struct *queue, struct work_struct *work)
+{
+	return queue_work(queue, work);
+}
+
+void rds_rust_queue_delayed_work(struct delayed_work *work, unsigned long delay)
+{
+	queue_delayed_work(system_dfl_long_wq, work, delay);
+}
+
+void rds_rust_expedite_work(struct delayed_work *work)
+{
+	mod_delayed_work(system_dfl_long_wq, work, 0);
+}
+
+struct workqueue_struct *rds_rust_alloc_workqueue(void)
+{
+	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, 0);
+}
+
+struct task_struct *rds_rust_kthread_create(int (*run)(void *), void *data)
+{
+	return kthread_create(run, data, KBUILD_MODNAME "_cm");
+}
+
+void rds_rust_sg_set_page(struct scatterlist *sg, struct page *page, u32 len, u32 offset)
+{
+	sg_set_page(sg, page, len, offset);
+}
+
+/* Sockets */
+
+struct rds_rust_sock {
+	struct sock sk;
+	void *data;
+};
+
+struct proto rds_rust_proto = {
+	.name = "RDS",
+	.owner = THIS_MODULE,
+	.obj_size = sizeof(struct rds_rust_sock),
+};
+
+struct net *rds_rust_get_net(struct net *net) { return get_net(net); }
+void rds_rust_put_net(struct net *net) { put_net(net); }
+bool rds_rust_net_admin(struct net *net) { return ns_capable(net->user_ns, CAP_NET_ADMIN); }
+void **rds_rust_sock_data(struct sock *sk) { return &((struct rds_rust_sock *)sk)->data; }
+void rds_rust_sock_hold(struct sock *sk) { sock_hold(sk); }
+void rds_rust_sock_put(struct sock *sk) { sock_put(sk); }
+void rds_rust_sock_orphan(struct sock *sk) { sock_orphan(sk); }
+void rds_rust_lock_sock(struct sock *sk) { lock_sock(sk); }
+struct net *rds_rust_sock_net(struct sock *sk) { return sock_net(sk); }
+u64 rds_rust_sock_inode(struct sock *sk) { return sock_i_ino(sk); }
+u32 rds_rust_sock_sndbuf(struct sock *sk) { return READ_ONCE(sk->sk_sndbuf); }
+u32 rds_rust_sock_rcvbuf(struct sock *sk) { return READ_ONCE(sk->sk_rcvbuf); }
+long rds_rust_sock_sndtimeo(struct sock *sk) { return sock_sndtimeo(sk, false); }
+long rds_rust_sock_rcvtimeo(struct sock *sk) { return sock_rcvtimeo(sk, false); }
+unsigned long rds_rust_sock_lingertime(struct sock *sk) { return READ_ONCE(sk->sk_lingertime); }
+bool rds_rust_sock_flag(struct sock *sk, enum sock_flags flag) { return sock_flag(sk, flag); }
+void rds_rust_sock_data_ready(struct sock *sk) { READ_ONCE(sk->sk_data_ready)(sk); }
+void rds_rust_sock_write_space(struct sock *sk) { READ_ONCE(sk->sk_write_space)(sk); }
+void rds_rust_sock_state_change(struct sock *sk) { sk->sk_state_change(sk); }
+wait_queue_head_t *rds_rust_socket_waitqueue(struct socket *sock) { return &sock->wq.wait; }
+bool rds_rust_task_is_exiting(void) { return current->flags & PF_EXITING; }
+
+void rds_rust_sock_set_flag(struct sock *sk, enum sock_flags flag, bool on)
+{
+	sock_valbool_flag(sk, flag, on);
+}
+
+void rds_rust_sock_poll_wait(struct file *file, struct socket *sock, poll_table *table)
+{
+	sock_poll_wait(file, sock, table);
+}
+
+int rds_rust_copy_from_sockptr(void *to, const sockptr_t *from, size_t len)
+{
+	return copy_from_sockptr(to, *from, len);
+}
+
+/* Verbs */
+
+struct rds_rust_limits {
+	u32 max_qp_wr, max_cqe, max_send_sge, max_sge_rd, max_mr, max_region_pages;
+	u32 max_initiator_depth, max_responder_resources, comp_vectors;
+	bool iwarp, regions, atomics, masked_atomics;
+};
+
+void rds_rust_device_limits(struct ib_device *device, struct rds_rust_limits *limits)
+{
+	*limits = (struct rds_rust_limits) {
+		.max_qp_wr = device->attrs.max_qp_wr,
+		.max_cqe = device->attrs.max_cqe,
+		.max_send_sge = device->attrs.max_send_sge,
+		.max_sge_rd = device->attrs.max_sge_rd,
+		.max_mr = device->attrs.max_mr,
+		.max_region_pages = device->attrs.max_fast_reg_page_list_len,
+		.max_initiator_depth = device->attrs.max_qp_init_rd_atom,
+		.max_responder_resources = device->attrs.max_qp_rd_atom,
+		.comp_vectors = device->num_comp_vectors,
+		.iwarp = device->node_type == RDMA_NODE_RNIC,
+		.regions = device->attrs.device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS,
+		.atomics = device->attrs.atomic_cap != IB_ATOMIC_NONE,
+		.masked_atomics = device->attrs.masked_atomic_cap != IB_ATOMIC_NONE,
+	};
+}
+
+void rds_rust_init_client(struct ib_client *client, int (*add)(struct ib_device *),
+			  void (*remove)(struct ib_device *, void *))
+{
+	*client = (struct ib_client) { .name = KBUILD_MODNAME, .add = add, .remove = remove };
+}
+
+const char *rds_rust_device_name(struct ib_device *device) { return device->name; }
+static_assert(IB_DEVICE_NAME_MAX == 64);
+struct ib_pd *rds_rust_alloc_pd(struct ib_device *device) { return ib_alloc_pd(device, 0); }
+void rds_rust_dealloc_pd(struct ib_pd *pd) { ib_dealloc_pd(pd); }
+u32 rds_rust_local_dma_lkey(struct ib_pd *pd) { return pd->local_dma_lkey; }
+void rds_rust_destroy_cq(struct ib_cq *cq) { ib_destroy_cq(cq); }
+int rds_rust_poll_cq(struct ib_cq *cq, int max, struct ib_wc *wc) { return ib_poll_cq(cq, max, wc); }
+int rds_rust_req_notify_cq(struct ib_cq *cq, u32 flags) { return ib_req_notify_cq(cq, flags); }
+u32 rds_rust_qp_number(struct ib_qp *qp) { return qp->qp_num; }
+int rds_rust_dereg_mr(struct ib_mr *mr) { return ib_dereg_mr(mr); }
+u32 rds_rust_mr_lkey(struct ib_mr *mr) { return mr->lkey; }
+u32 rds_rust_mr_rkey(struct ib_mr *mr) { return mr->rkey; }
+u64 *rds_rust_mr_iova(struct ib_mr *mr) { return &mr->iova; }
+void rds_rust_mr_next_key(struct ib_mr *mr) { ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey)); }
+u64 rds_rust_sg_dma_address(const struct scatterlist *sg) { return sg_dma_address(sg); }
+u32 rds_rust_sg_dma_len(const struct scatterlist *sg) { return sg_dma_len(sg); }
+
+struct ib_cq *rds_rust_create_cq(struct ib_device *device, ib_comp_handler handler, void *context,
+				 const struct ib_cq_init_attr *attr)
+{
+	return ib_create_cq(device, handler, NULL, context, attr);
+}
+
+int rds_rust_qp_to_error(struct ib_qp *qp)
+{
+	return ib_modify_qp(qp, &(struct ib_qp_attr) { .qp_state = IB_QPS_ERR }, IB_QP_STATE);
+}
+
+int rds_rust_post_send(struct ib_qp *qp, const struct ib_send_wr *chain)
+{
+	return ib_post_send(qp, chain, NULL);
+}
+
+int rds_rust_post_recv(struct ib_qp *qp, const struct ib_recv_wr *chain)
+{
+	return ib_post_recv(qp, chain, NULL);
+}
+
+int rds_rust_dma_map(struct ib_device *device, void *cpu, size_t len,
+		     enum dma_data_direction direction, u64 *address)
+{
+	*address = ib_dma_map_single(device, cpu, len, direction);
+	return ib_dma_mapping_error(device, *address);
+}
+
+void rds_rust_dma_unmap(struct ib_device *device, u64 address, size_t len,
+			enum dma_data_direction direction)
+{
+	ib_dma_unmap_single(device, address, len, direction);
+}
+
+void rds_rust_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len,
+			       enum dma_data_direction direction)
+{
+	ib_dma_sync_single_for_cpu(device, address, len, direction);
+}
+
+void rds_rust_dma_sync_for_device(struct ib_device *device, u64 address, size_t len,
+				  enum dma_data_direction direction)
+{
+	ib_dma_sync_single_for_device(device, address, len, direction);
+}
+
+int rds_rust_dma_map_sg(struct ib_device *device, struct scatterlist *sg, int count,
+			enum dma_data_direction direction)
+{
+	return ib_dma_map_sg(device, sg, count, direction);
+}
+
+void rds_rust_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg, int count,
+			   enum dma_data_direction direction)
+{
+	ib_dma_unmap_sg(device, sg, count, direction);
+}
+
+/* The connection manager */
+
+struct rdma_cm_id *rds_rust_create_id(struct net *net, rdma_cm_event_handler handler, void *context)
+{
+	return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
+}
+
+void **rds_rust_id_context(struct rdma_cm_id *id) { return &id->context; }
+rdma_cm_event_handler *rds_rust_id_handler(struct rdma_cm_id *id) { return &id->event_handler; }
+struct ib_device *rds_rust_id_device(struct rdma_cm_id *id) { return id->device; }
+struct ib_qp *rds_rust_id_qp(struct rdma_cm_id *id) { return id->qp; }
+u32 rds_rust_id_interface(struct rdma_cm_id *id) { return id->route.addr.dev_addr.bound_dev_if; }
+const void *rds_rust_id_source(struct rdma_cm_id *id) { return &id->route.addr.src_addr; }
+const void *rds_rust_id_destination(struct rdma_cm_id *id) { return &id->route.addr.dst_addr; }
+bool rds_rust_id_has_path(struct rdma_cm_id *id) { return id->route.path_rec; }
+u8 *rds_rust_id_service_level(struct rdma_cm_id *id) { return &id->route.path_rec->sl; }

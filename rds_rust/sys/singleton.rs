@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A home for the context of a C callback that is given none.
+
+use core::ptr;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic,
+            Full, //
+        },
+        Arc,
+        ArcBorrow, //
+    },
+    types::ForeignOwnable,
+};
+
+/// # Invariants
+///
+/// The pointer is null, or comes from `Arc::into_foreign`.
+pub(super) struct Singleton(Atomic<*mut c_void>);
+
+impl Singleton {
+    pub(super) const fn new() -> Self {
+        Self(Atomic::new(ptr::null_mut()))
+    }
+
+    pub(super) fn set<T: Send + Sync + 'static>(&self, value: Arc<T>) -> Result {
+        let value = value.into_foreign();
+        if self.0.cmpxchg(ptr::null_mut(), value, Full).is_err() {
+            // SAFETY: It was not published, so it is still ours.
+            drop(unsafe { Arc::<T>::from_foreign(value) });
+            return Err(EBUSY);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// Any value was set with this `T`, and is not cleared during `'a`.
+    pub(super) unsafe fn get<'a, T: 'static>(&self) -> Option<ArcBorrow<'a, T>> {
+        let value = self.0.load(Acquire);
+        // SAFETY: By the invariant and the caller's promise, it is a live `Arc<T>`.
+        (!value.is_null()).then(|| unsafe { Arc::<T>::borrow(value) })
+    }
+
+    /// # Safety
+    ///
+    /// Any value was set with this `T`, and no borrow from [`Self::get`] is left.
+    pub(super) unsafe fn clear<T: 'static>(&self) {
+        // SAFETY: By the invariant and the caller's promise, it is null or an unborrowed `Arc<T>`.
+        drop(unsafe { Arc::<T>::try_from_foreign(self.0.xchg(ptr::null_mut(), Full)) });
+    }
+}

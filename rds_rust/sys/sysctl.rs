@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Numeric sysctls under `net`.
+
+use super::bindings;
+use core::ptr::{
+    self,
+    NonNull, //
+};
+use kernel::{
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    },
+};
+
+/// A number that the administrator can set within bounds.
+pub(crate) struct Sysctl {
+    name: &'static CStr,
+    value: Atomic<usize>,
+    min: usize,
+    max: usize,
+}
+
+impl Sysctl {
+    pub(crate) const fn new(name: &'static CStr, default: usize, min: usize, max: usize) -> Self {
+        Self {
+            name,
+            value: Atomic::new(default),
+            min,
+            max,
+        }
+    }
+
+    pub(crate) fn get(&self) -> usize {
+        self.value.load(Relaxed)
+    }
+
+    pub(crate) fn set(&self, value: usize) {
+        self.value.store(value.clamp(self.min, self.max), Relaxed);
+    }
+}
+
+/// A directory of sysctls, which is there until this is dropped.
+pub(crate) struct Directory {
+    header: NonNull<bindings::ctl_table_header>,
+    _table: KVec<bindings::ctl_table>,
+}
+
+// SAFETY: It can be unregistered from any thread.
+unsafe impl Send for Directory {}
+// SAFETY: A shared reference allows nothing.
+unsafe impl Sync for Directory {}
+
+impl Directory {
+    pub(crate) fn register(path: &'static CStr, entries: &[&'static Sysctl]) -> Result<Self> {
+        let mut table = KVec::with_capacity(entries.len(), GFP_KERNEL)?;
+        for entry in entries {
+            let row = bindings::ctl_table {
+                procname: entry.name.as_char_ptr(),
+                data: entry.value.as_ptr().cast(),
+                maxlen: size_of::<usize>() as c_int,
+                mode: 0o644,
+                proc_handler: Some(bindings::proc_doulongvec_minmax),
+                extra1: ptr::from_ref(&entry.min).cast_mut().cast(),
+                extra2: ptr::from_ref(&entry.max).cast_mut().cast(),
+                ..Default::default()
+            };
+            table.push(row, GFP_KERNEL)?;
+        }
+        // SAFETY: The table stays allocated until it is unregistered, and points to static data.
+        // The handler only reads the bounds, and accesses the value with single loads and stores.
+        let header = unsafe {
+            bindings::register_net_sysctl_sz(
+                &raw mut bindings::init_net,
+                path.as_char_ptr(),
+                table.as_mut_ptr(),
+                table.len(),
+            )
+        };
+        Ok(Self {
+            header: NonNull::new(header).ok_or(ENOMEM)?,
+            _table: table,
+        })
+    }
+}
+
+impl Drop for Directory {
+    fn drop(&mut self) {
+        // SAFETY: The header is registered. This waits for handlers that are running.
+        unsafe { bindings::unregister_net_sysctl_table(self.header.as_ptr()) }
+    }
+}
