@@ -9,6 +9,7 @@
 
 pub(crate) mod address;
 pub(crate) mod congestion;
+pub(crate) mod control;
 pub(crate) mod credits;
 pub(crate) mod inbox;
 pub(crate) mod lifecycle;

@@ -218,9 +218,9 @@ impl<Q: Queue> Outbox<Q> {
         }
     }
 
-    /// Records that the device is given the current message's operation, or its last part. From
-    /// here on the message must not be repeated.
-    pub(super) fn advance_operation(&mut self, finished: bool) {
+    /// Records that the current message's operation has been started, or posted in full. From here
+    /// on the message must not be repeated.
+    pub(crate) fn advance_operation(&mut self, finished: bool) {
         let Some(message) = self.queue.get_mut(self.cursor) else {
             return;
         };

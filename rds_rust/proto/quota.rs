@@ -9,6 +9,8 @@
 pub(crate) const MESSAGE_OVERHEAD: usize = 128;
 /// Room for what senders had already queued when a port became congested.
 const HEADROOM: usize = 64 << 20;
+/// Room on a loopback address, where programs count on sending far more than they have read.
+const LOOPBACK_ROOM: usize = 8 << 20;
 
 /// The messages in one queue of a socket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,4 +60,10 @@ fn max_messages(limit: usize) -> usize {
 /// The memory past which a receive queue takes nothing more, whatever its senders do.
 pub(crate) fn hard_limit(limit: usize) -> usize {
     limit.saturating_mul(16).saturating_add(HEADROOM)
+}
+
+/// Whether a receive queue on a loopback address, which takes `memory`, is congested.
+pub(crate) fn is_loopback_congested(memory: usize, limit: usize, was_congested: bool) -> bool {
+    let room = limit.saturating_mul(8).saturating_add(LOOPBACK_ROOM);
+    memory > if was_congested { room / 2 } else { room }
 }

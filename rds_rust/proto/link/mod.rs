@@ -265,6 +265,9 @@ impl Link {
         outbox: &mut Outbox<Q>,
     ) {
         self.common.ring.post(Signal::Routine);
+        if let Dialect::Native(native) = &mut self.dialect {
+            native.operation_sent(outbox);
+        }
         self.common.fence |= fetches && outbox.current().is_some_and(|message| !message.silent);
         outbox.advance_operation(finished);
     }

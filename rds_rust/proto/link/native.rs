@@ -228,6 +228,14 @@ impl Native {
         self.pacer = frame.pacer.or(self.pacer);
     }
 
+    /// An operation calls for no frame from the peer, so its silence counts only while a message
+    /// is unacknowledged or the ring stands still.
+    pub(super) fn operation_sent<Q: Queue>(&mut self, outbox: &Outbox<Q>) {
+        if outbox.posted().next().is_none_or(|oldest| oldest.silent) {
+            self.ticks_without_frame = 0;
+        }
+    }
+
     pub(super) fn receive<Q: Queue, S: DerefMut<Target = [u8]>>(
         &mut self,
         common: &mut Common,

@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The control messages of `sendmsg`, and the structures that they share with socket options.
+//!
+//! All are in the host's byte order, as `<linux/rds.h>` lays them out.
+
+pub(crate) const SOL_RDS: i32 = 276;
+
+const RDMA_ARGS: i32 = 1;
+pub(crate) const RDMA_DEST: i32 = 2;
+const RDMA_MAP: i32 = 3;
+pub(crate) const RDMA_STATUS: i32 = 4;
+pub(crate) const CONG_UPDATE: i32 = 5;
+const ATOMIC_FADD: i32 = 6;
+const ATOMIC_CSWP: i32 = 7;
+const MASKED_ATOMIC_FADD: i32 = 8;
+const MASKED_ATOMIC_CSWP: i32 = 9;
+pub(crate) const RXPATH_LATENCY: i32 = 11;
+
+const WORD: usize = size_of::<usize>();
+/// The size of a `cmsghdr`.
+pub(crate) const HEADER_LEN: usize = WORD + 8;
+
+/// A control message is short, unknown or repeated, or does not go with another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Invalid;
+
+/// The `RDS_RDMA_*` flags. Unknown bits are ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Flags(pub(crate) u64);
+
+impl Flags {
+    pub(crate) const WRITE: u64 = 0x01;
+    pub(crate) const INVALIDATE: u64 = 0x04;
+    pub(crate) const USE_ONCE: u64 = 0x08;
+    pub(crate) const NOTIFY: u64 = 0x20;
+    pub(crate) const SILENT: u64 = 0x40;
+
+    pub(crate) fn has(self, flag: u64) -> bool {
+        self.0 & flag != 0
+    }
+}
+
+/// Names a region to a peer: its key, and the address of its first byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Cookie(pub(crate) u64);
+
+impl Cookie {
+    pub(crate) fn new(key: u32, start: u32) -> Self {
+        Self(u64::from(start) << 32 | u64::from(key))
+    }
+
+    pub(crate) fn key(self) -> u32 {
+        self.0 as u32
+    }
+
+    /// The address of the region's byte at `offset`.
+    pub(crate) fn address(self, offset: u64) -> u64 {
+        offset.wrapping_add(self.0 >> 32)
+    }
+}
+
+/// `struct rds_get_mr_args`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MapRequest {
+    pub(crate) address: u64,
+    pub(crate) len: u64,
+    /// Where the process wants the cookie, or 0.
+    pub(crate) cookie_address: u64,
+    pub(crate) flags: Flags,
+}
+
+impl MapRequest {
+    pub(crate) fn parse(data: &[u8]) -> Result<Self, Invalid> {
+        let [address, len, cookie_address, flags] = words(data)?;
+        Ok(Self {
+            address,
+            len,
+            cookie_address,
+            flags: Flags(flags),
+        })
+    }
+}
+
+/// What a transfer and an atomic both state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Target {
+    pub(crate) cookie: Cookie,
+    pub(crate) offset: u64,
+    pub(crate) flags: Flags,
+    pub(crate) token: u64,
+}
+
+/// `struct rds_rdma_args`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct TransferRequest {
+    pub(crate) target: Target,
+    pub(crate) remote_len: u64,
+    pub(crate) vectors_address: u64,
+    pub(crate) vectors: u64,
+}
+
+/// `struct rds_atomic_args`, with a plain operation stated as a masked one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct AtomicRequest {
+    pub(crate) target: Target,
+    pub(crate) result_address: u64,
+    pub(crate) swaps: bool,
+    /// The addend and its carry boundaries, or the value to compare, the new value and their masks.
+    pub(crate) operands: [u64; 4],
+}
+
+/// A region that goes with a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Offer {
+    Registered(Cookie),
+    ToRegister(MapRequest),
+}
+
+/// What the control messages of one call ask for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Requests {
+    pub(crate) transfer: Option<TransferRequest>,
+    pub(crate) atomic: Option<AtomicRequest>,
+    pub(crate) offer: Option<Offer>,
+}
+
+impl Requests {
+    /// Messages of other levels are skipped.
+    pub(crate) fn parse(mut buffer: &[u8]) -> Result<Self, Invalid> {
+        let mut requests = Self::default();
+        while let Some((len, level, kind)) = header(buffer) {
+            let data = buffer.get(HEADER_LEN..len).ok_or(Invalid)?;
+            if level == SOL_RDS {
+                requests.add(kind, data)?;
+            }
+            buffer = buffer.get(len.next_multiple_of(WORD)..).unwrap_or_default();
+        }
+        let operates = requests.transfer.is_some() || requests.atomic.is_some();
+        match operates && requests.offer.is_some() {
+            true => Err(Invalid),
+            false => Ok(requests),
+        }
+    }
+
+    fn add(&mut self, kind: i32, data: &[u8]) -> Result<(), Invalid> {
+        let repeated = match kind {
+            RDMA_ARGS => self.transfer.replace(transfer(data)?).is_some(),
+            RDMA_DEST => {
+                let [cookie] = words(data)?;
+                let offer = Offer::Registered(Cookie(cookie));
+                self.offer.replace(offer).is_some()
+            }
+            RDMA_MAP => {
+                let offer = Offer::ToRegister(MapRequest::parse(data)?);
+                self.offer.replace(offer).is_some()
+            }
+            ATOMIC_FADD | ATOMIC_CSWP | MASKED_ATOMIC_FADD | MASKED_ATOMIC_CSWP => {
+                self.atomic.replace(atomic(kind, data)?).is_some()
+            }
+            _ => return Err(Invalid),
+        };
+        if repeated {
+            return Err(Invalid);
+        }
+        Ok(())
+    }
+}
+
+fn header(buffer: &[u8]) -> Option<(usize, i32, i32)> {
+    let (len, rest) = buffer.split_first_chunk()?;
+    let (level, rest) = rest.split_first_chunk()?;
+    Some((
+        usize::from_ne_bytes(*len),
+        i32::from_ne_bytes(*level),
+        i32::from_ne_bytes(*rest.first_chunk()?),
+    ))
+}
+
+/// The first `N` 64-bit fields of a structure.
+pub(crate) fn words<const N: usize>(mut data: &[u8]) -> Result<[u64; N], Invalid> {
+    let mut words = [0; N];
+    for word in &mut words {
+        let (bytes, rest) = data.split_first_chunk().ok_or(Invalid)?;
+        (*word, data) = (u64::from_ne_bytes(*bytes), rest);
+    }
+    Ok(words)
+}
+
+fn target(cookie: u64, offset: u64, flags: u64, token: u64) -> Target {
+    Target {
+        cookie: Cookie(cookie),
+        offset,
+        flags: Flags(flags),
+        token,
+    }
+}
+
+fn transfer(data: &[u8]) -> Result<TransferRequest, Invalid> {
+    let [cookie, offset, remote_len, vectors_address, vectors, flags, token] = words(data)?;
+    Ok(TransferRequest {
+        target: target(cookie, offset, flags, token),
+        remote_len,
+        vectors_address,
+        vectors,
+    })
+}
+
+fn atomic(kind: i32, data: &[u8]) -> Result<AtomicRequest, Invalid> {
+    let [cookie, result_address, offset, a, b, c, d, flags, token] = words(data)?;
+    Ok(AtomicRequest {
+        target: target(cookie, offset, flags, token),
+        result_address,
+        swaps: matches!(kind, ATOMIC_CSWP | MASKED_ATOMIC_CSWP),
+        operands: match kind {
+            ATOMIC_FADD => [a, 0, 0, 0],
+            ATOMIC_CSWP => [a, b, u64::MAX, u64::MAX],
+            _ => [a, b, c, d],
+        },
+    })
+}
