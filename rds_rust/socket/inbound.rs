@@ -1,0 +1,292 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A socket's receive queue, and the congestion of its port.
+
+use super::{
+    regions::Spent,
+    Name,
+    Socket,
+    State, //
+};
+use crate::{
+    proto::{
+        congestion::bit_of,
+        quota::{
+            self,
+            Usage,
+            MESSAGE_OVERHEAD, //
+        }, //
+    },
+    sys::clock,
+    transport::{
+        deque::Deque,
+        stats::Counter,
+        tuning,
+        Data,
+        Delivery,
+        Payload,
+        Ports,
+        Receiver,
+        Refusal,
+        Stash, //
+    },
+};
+use kernel::{
+    prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    },
+};
+
+/// The memory that has been queued, by all sockets, on ports that were congested already.
+static OVERFLOW: Atomic<usize> = Atomic::new(0);
+
+/// What few messages have.
+#[derive(Default)]
+pub(super) struct Extras {
+    pub(super) cookie: u64,
+    /// When it was queued, by the real-time clock.
+    pub(super) timestamp: Option<u64>,
+    /// When it began to arrive, and when it was queued, by the local clock.
+    pub(super) trace: Option<[u64; 2]>,
+    /// A region that this message has used up.
+    pub(super) spent: Option<Spent>,
+}
+
+pub(super) struct Datagram {
+    pub(super) payload: Payload,
+    pub(super) from: Name,
+    pub(super) sequence: u64,
+    pub(super) len: u32,
+    pub(super) tos: u8,
+    pub(super) extras: Option<KBox<Extras>>,
+    /// The memory that it is charged for.
+    memory: u32,
+    /// It counts towards [`OVERFLOW`].
+    overflows: bool,
+}
+
+impl Drop for Datagram {
+    #[inline]
+    fn drop(&mut self) {
+        if self.overflows {
+            OVERFLOW.fetch_sub(self.memory as usize, Relaxed);
+        }
+    }
+}
+
+/// The stages of `SO_RDS_MSG_RXPATH_LATENCY` that a process asks for.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Stages {
+    pub(super) count: u8,
+    pub(super) which: [u8; 3],
+}
+
+pub(super) struct Inbound {
+    /// The oldest message, if a reader has put it back.
+    returned: Option<Datagram>,
+    queue: Deque<Datagram>,
+    stash: Stash,
+    /// These include a message that a reader has taken and not consumed.
+    usage: Usage,
+    memory: usize,
+    /// The receive buffer that the newest message ends in. The next is not charged for it again.
+    last_buffer: usize,
+    congested: bool,
+    pub(super) stages: Stages,
+}
+
+impl Default for Inbound {
+    fn default() -> Self {
+        Self {
+            returned: None,
+            queue: Deque::new(),
+            stash: Stash::default(),
+            usage: Usage::default(),
+            memory: 0,
+            last_buffer: 0,
+            congested: false,
+            stages: Stages::default(),
+        }
+    }
+}
+
+impl Inbound {
+    pub(super) fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Datagram> {
+        Iterator::chain(self.returned.iter(), self.queue.iter())
+    }
+
+    /// The caller holds the reader's lock until it has consumed the message or put it back.
+    #[inline]
+    pub(super) fn take(&mut self) -> Option<Datagram> {
+        self.returned.take().or_else(|| self.queue.pop())
+    }
+
+    pub(super) fn put_back(&mut self, datagram: Datagram) {
+        self.returned = Some(datagram);
+    }
+
+    /// Returns the payload, and the memory that it keeps.
+    #[inline]
+    fn store(&mut self, data: Data<'_>) -> Result<(Payload, usize)> {
+        match data {
+            Data::Borrowed(bytes) => Ok((self.stash.copy(bytes)?, bytes.len())),
+            Data::Shared(payload) => {
+                let mut memory = 0;
+                for slice in payload.slices() {
+                    let (buffer, size) = slice.allocation();
+                    let is_new = core::mem::replace(&mut self.last_buffer, buffer) != buffer;
+                    memory += if is_new { size } else { 0 };
+                }
+                Ok((payload, memory))
+            }
+        }
+    }
+}
+
+impl Receiver for Socket {
+    fn deliver(&self, delivery: Delivery<'_>) -> Result<bool, Refusal> {
+        let (envelope, limit) = (delivery.envelope, self.sock.receive_limit());
+        let state = &mut *self.state.lock();
+        if state.closed {
+            Counter::RecvDropDeadSock.count();
+            return Ok(false);
+        }
+        let overflows = state.inbound.congested;
+        if state.inbound.memory > quota::hard_limit(limit)
+            || overflows && OVERFLOW.load(Relaxed) > tuning::max_overflow()
+        {
+            Counter::RecvOverrun.count();
+            return Err(Refusal::Overrun);
+        }
+        let no_memory = |_| Refusal::NoMemory;
+        state.inbound.queue.reserve().map_err(no_memory)?;
+        let mut extras = self.extras(state, &delivery).map_err(no_memory)?;
+        let (payload, memory) = state.inbound.store(delivery.data).map_err(no_memory)?;
+        if let (Some(key), Some(extras)) = (envelope.used_key, &mut extras) {
+            extras.spent = state.regions.used(key);
+        }
+
+        let memory = memory + MESSAGE_OVERHEAD * (1 + usize::from(extras.is_some()));
+        if overflows {
+            OVERFLOW.add(memory, Relaxed);
+        }
+        let datagram = Datagram {
+            payload,
+            from: Name {
+                port: envelope.source_port,
+                address: delivery.path.peer,
+            },
+            sequence: envelope.sequence,
+            len: envelope.len,
+            tos: delivery.path.tos,
+            extras,
+            memory: memory as u32,
+            overflows,
+        };
+        state
+            .inbound
+            .queue
+            .push(datagram)
+            .map_err(|_| Refusal::NoMemory)?;
+        state.inbound.usage.add(Usage::message(envelope.size()));
+        state.inbound.memory += memory;
+        Counter::RecvQueued.count();
+        Counter::RecvBytesAdded.add(envelope.size());
+        Ok(!overflows && self.update_congestion(&mut state.inbound, limit))
+    }
+
+    fn wake(&self) {
+        self.sock.wake_readers();
+    }
+
+    fn is_congested(&self) -> bool {
+        self.state.lock().inbound.congested
+    }
+}
+
+impl Socket {
+    #[inline]
+    fn extras(&self, state: &State, delivery: &Delivery<'_>) -> Result<Option<KBox<Extras>>> {
+        let (stamps, traces) = (
+            self.sock.timestamp().is_some(),
+            state.inbound.stages.count > 0,
+        );
+        let envelope = delivery.envelope;
+        if !(stamps || traces || envelope.cookie != 0 || envelope.used_key.is_some()) {
+            return Ok(None);
+        }
+        let extras = Extras {
+            cookie: envelope.cookie,
+            timestamp: stamps.then(clock::real_ns),
+            trace: traces.then(|| [delivery.arrived, clock::local_ns()]),
+            spent: None,
+        };
+        Ok(Some(KBox::new(extras, crate::sys::atomic())?))
+    }
+
+    /// Returns whether the port's state has changed.
+    #[inline]
+    fn update_congestion(&self, inbound: &mut Inbound, limit: usize) -> bool {
+        let Ok(binding) = self.bound() else {
+            return false;
+        };
+        let congested = match binding.local {
+            Some(_) => inbound.usage.is_congested(limit, inbound.congested),
+            None => quota::is_loopback_congested(inbound.memory, limit, inbound.congested),
+        };
+        let changed = core::mem::replace(&mut inbound.congested, congested) != congested;
+        if let (true, Some(local)) = (changed, &binding.local) {
+            local.set_congested(binding.name.port, congested);
+        }
+        changed
+    }
+
+    /// Tells senders, near and far, that the port is clear. No lock may be held.
+    fn announce_clear(&self) {
+        if let Ok(binding) = self.bound() {
+            if let Some(local) = &binding.local {
+                local.publish(self.node());
+            }
+            self.member.cleared(bit_of(binding.name.port));
+        }
+    }
+
+    /// Accounts for a message that has been read.
+    #[inline]
+    pub(super) fn consume(&self, datagram: &Datagram) {
+        let mut state = self.state.lock();
+        let inbound = &mut state.inbound;
+        inbound.usage.remove(Usage::message(datagram.len as usize));
+        inbound.memory -= datagram.memory as usize;
+        if inbound.usage.messages == 0 {
+            inbound.last_buffer = 0;
+        }
+        let cleared =
+            inbound.congested && self.update_congestion(inbound, self.sock.receive_limit());
+        drop(state);
+        Counter::RecvBytesFreed.add(datagram.len as usize);
+        if cleared {
+            self.announce_clear();
+        }
+    }
+
+    /// Discards what is queued, and what comes later.
+    pub(super) fn stop_receiving(&self) {
+        let mut state = self.state.lock();
+        state.closed = true;
+        let discarded = core::mem::take(&mut state.inbound);
+        state.inbound.congested = discarded.congested;
+        let cleared = discarded.congested && self.update_congestion(&mut state.inbound, usize::MAX);
+        drop(state);
+        Counter::RecvBytesFreed.add(discarded.usage.bytes);
+        if cleared {
+            self.announce_clear();
+        }
+    }
+}

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `bind`, `connect` and their queries, and the destination of a message.
+
+use super::{
+    Binding,
+    Name,
+    Socket, //
+};
+use crate::{
+    proto::address::Address,
+    sys::net::address::{
+        self,
+        RawAddress, //
+    },
+    transport::socket_address, //
+};
+use core::net::{
+    IpAddr,
+    Ipv4Addr,
+    Ipv6Addr,
+    SocketAddr, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
+
+/// The C module's TCP transport shakes hands on it.
+const RESERVED_PORT: u16 = 1;
+
+impl From<SocketAddr> for Name {
+    #[inline]
+    fn from(given: SocketAddr) -> Self {
+        let scope = match given {
+            SocketAddr::V4(_) => 0,
+            SocketAddr::V6(given) => given.scope_id(),
+        };
+        Self {
+            port: given.port(),
+            address: Address::new(given.ip(), scope),
+        }
+    }
+}
+
+impl Name {
+    #[inline]
+    pub(super) fn raw(&self) -> RawAddress {
+        RawAddress::new(socket_address(&self.address, self.port))
+    }
+
+    /// A name that a socket can have or send to.
+    #[inline]
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
+        let name = Self::from(address::parse(bytes).map_err(|_| EINVAL)?);
+        match name.address.is_unicast() && !name.address.lacks_scope() {
+            true => Ok(name),
+            false => Err(EINVAL),
+        }
+    }
+}
+
+pub(super) fn bind(socket: &Arc<Socket>, bytes: &[u8]) -> Result {
+    let name = Name::parse(bytes)?;
+    let sender = socket.sender.lock();
+    let peer = socket.state.lock().peer;
+    if socket.bound().is_ok() || peer.is_some_and(|peer| peer.address.conflicts_with(&name.address))
+    {
+        return Err(EINVAL);
+    }
+    let local = match (name.address.ip.is_loopback(), sender.chose_rdma) {
+        (true, false) => None,
+        (true, true) => return Err(ENOPROTOOPT),
+        (false, chose_rdma) => match socket.node().claim(name.address) {
+            Err(EADDRNOTAVAIL) if chose_rdma => return Err(ENOPROTOOPT),
+            claimed => Some(claimed?),
+        },
+    };
+    if name.port == RESERVED_PORT {
+        return Err(EINVAL);
+    }
+    socket.member.bind(socket, name, |name| {
+        socket.binding.populate(Binding { name, local });
+    })
+}
+
+pub(super) fn connect(socket: &Socket, bytes: &[u8]) -> Result {
+    let given = address::parse(bytes)?;
+    let name = Name::from(given);
+    match given.ip() {
+        _ if name.address.is_unicast() => {}
+        IpAddr::V4(ip) if ip.is_unspecified() => return Err(EDESTADDRREQ),
+        IpAddr::V4(_) => return Err(EINVAL),
+        IpAddr::V6(_) => return Err(EPROTOTYPE),
+    }
+    let _sender = socket.sender.lock();
+    let conflicts = socket
+        .bound()
+        .is_ok_and(|own| own.name.address.conflicts_with(&name.address));
+    if conflicts || name.address.lacks_scope() {
+        return Err(EINVAL);
+    }
+    socket.state.lock().peer = Some(name);
+    Ok(())
+}
+
+pub(super) fn report(socket: &Socket, of_peer: bool) -> Result<RawAddress> {
+    let peer = socket.state.lock().peer;
+    if of_peer {
+        return Ok(peer.ok_or(ENOTCONN)?.raw());
+    }
+    Ok(match (socket.bound(), peer.map(|peer| peer.address.ip)) {
+        (Ok(binding), _) => binding.name.raw(),
+        (_, Some(IpAddr::V4(_))) => RawAddress::new((Ipv4Addr::UNSPECIFIED, 0).into()),
+        (_, Some(IpAddr::V6(_))) => RawAddress::new((Ipv6Addr::UNSPECIFIED, 0).into()),
+        (_, None) => RawAddress::UNSPECIFIED,
+    })
+}
+
+/// The socket's binding, and where a message goes that `sendmsg` addresses to `bytes`.
+#[inline]
+pub(super) fn destination<'a>(socket: &'a Socket, bytes: &[u8]) -> Result<(&'a Binding, Name)> {
+    let to = match bytes {
+        [] => socket.state.lock().peer.ok_or(ENOTCONN)?,
+        bytes => Name::parse(bytes)?,
+    };
+    let binding = socket.bound()?;
+    let from = &binding.name.address;
+    if from.ip.is_ipv4() != to.address.ip.is_ipv4() {
+        return Err(EOPNOTSUPP);
+    } else if from.conflicts_with(&to.address) {
+        return Err(EINVAL);
+    }
+    Ok((binding, to))
+}

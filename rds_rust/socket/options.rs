@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Socket options and ioctls.
+
+use super::{
+    inbound::Stages,
+    info,
+    Socket, //
+};
+use crate::{
+    proto::{
+        address::{
+            Address,
+            Path, //
+        },
+        control::{
+            self,
+            Cookie,
+            MapRequest,
+            SOL_RDS, //
+        }, //
+    },
+    sys::net::{
+        address,
+        option::{
+            OptionIn,
+            OptionOut, //
+        },
+        sock::Timestamp, //
+    },
+};
+use core::net::IpAddr;
+use kernel::{
+    bindings,
+    prelude::*,
+    uaccess::UserSlice, //
+};
+
+const CANCEL_SENT_TO: i32 = 1;
+const GET_MR: i32 = 2;
+const FREE_MR: i32 = 3;
+const RECVERR: i32 = 5;
+const CONG_MONITOR: i32 = 6;
+const GET_MR_FOR_DEST: i32 = 7;
+/// With an argument of [`RESET_LEN`] bytes this is Oracle's `RDS_CONN_RESET`.
+const TRANSPORT: i32 = 8;
+const RXPATH_LATENCY: i32 = 10;
+/// Oracle's `RDS6_CONN_RESET`.
+const RESET_V6: i32 = 11;
+const TIMESTAMP_OLD: i32 = bindings::SO_TIMESTAMP_OLD as i32;
+const TIMESTAMP_NEW: i32 = bindings::SO_TIMESTAMP_NEW as i32;
+
+const RESET_LEN: usize = 12;
+const RESET_V6_LEN: usize = 36;
+const STORAGE_LEN: usize = 128;
+
+const TRANSPORT_NONE: i32 = -1;
+const TRANSPORT_RDMA: i32 = 0;
+const TRANSPORT_TCP: i32 = 2;
+const TRANSPORT_LOOPBACK: i32 = 3;
+
+const SET_TOS: u32 = 0x89e0;
+const GET_TOS: u32 = 0x89e1;
+
+pub(super) fn set(socket: &Socket, level: i32, name: i32, value: OptionIn<'_>) -> Result {
+    if level != SOL_RDS {
+        return Err(ENOPROTOOPT);
+    }
+    let is_on = || value.read().map(|bytes| i32::from_ne_bytes(bytes) != 0);
+    match name {
+        CANCEL_SENT_TO => cancel(socket, &value)?,
+        GET_MR => map_region(socket, &value.read_exact::<32>()?)?,
+        GET_MR_FOR_DEST => map_region(
+            socket,
+            &value.read_exact::<{ STORAGE_LEN + 32 }>()?[STORAGE_LEN..],
+        )?,
+        FREE_MR => free_region(socket, &value.read_exact::<16>()?)?,
+        RECVERR => {
+            let on = is_on()?;
+            socket.state.lock().statuses.report_failures = on;
+        }
+        CONG_MONITOR => {
+            let on = is_on()?;
+            socket.state.lock().watch.set_monitor(on);
+        }
+        TRANSPORT if value.len() == RESET_LEN => reset::<4>(socket, &value.read::<RESET_LEN>()?)?,
+        RESET_V6 if value.len() == RESET_V6_LEN => {
+            reset::<16>(socket, &value.read::<RESET_V6_LEN>()?)?
+        }
+        TRANSPORT => choose_transport(socket, &value)?,
+        RXPATH_LATENCY => trace_latency(socket, &value).map_err(|_| EFAULT)?,
+        TIMESTAMP_OLD | TIMESTAMP_NEW => {
+            let on = i32::from_ne_bytes(value.read_exact().map_err(|_| EFAULT)?) != 0;
+            let kind = if name == TIMESTAMP_NEW {
+                Timestamp::New
+            } else {
+                Timestamp::Old
+            };
+            socket.sock.set_timestamp(kind, on);
+        }
+        _ => return Err(ENOPROTOOPT),
+    }
+    Ok(())
+}
+
+pub(super) fn get(socket: &Socket, level: i32, name: i32, mut value: OptionOut<'_>) -> Result<i32> {
+    let number: i32 = match (level, name) {
+        (SOL_RDS, RECVERR) => socket.state.lock().statuses.report_failures.into(),
+        (SOL_RDS, TRANSPORT) => transport(socket, socket.sender.lock().chose_rdma),
+        (SOL_RDS, _) => return info::get(socket, name, value),
+        _ => return Err(ENOPROTOOPT),
+    };
+    if value.len() < size_of::<i32>() {
+        return Err(EINVAL);
+    }
+    value.append(number.as_bytes())?;
+    value.set_len(size_of::<i32>());
+    Ok(0)
+}
+
+pub(super) fn ioctl(socket: &Socket, command: u32, argument: UserPtr) -> Result {
+    let argument = |len| UserSlice::new(argument, len);
+    let put_size = |size: usize| {
+        argument(size_of::<i32>())
+            .writer()
+            .write(&i32::try_from(size).unwrap_or(i32::MAX))
+    };
+    match command {
+        SET_TOS => {
+            let tos = argument(1).reader().read()?;
+            let mut sender = socket.sender.lock();
+            if transport(socket, sender.chose_rdma) != TRANSPORT_RDMA {
+                return Err(ENOIOCTLCMD);
+            } else if sender.tos != 0 || sender.has_sent() {
+                return Err(EINVAL);
+            }
+            sender.tos = tos;
+            Ok(())
+        }
+        GET_TOS => {
+            let tos = socket.sender.lock().tos;
+            argument(1).writer().write(&tos)
+        }
+        // As for UDP, the size of the next message.
+        bindings::FIONREAD => {
+            let reader = socket.reader.lock();
+            let next = socket
+                .state
+                .lock()
+                .inbound
+                .iter()
+                .next()
+                .map_or(0, |next| next.len);
+            drop(reader);
+            put_size(next as usize)
+        }
+        bindings::TIOCOUTQ => {
+            let queued = socket.state.lock().outbound.bytes;
+            put_size(queued)
+        }
+        _ => Err(ENOIOCTLCMD),
+    }
+}
+
+fn transport(socket: &Socket, chose_rdma: bool) -> i32 {
+    match socket.bound().map(|binding| binding.local.is_some()) {
+        Ok(true) => TRANSPORT_RDMA,
+        Ok(false) => TRANSPORT_LOOPBACK,
+        Err(_) if chose_rdma => TRANSPORT_RDMA,
+        Err(_) => TRANSPORT_NONE,
+    }
+}
+
+fn choose_transport(socket: &Socket, value: &OptionIn<'_>) -> Result {
+    let mut sender = socket.sender.lock();
+    if transport(socket, sender.chose_rdma) != TRANSPORT_NONE {
+        return Err(EOPNOTSUPP);
+    }
+    match i32::from_ne_bytes(value.read_exact()?) {
+        TRANSPORT_RDMA => sender.chose_rdma = true,
+        1..=TRANSPORT_TCP => return Err(ENOPROTOOPT),
+        _ => return Err(EINVAL),
+    }
+    Ok(())
+}
+
+fn cancel(socket: &Socket, value: &OptionIn<'_>) -> Result {
+    socket.bound()?;
+    // As in the C module, the length tells the family.
+    let to = match value.len() {
+        0 => None,
+        1..address::V6_LEN => Some(address::parse_v4(&value.read::<{ address::V4_LEN }>()?)?),
+        _ => Some(address::parse_v6(&value.read::<{ address::V6_LEN }>()?)?),
+    };
+    socket.cancel(to.map(|to| (to.ip().to_canonical(), to.port())));
+    Ok(())
+}
+
+fn map_region(socket: &Socket, argument: &[u8]) -> Result {
+    socket.map_region(&MapRequest::parse(argument).map_err(|_| EINVAL)?)?;
+    Ok(())
+}
+
+fn free_region(socket: &Socket, argument: &[u8]) -> Result {
+    let [cookie] = control::words(argument).map_err(|_| EINVAL)?;
+    if cookie != 0 {
+        return socket.free_region(Cookie(cookie));
+    } else if transport(socket, socket.sender.lock().chose_rdma) != TRANSPORT_RDMA {
+        return Err(EINVAL);
+    }
+    socket.node().reaper().flush();
+    Ok(())
+}
+
+/// The argument is a TOS, padding, and two addresses of `N` bytes. With the unspecified address as
+/// the peer, every connection from the source is reset.
+fn reset<const N: usize>(socket: &Socket, argument: &[u8]) -> Result
+where
+    IpAddr: From<[u8; N]>,
+{
+    if !socket.node().net().may_administer() {
+        return Err(EPERM);
+    }
+    let (&[tos, ..], addresses) = argument.split_first_chunk::<4>().ok_or(EINVAL)?;
+    let [local, peer] = [addresses.first_chunk::<N>(), addresses.last_chunk::<N>()]
+        .map(|ip| ip.map(|&ip| Address::new(ip.into(), 0).ip));
+    let (local, peer) = local.zip(peer).ok_or(EINVAL)?;
+    let chosen = |path: &Path| {
+        path.local.ip == local && (peer.is_unspecified() || (path.peer.ip, path.tos) == (peer, tos))
+    };
+    socket.node().reset(chosen);
+    Ok(())
+}
+
+fn trace_latency(socket: &Socket, value: &OptionIn<'_>) -> Result {
+    let [count, given @ ..] = value.read_exact::<4>()?;
+    let mut stages = Stages {
+        count,
+        ..Stages::default()
+    };
+    let given = given.get(..count.into()).ok_or(EINVAL)?;
+    let is_valid = given
+        .iter()
+        .all(|&stage| usize::from(stage) < stages.which.len());
+    stages
+        .which
+        .iter_mut()
+        .zip(given)
+        .for_each(|(to, from)| *to = *from);
+    socket.state.lock().inbound.stages = if is_valid { stages } else { Stages::default() };
+    is_valid.then_some(()).ok_or(EINVAL)
+}

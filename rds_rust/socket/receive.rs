@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `recvmsg`.
+
+use super::{
+    inbound::{
+        Datagram,
+        Extras,
+        Stages, //
+    },
+    Socket, //
+};
+use crate::{
+    proto::control::{
+        CONG_UPDATE,
+        RDMA_DEST,
+        RXPATH_LATENCY,
+        SOL_RDS, //
+    },
+    sys::{
+        clock,
+        net::{
+            message::{
+                flags::*,
+                Incoming, //
+            },
+            sock::{
+                Timestamp,
+                WaitQueue, //
+            }, //
+        }, //
+    },
+    transport::stats::Counter,
+};
+use kernel::{
+    bindings::{
+        SOL_SOCKET,
+        SO_TIMESTAMP_NEW,
+        SO_TIMESTAMP_OLD, //
+    },
+    prelude::*,
+};
+
+pub(super) fn receive(
+    socket: &Socket,
+    queue: &WaitQueue,
+    mut message: Incoming<'_>,
+    flags: u32,
+) -> Result<usize> {
+    if flags & MSG_OOB != 0 {
+        return Ok(0);
+    } else if flags & MSG_ERRQUEUE != 0 {
+        // Nothing is ever put on the error queue.
+        return Err(EAGAIN);
+    }
+    let mut timeout = None;
+    loop {
+        if let Some(len) = try_receive(socket, &mut message, flags)? {
+            return Ok(len);
+        } else if flags & MSG_DONTWAIT != 0 {
+            return Err(EAGAIN);
+        }
+        let timeout = timeout.get_or_insert_with(|| socket.sock.receive_timeout());
+        queue.wait(timeout, || socket.state.lock().is_readable())?;
+    }
+}
+
+/// Statuses come first, then news of congestion, then data.
+#[inline]
+fn try_receive(socket: &Socket, message: &mut Incoming<'_>, flags: u32) -> Result<Option<usize>> {
+    let _reader = socket.reader.lock();
+    let mut state = socket.state.lock();
+    let notice = state.watch.notice();
+    if state.statuses.has_unread() {
+        drop(state);
+        socket.read_statuses(message)?;
+        return Ok(Some(0));
+    } else if notice != 0 {
+        drop(state);
+        message.put_control(SOL_RDS, CONG_UPDATE, notice.as_bytes())?;
+        socket.state.lock().watch.noticed(notice);
+        return Ok(Some(0));
+    }
+    let stages = state.inbound.stages;
+    let Some(mut datagram) = state.inbound.take() else {
+        return Ok(None);
+    };
+    drop(state);
+
+    if let Some(spent) = datagram
+        .extras
+        .as_mut()
+        .and_then(|extras| extras.spent.take())
+    {
+        spent.free(socket);
+    }
+    let copied = copy_out(socket, &datagram, stages, message);
+    let len = datagram.len as usize;
+    if copied.is_err() || flags & MSG_PEEK != 0 {
+        socket.state.lock().inbound.put_back(datagram);
+    } else {
+        socket.consume(&datagram);
+    }
+    copied.map(|copied| Some(if flags & MSG_TRUNC != 0 { len } else { copied }))
+}
+
+/// Returns how much of the payload the process's buffer took.
+#[inline]
+fn copy_out(
+    socket: &Socket,
+    datagram: &Datagram,
+    stages: Stages,
+    message: &mut Incoming<'_>,
+) -> Result<usize> {
+    let data = message.data();
+    let wanted = data.len().min(datagram.len as usize);
+    let mut copied = 0;
+    for slice in datagram.payload.slices() {
+        let taken = data.copy_to_iter(slice);
+        copied += taken;
+        if taken < slice.len() {
+            break;
+        }
+    }
+    if copied < wanted {
+        return Err(EFAULT);
+    } else if copied < datagram.len as usize {
+        message.set_truncated();
+    }
+    if let Some(extras) = &datagram.extras {
+        put_extras(socket, extras, stages, message).map_err(|_| EFAULT)?;
+    }
+    message.set_name(|| datagram.from.raw());
+    Counter::RecvDelivered.count();
+    Counter::CopyToUser.add(copied);
+    Ok(copied)
+}
+
+/// `struct rds_cmsg_rx_trace`.
+#[derive(IntoBytes, zerocopy_derive::Immutable, Default)]
+#[repr(C)]
+struct Trace {
+    count: u8,
+    which: [u8; 3],
+    padding: u32,
+    nanoseconds: [u64; 3],
+}
+
+fn put_extras(
+    socket: &Socket,
+    extras: &Extras,
+    stages: Stages,
+    message: &mut Incoming<'_>,
+) -> Result {
+    if extras.cookie != 0 {
+        message.put_control(SOL_RDS, RDMA_DEST, extras.cookie.as_bytes())?;
+    }
+    if let (Some(ns), Some(kind)) = (extras.timestamp, socket.sock.timestamp()) {
+        let time = [ns / 1_000_000_000, ns % 1_000_000_000 / 1000];
+        let old_time = time.map(|field| field as c_ulong);
+        let (kind, bytes) = match kind {
+            Timestamp::Old => (SO_TIMESTAMP_OLD, old_time.as_bytes()),
+            Timestamp::New => (SO_TIMESTAMP_NEW, time.as_bytes()),
+        };
+        message.put_control(SOL_SOCKET as i32, kind as i32, bytes)?;
+    }
+    if stages.count > 0 {
+        let now = clock::local_ns();
+        // A message that was queued before the option was set has no times.
+        let [arrived, queued] = extras.trace.unwrap_or([now; 2]);
+        // Reassembly starts the moment that the header is read.
+        let durations = [
+            0,
+            queued.saturating_sub(arrived),
+            now.saturating_sub(queued),
+        ];
+        let mut trace = Trace {
+            count: stages.count,
+            which: stages.which,
+            ..Trace::default()
+        };
+        let fields = trace.nanoseconds.iter_mut().zip(stages.which);
+        for (field, stage) in fields.take(stages.count.into()) {
+            *field = durations.get(usize::from(stage)).copied().unwrap_or(0);
+        }
+        message.put_control(SOL_RDS, RXPATH_LATENCY, trace.as_bytes())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `sendmsg`, and the send buffer.
+
+use super::{
+    congestion::await_port,
+    names,
+    operations::Prepared,
+    Binding,
+    Name,
+    Socket, //
+};
+use crate::{
+    proto::{
+        address::Path,
+        control::Requests,
+        outbox::Message,
+        quota::Usage,
+        Envelope,
+        MAX_MESSAGE, //
+    },
+    sys::net::{
+        message::{
+            flags::*,
+            Outgoing, //
+        },
+        sock::WaitQueue, //
+    },
+    transport::{
+        stats::Counter,
+        Body,
+        Node,
+        Payload,
+        Route,
+        Sender,
+        Stash,
+        SMALL, //
+    },
+};
+use core::net::IpAddr;
+use kernel::{
+    prelude::*,
+    sync::{
+        Arc,
+        MutexGuard, //
+    },
+};
+
+/// `write`, `sendmmsg` and io_uring add flags of their own, which change nothing here.
+const ACCEPTED_FLAGS: u32 =
+    MSG_DONTWAIT | MSG_CMSG_COMPAT | MSG_ZEROCOPY | MSG_EOR | MSG_BATCH | MSG_NOSIGNAL;
+
+#[derive(Default)]
+pub(super) struct Sending {
+    /// `SO_RDS_TRANSPORT` has been set.
+    pub(super) chose_rdma: bool,
+    pub(super) tos: u8,
+    /// The way to the last destination.
+    route: Option<Route>,
+    /// The port for which the stash is in use. Messages to one port are freed in order.
+    port: u16,
+    stash: Stash,
+}
+
+impl Sending {
+    pub(super) fn has_sent(&self) -> bool {
+        self.route.is_some()
+    }
+
+    #[inline]
+    fn aim(&mut self, socket: &Socket, binding: &Binding, to: &Name) -> Result<&Route> {
+        if self
+            .route
+            .as_ref()
+            .is_none_or(|route| route.path().peer != to.address)
+        {
+            let path = Path {
+                local: binding.name.address,
+                peer: to.address,
+                tos: self.tos,
+            };
+            self.route = Some(Node::route(socket.node(), path)?);
+            self.stash = Stash::default();
+        } else if self.port != to.port {
+            self.stash = Stash::default();
+        }
+        self.port = to.port;
+        self.route.as_ref().ok_or(ENOTCONN)
+    }
+}
+
+pub(super) fn send(
+    socket: &Arc<Socket>,
+    queue: &WaitQueue,
+    outgoing: Outgoing<'_>,
+) -> Result<usize> {
+    let (flags, len) = (outgoing.flags, outgoing.data.len());
+    if flags & !ACCEPTED_FLAGS != 0 {
+        return Err(EOPNOTSUPP);
+    }
+    let (binding, to) = names::destination(socket, outgoing.name)?;
+    let limit = socket.sock.send_limit();
+    if len > MAX_MESSAGE || len > limit {
+        return Err(EMSGSIZE);
+    } else if flags & MSG_ZEROCOPY != 0 {
+        // Only the C module's TCP transport can do it.
+        return Err(if socket.sock.wants_zero_copy() {
+            EOPNOTSUPP
+        } else {
+            EINVAL
+        });
+    }
+    let mut prepared = None;
+    if !outgoing.control.is_empty() {
+        let requests = Requests::parse(outgoing.control).map_err(|_| EINVAL)?;
+        prepared = Some(Prepared::new(socket, binding, &to, &requests)?);
+    }
+
+    // The data is not touched before the message is admitted: io_uring retries with the iterator
+    // as it is left.
+    let queue = (flags & MSG_DONTWAIT == 0).then_some(queue);
+    let (mut sender, wants_ack) = admit(socket, binding, &to, len, limit, queue)?;
+    let sending = &mut *sender;
+    let payload = match len < SMALL {
+        true => sending.stash.copy_from_user(outgoing.data),
+        false => Payload::from_user(outgoing.data),
+    };
+    let queued = payload.and_then(|payload| {
+        let envelope = Envelope {
+            len: len as u32,
+            source_port: binding.name.port,
+            dest_port: to.port,
+            ..Envelope::default()
+        };
+        let body = Body {
+            payload,
+            sender: Some(socket.clone()),
+            operation: None,
+            port: to.port,
+        };
+        let mut message = Message::new(envelope, body);
+        message.wants_ack = wants_ack;
+        if let Some(prepared) = &mut prepared {
+            prepared.attach(&mut message);
+        }
+        sending.route.as_ref().ok_or(ENOTCONN)?.send(message)
+    });
+    drop(sender);
+    queued.inspect_err(|_| socket.released(Usage::message(len)))?;
+    if let Some(prepared) = prepared {
+        prepared.commit();
+    }
+    Counter::SendQueued.count();
+    Counter::CopyFromUser.add(len);
+    Ok(len)
+}
+
+/// Waits, on `queue` if there is one, until the port is clear and the send buffer has room, and
+/// takes that room. Also returns whether the buffer is full enough to ask for an acknowledgement.
+#[inline]
+fn admit<'a>(
+    socket: &'a Arc<Socket>,
+    binding: &Binding,
+    to: &Name,
+    len: usize,
+    mut limit: usize,
+    queue: Option<&WaitQueue>,
+) -> Result<(MutexGuard<'a, Sending>, bool)> {
+    let mut timeout = None;
+    loop {
+        let mut sender = socket.sender.lock();
+        let route = sender.aim(socket, binding, to)?;
+        if route.is_congested(to.port) {
+            let route = route.clone();
+            drop(sender);
+            await_port(socket, &route, to.port, queue)?;
+            continue;
+        }
+        let mut state = socket.state.lock();
+        if state.outbound.admits(limit) {
+            state.outbound.add(Usage::message(len));
+            return Ok((sender, state.outbound.is_half_full(limit)));
+        }
+        drop((state, sender));
+        Counter::SendQueueFull.count();
+        let timeout = timeout.get_or_insert_with(|| socket.sock.send_timeout());
+        queue.ok_or(EAGAIN)?.wait(timeout, || {
+            limit = socket.sock.send_limit();
+            socket.state.lock().outbound.admits(limit)
+        })?;
+    }
+}
+
+impl Sender for Socket {
+    fn released(&self, usage: Usage) {
+        let limit = self.sock.send_limit();
+        let mut state = self.state.lock();
+        let wakes = state.closed || !state.outbound.admits(limit);
+        state.outbound.remove(usage);
+        drop(state);
+        if wakes {
+            self.sock.wake_writers();
+        }
+    }
+}
+
+impl Socket {
+    /// Cancels what is queued for one destination, or for all.
+    pub(super) fn cancel(&self, to: Option<(IpAddr, u16)>) {
+        let has_queued = self.state.lock().outbound.messages > 0;
+        if let (true, Ok(binding)) = (has_queued, self.bound()) {
+            self.node().cancel(binding.name.address, self, to);
+        }
+    }
+}

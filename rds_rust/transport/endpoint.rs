@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One link: a queue pair with its protocol state. Each attempt to connect makes a new one.
+
+use super::{
+    connection::Connection,
+    operations::Operations,
+    payload::Payload,
+    tuning, //
+};
+use crate::{
+    proto::{
+        link::{
+            Link,
+            Wait, //
+        },
+        Mode, //
+    },
+    sys::rdma::{
+        queue_pair::QueuePair,
+        receive::ReceiveBuffer, //
+    },
+};
+use kernel::{
+    alloc::Flags,
+    prelude::*, //
+};
+
+pub(super) struct Endpoint {
+    pub(super) qp: QueuePair<Connection>,
+    pub(super) link: Link,
+    pub(super) operations: Operations,
+    /// The pieces so far of a message that spans frames, and when the first of them arrived.
+    pub(super) partial: Option<(Payload, u64)>,
+    /// Why the sender last stopped.
+    pub(super) wait: Wait,
+    /// A message has been acknowledged over this link.
+    pub(super) progressed: bool,
+}
+
+impl Endpoint {
+    /// Makes an endpoint with its receives staged. It sleeps.
+    pub(super) fn new(
+        qp: QueuePair<Connection>,
+        mode: Mode,
+        connecting: bool,
+    ) -> Result<KBox<Self>> {
+        let link = Link::new(mode, connecting, &tuning::settings(qp.slots()));
+        let endpoint = Self {
+            qp,
+            link,
+            operations: Operations::new(),
+            partial: None,
+            wait: Wait::Handshake,
+            progressed: false,
+        };
+        let mut endpoint = KBox::new(endpoint, GFP_KERNEL)?;
+        match endpoint.refill(GFP_KERNEL)? {
+            true => Ok(endpoint),
+            false => Err(ENOMEM),
+        }
+    }
+
+    /// Stages the receives that the link wants. Returns whether there was memory for all.
+    #[inline]
+    pub(super) fn refill(&mut self, flags: Flags) -> Result<bool> {
+        while self.link.receives_wanted() > 0 {
+            let size = self.link.receive_size() as u32;
+            let Ok(buffer) = ReceiveBuffer::new(self.qp.device(), size, flags) else {
+                return Ok(false);
+            };
+            self.post_receive(buffer)?;
+        }
+        Ok(true)
+    }
+
+    /// Stages `buffer`, or frees it if the window has no place for it.
+    #[inline]
+    pub(super) fn post_receive(&mut self, buffer: ReceiveBuffer) -> Result {
+        if self.link.receives_wanted() > 0 {
+            self.qp.receive(buffer)?;
+            self.link.receive_posted();
+        }
+        Ok(())
+    }
+}
