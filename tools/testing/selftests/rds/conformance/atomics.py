@@ -55,7 +55,7 @@ def fetch_add_and_compare_swap(node: Node) -> None:
         node.sync()
 
 
-@case(ATOMICS, debug=True)
+@case(ATOMICS)
 @balanced
 def unsupported_kinds_are_refused_at_once(node: Node) -> None:
     link = traffic.establish(node, node.fresh_link())

@@ -53,12 +53,12 @@ def wakes_a_sender(node: Node) -> None:
     check.equal(sender.result(), 1)
 
 
-@case(debug=True)
+@case()
 def cancelled_messages_never_arrive(node: Node) -> None:
     link = node.fresh_link()
     if node.first:
         # The handshake cannot end while the request is on the wire.
-        with wire.delayed(1000):
+        with wire.delayed(400):
             traffic.send_one(link, b"cancelled")
             cancel(link.sock, raw.sockaddr(*link.peer))
     traffic.one_way(node, link, [100], node.first)

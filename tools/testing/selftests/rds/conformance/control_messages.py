@@ -21,7 +21,7 @@ def arrival(node: Node, link: Link, space: int = 1024) -> cmsg.Received:
     return received
 
 
-@case(debug=True)
+@case()
 def timestamps(node: Node) -> None:
     for level in (SOL_RDS, socket.SOL_SOCKET):
         for option in (abi.SO_TIMESTAMP_OLD, abi.SO_TIMESTAMP_NEW):

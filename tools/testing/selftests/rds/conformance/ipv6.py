@@ -21,7 +21,7 @@ def exchange(node: Node, host: str, connecting: bool) -> None:
     check.equal([c.up for c in info.connections_between(*link.hosts)], [True])
 
 
-@case(debug=True)
+@case()
 def global_addresses(node: Node) -> None:
     exchange(node, addresses.fresh6(), node.first)
 

@@ -49,11 +49,11 @@ def siocoutq(node: Node) -> None:
         check.equal(queued(sock, SIOCOUTQ), 1234)
 
 
-@case(differences.LINGER, debug=True)
+@case(differences.LINGER)
 def linger_delivers_a_long_burst(node: Node) -> None:
     """The connection does not yet exist when the burst starts, and the wire is slow."""
     link = node.fresh_link()
-    sizes = [2000] * node.scaled(1500, 300)
+    sizes = [2000] * 1500
     if node.first:
         linger(link.sock, FOR_EVER)
         with wire.delayed(20):

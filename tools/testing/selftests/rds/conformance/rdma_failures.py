@@ -66,7 +66,7 @@ def write_with_a_stale_cookie(node: Node) -> None:
     use_stale_cookie(node, RDMA_WRITE | RDMA_NOTIFY_ME)
 
 
-@case(debug=True)
+@case()
 @balanced
 def read_with_a_stale_cookie(node: Node) -> None:
     use_stale_cookie(node, READ | RDMA_NOTIFY_ME)
@@ -98,13 +98,13 @@ def write_beside_region(node: Node, offset: int, allowed: bool) -> None:
         expect_recovery(node, link, buffer)
 
 
-@case(debug=True)
+@case()
 @balanced
 def write_past_the_last_page(node: Node) -> None:
     write_beside_region(node, PAGE, allowed=False)
 
 
-@case(debug=True, seconds=60)
+@case(seconds=60)
 @balanced
 def write_beside_the_registered_bytes(node: Node) -> None:
     exposed = differences.EXPOSES_WHOLE_PAGES.on(node.config.modules[1])

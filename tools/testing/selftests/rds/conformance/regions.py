@@ -77,7 +77,7 @@ def use_once_frees_itself(node: Node) -> None:
             wait_until_unpinned(node, level)
 
 
-@case(debug=True)
+@case()
 @balanced
 def first_call_to_a_new_peer(node: Node) -> None:
     """It works, or gives EAGAIN and starts the connection, so that a retry does."""
@@ -124,7 +124,7 @@ def get_mr_before_any_connection(node: Node) -> None:
             expect_written(link, buffer)
 
 
-@case(debug=True, seconds=90)
+@case(seconds=90)
 @balanced
 def cycling_holds_no_memory(node: Node) -> None:
     link = traffic.establish(node, node.link())
@@ -144,12 +144,10 @@ def cycling_holds_no_memory(node: Node) -> None:
         traffic.establish(node, link)
         wait_until_unpinned(node, level)
 
-    cycle(node.scaled(50, 10))
-    # KASAN's quarantine hides this on the debug kernel, where kmemleak looks instead.
-    if not node.config.debug:
-        before = memory.kernel_bytes()
-        cycle(300)
-        memory.wait_until_below(before + MIB)
+    cycle(50)
+    before = memory.kernel_bytes()
+    cycle(300)
+    memory.wait_until_below(before + MIB)
 
 
 @case(debug=True)

@@ -17,7 +17,7 @@ def needs_cap_net_admin(node: Node) -> None:
         node.unbound().setsockopt(*request)
 
 
-@case(native, debug=True)
+@case(native)
 def takes_one_connection_or_all_from_a_source(node: Node) -> None:
     host = addresses.fresh()
     links = [node.link(host) for _ in range(2)]

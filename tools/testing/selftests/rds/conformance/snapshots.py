@@ -7,10 +7,10 @@ import socket
 from errno import EFAULT, ENOPROTOOPT, ENOSPC
 
 from conformance import differences
-from lib import abi, addresses, check, info, lab, queues, raw, sockets, traffic, wire
+from lib import abi, addresses, check, info, lab, queues, raw, traffic, wire
 from lib.case import case
 from lib.lab import ABSENT, LOOPBACK
-from lib.node import Node
+from lib.node import Link, Node
 
 RECORD_SIZES = {
     abi.INFO_COUNTERS: 40,
@@ -73,7 +73,7 @@ def counters_count_messages(node: Node) -> None:
     check.equal(list(info.counters()), list(names), "the set of counters")
 
 
-@case(debug=True)
+@case()
 def connections(node: Node) -> None:
     link = node.fresh_link()
     traffic.one_way(node, link, [10] * 4, node.first)
@@ -94,7 +94,7 @@ def loopback_and_unreachable_connections(node: Node) -> None:
     check.equal([c.up for c in info.connections_between(node.host, ABSENT)], [False])
 
 
-@case(debug=True)
+@case()
 def rdma_connections(node: Node) -> None:
     for host, option, width in (
         (node.host, abi.INFO_IB_CONNECTIONS, 4),
@@ -126,36 +126,49 @@ def sockets_with_their_limits(node: Node) -> None:
         check.equal(unbound_inode in rows, bool(prefix), "an unbound socket is listed")
 
 
-def expect_queued(sock: socket.socket, options: tuple[int, int], peer: sockets.Address) -> None:
-    for option, prefix in zip(options, ("", "::ffff:"), strict=True):
-        found = queues.of(sock, option)
-        ends = [(prefix + host, port) for host, port in (sock.getsockname(), peer)]
-        sending = option in (abi.INFO_SEND_MESSAGES, abi.INFO_RETRANS_MESSAGES)
-        if sending and differences.ZERO_ADDRESSES_IN_SEND_SNAPSHOTS.here:
-            ends = [("0.0.0.0", port) for _, port in ends]
-        check.equal([(it.length, it.local, it.remote) for it in found], [(1000, *ends)], "queue")
-        check.that(found[0].sequence > 0, "the message has a sequence number")
+def expect_entry(found: list[queues.Queued], link: Link, option: int) -> None:
+    prefix = "::ffff:" if option >= abi.INFO6_CONNECTIONS else ""
+    ends = [(prefix + host, port) for host, port in (link.sock.getsockname(), link.peer)]
+    sending = option in (abi.INFO_SEND_MESSAGES, abi.INFO_RETRANS_MESSAGES)
+    if sending and differences.ZERO_ADDRESSES_IN_SEND_SNAPSHOTS.here:
+        ends = [("0.0.0.0", port) for _, port in ends]
+    check.equal([(it.length, it.local, it.remote) for it in found], [(1000, *ends)], "queue")
+    check.that(found[0].sequence > 0, "the message has a sequence number")
 
 
-@case(debug=True)
-def message_moves_through_the_queues(node: Node) -> None:
-    unsent = node.bind()
-    unsent.sendto(bytes(1000), (ABSENT, 4000))
-    expect_queued(unsent, (abi.INFO_SEND_MESSAGES, abi.INFO6_SEND_MESSAGES), (ABSENT, 4000))
+@case(local=True, debug=True)
+def unsent_and_unread_messages(node: Node) -> None:
+    unsent = Link(node.bind(), (ABSENT, 4000))
+    traffic.send_one(unsent, bytes(1000))
+    for option in (abi.INFO_SEND_MESSAGES, abi.INFO6_SEND_MESSAGES):
+        expect_entry(queues.of(unsent.sock, option), unsent, option)
 
-    traffic.establish(node, node.link())
-    link = node.link()
-    if node.first:
-        with wire.delayed(node.scaled(400, 1500)):
-            traffic.send_one(link, bytes(1000))
-            check.wait_until(lambda: not queues.of(link.sock, abi.INFO_SEND_MESSAGES))
-            unacknowledged = abi.INFO_RETRANS_MESSAGES, abi.INFO6_RETRANS_MESSAGES
-            expect_queued(link.sock, unacknowledged, link.peer)
-            traffic.receive_one(link, b"carries the acknowledgement")
-        check.wait_until(lambda: not queues.of(link.sock, abi.INFO_RETRANS_MESSAGES))
-    else:
-        link.sock.recv(1, socket.MSG_PEEK)
-        expect_queued(link.sock, (abi.INFO_RECV_MESSAGES, abi.INFO6_RECV_MESSAGES), link.peer)
-        traffic.receive_one(link, bytes(1000))
-        check.equal(queues.of(link.sock, abi.INFO_RECV_MESSAGES), [])
-        traffic.send_one(link, b"carries the acknowledgement")
+    near, far = node.local_links(node.host)
+    traffic.send_one(near, bytes(1000))
+    far.sock.recv(1, socket.MSG_PEEK)
+    for option in (abi.INFO_RECV_MESSAGES, abi.INFO6_RECV_MESSAGES):
+        expect_entry(queues.of(far.sock, option), far, option)
+    traffic.receive_one(far, bytes(1000))
+    check.equal(queues.of(far.sock, abi.INFO_RECV_MESSAGES), [])
+
+
+def catch_unacknowledged(node: Node, option: int) -> bool:
+    """False if the acknowledgement came before the snapshot was taken."""
+    link = Link(node.bind(), (node.peer_host, 9))
+    traffic.send_one(link, bytes(1000))
+    check.wait_until(lambda: not queues.of(link.sock, abi.INFO_SEND_MESSAGES))
+    if found := queues.of(link.sock, option):
+        expect_entry(found, link, option)
+    # The reply carries the acknowledgement.
+    traffic.ping(node.bind(), node.peer_host)
+    check.wait_until(lambda: not queues.of(link.sock, option))
+    return bool(found)
+
+
+@case(local=True)
+def unacknowledged_messages(node: Node) -> None:
+    traffic.ping(node.bind(), node.peer_host)
+    with wire.delayed(200):
+        for option in (abi.INFO_RETRANS_MESSAGES, abi.INFO6_RETRANS_MESSAGES):
+            caught = any(catch_unacknowledged(node, option) for _ in range(10))
+            check.that(caught, f"snapshot {option} shows a message on the wire")

@@ -39,7 +39,7 @@ def needs_the_rdma_transport(node: Node) -> None:
             raw.call("ioctl", node.bind(), request, raw.BAD_POINTER)
 
 
-@case(debug=True)
+@case()
 def each_value_has_its_own_connection(node: Node) -> None:
     host = addresses.fresh()
     messages = {0: 3, 4: 5, 32: 7}

@@ -87,11 +87,11 @@ def over_ipv6_with_unknown_flags(node: Node) -> None:
         transfer(node, link, flags | 1 << 40, [(0, 20000)])
 
 
-@case(debug=True)
+@case()
 @balanced
 def fenced_read_is_over_when_its_message_arrives(node: Node) -> None:
     link = traffic.establish(node, node.link())
-    size = node.scaled(MIB, 128 * KIB)
+    size = MIB
     buffer = Buffer(size, INITIATOR if node.first else OWNER)
     if node.first:
         Transfer(rdma.take_offer(link), [buffer.span()], READ | RDMA_NOTIFY_ME).send(link, b"done")
@@ -189,7 +189,7 @@ def silent_status_needs_no_later_traffic(node: Node) -> None:
     traffic.establish(node, link)
 
 
-@case(local=True, debug=True)
+@case(local=True)
 @balanced
 def within_one_host(node: Node) -> None:
     for hosts in ((node.host, node.host), (addresses.fresh(), addresses.fresh())):

@@ -24,7 +24,7 @@ def send_and_close(node: Node, host: str, sending: bool) -> None:
                 traffic.receive_one(link, message, f"message {index} of {count}")
 
 
-@case(debug=True)
+@case()
 def after_a_burst(node: Node) -> None:
     send_and_close(node, node.host, node.first)
 

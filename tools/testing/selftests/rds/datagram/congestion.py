@@ -66,7 +66,7 @@ def wakes_blocking_send(node: Node) -> None:
     block_and_release(node, wait_in_send)
 
 
-@case(debug=True)
+@case()
 def wakes_poll(node: Node) -> None:
     block_and_release(node, wait_in_poll)
 
@@ -146,12 +146,12 @@ def close_clears_the_port(node: Node) -> None:
         link.sock.close()
 
 
-@case(debug=True)
+@case()
 def slow_reader_loses_nothing(node: Node) -> None:
     """Each message overfills the port, so updates race with the sender all the time."""
     link = node.link(sndbuf=2 * LIMIT, rcvbuf=LIMIT)
     counters = info.Counters()
-    traffic.one_way(node, link, [LIMIT + 1] * node.scaled(300, 30), node.first)
+    traffic.one_way(node, link, [LIMIT + 1] * 300, node.first)
     if node.first:
         counters.expect_risen("cong_update_received")
 

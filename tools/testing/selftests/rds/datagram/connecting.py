@@ -34,7 +34,7 @@ def from_lower_address(node: Node) -> None:
     connect(node, node.first)
 
 
-@case(debug=True)
+@case()
 def from_higher_address(node: Node) -> None:
     connect(node, not node.first)
 
@@ -43,7 +43,7 @@ def cross(node: Node) -> int:
     """Connect from both ends over a slow wire. Returns how often requests met."""
     link = node.fresh_link()
     counters = info.Counters()
-    with wire.delayed(node.scaled(150, 500)):
+    with wire.delayed(node.scaled(100, 200)):
         traffic.send(link, SIZES)
         check.wait_until(lambda: counters["ib_connect_raced"] or sockets.has_message(link.sock))
     traffic.receive(link, SIZES)

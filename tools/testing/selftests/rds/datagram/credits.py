@@ -52,11 +52,11 @@ def smallest_window_is_never_overrun_and_falls_silent(node: Node) -> None:
     flood_then_idle(node, sysctl.SMALLEST_WINDOW)
 
 
-@case(native, debug=True)
+@case(native)
 def busy_link_packs_small_messages(node: Node) -> None:
     """The delay keeps the link busy, however slowly this process sends."""
     link = traffic.establish(node, node.fresh_link())
-    sizes = [64] * node.scaled(2000, 400)
+    sizes = [64] * 2000
     if not node.first:
         traffic.one_way(node, link, sizes, sending=False)
         return

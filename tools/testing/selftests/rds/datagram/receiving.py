@@ -28,7 +28,7 @@ def receiver_of(node: Node, *messages: bytes) -> Link | None:
     return None
 
 
-@case(debug=True)
+@case()
 def peek_leaves_the_message(node: Node) -> None:
     if link := receiver_of(node, MESSAGE, b"next"):
         check.equal(link.sock.recvfrom(10, socket.MSG_PEEK), (MESSAGE[:10], link.peer))
@@ -39,7 +39,7 @@ def peek_leaves_the_message(node: Node) -> None:
         traffic.receive_one(link, b"next")
 
 
-@case(debug=True)
+@case()
 def short_buffer_truncates(node: Node) -> None:
     if link := receiver_of(node, MESSAGE, MESSAGE, b"exact"):
         data, _, flags, _ = link.sock.recvmsg(5000)

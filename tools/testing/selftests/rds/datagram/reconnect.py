@@ -39,12 +39,12 @@ def twice_in_quick_succession(node: Node) -> None:
     stream_through_resets(node, node.link(sndbuf=128 * KIB), node.acts, repeat=2)
 
 
-@case(native, debug=True, seconds=60)
+@case(native, seconds=60)
 def from_both_ends(node: Node) -> None:
     stream_through_resets(node, node.link(sndbuf=128 * KIB), True)
 
 
-@case(with_rust, debug=True, seconds=60)
+@case(with_rust, seconds=60)
 def with_the_window_shut(node: Node) -> None:
     sysctl.size_rings(window=sysctl.SMALLEST_WINDOW)
     stream_through_resets(node, node.fresh_link(sndbuf=128 * KIB), node.acts)
@@ -66,7 +66,7 @@ def at_each_step_of_connecting(node: Node) -> None:
     traffic.establish(node, link)
 
 
-@case(with_rust, debug=True)
+@case(with_rust)
 def delivered_but_unacknowledged(node: Node) -> None:
     """The acknowledgement is still on the wire at the reset, so the message is sent again."""
     link = traffic.establish(node, node.link())
@@ -86,7 +86,7 @@ def delivered_but_unacknowledged(node: Node) -> None:
     traffic.one_way(node, link, [100], node.acts)
 
 
-@case(with_rust, debug=True)
+@case(with_rust)
 def congestion_outlasts_a_reset(node: Node) -> None:
     link, other = node.link(rcvbuf=congestion.LIMIT), node.link()
     probes = node.swap(congestion.fill(link))

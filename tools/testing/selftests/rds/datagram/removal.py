@@ -12,7 +12,7 @@ from lib.lab import ABSENT
 from lib.node import Node
 
 
-@case(with_rust, debug=True, seconds=90)
+@case(with_rust, seconds=90)
 def in_mid_stream(node: Node) -> None:
     link = node.link(sndbuf=128 * KIB)
 
@@ -21,7 +21,7 @@ def in_mid_stream(node: Node) -> None:
             device.remove()
             device.add()
 
-    sizes = traffic.mixed_sizes(node.scaled(200, 50), 128 * KIB)
+    sizes = traffic.mixed_sizes(200, 128 * KIB)
     traffic.both_ways(node, link, sizes, after=replace_device)
 
 

@@ -37,11 +37,11 @@ def sizes_out_of_range_are_refused(node: Node) -> None:
         check.equal(sysctl.get(name), good, name)
 
 
-@case(with_rust, debug=True, seconds=90)
+@case(with_rust, seconds=90)
 def sweep(node: Node) -> None:
     """Bursts and messages of one frame fewer than a ring holds, as many, and one more."""
     frame = NATIVE_FRAME - 256 if native(node.config) else 4096
-    for send_ring, window, interval in node.scaled(GEOMETRIES, GEOMETRIES[:2]):
+    for send_ring, window, interval in GEOMETRIES:
         print(f"send ring {send_ring}, window {window}, signaling interval {interval}")
         sysctl.size_rings(send_ring, window, interval)
         link = traffic.establish(node, node.fresh_link())
@@ -50,7 +50,7 @@ def sweep(node: Node) -> None:
             for sending in (node.first, not node.first):
                 traffic.one_way(node, link, [frame] * frames, sending)
                 traffic.one_way(node, link, [frame * frames], sending)
-        traffic.both_ways(node, link, traffic.mixed_sizes(node.scaled(40, 10), 128 * KIB))
+        traffic.both_ways(node, link, traffic.mixed_sizes(40, 128 * KIB))
 
 
 def send_long_message_then_nothing(node: Node, stop: str) -> None:
@@ -72,7 +72,7 @@ def tail_throttled_by_credits(node: Node) -> None:
     send_long_message_then_nothing(node, "ib_tx_throttle")
 
 
-@case(with_rust, debug=True)
+@case(with_rust)
 def tail_throttled_by_ring_slots(node: Node) -> None:
     sysctl.size_rings(send_ring=SMALLEST_SEND_RING, signal_interval=LONGEST_SIGNAL_INTERVAL)
     send_long_message_then_nothing(node, "ib_tx_ring_full")

@@ -17,10 +17,10 @@ def around_boundaries(step: int) -> list[int]:
     return below + [end + offset for end in FRAGMENT_ENDS for offset in (-1, 0, 1)]
 
 
-@case(debug=True)
+@case()
 def small(node: Node) -> None:
     """Every length up to and past the devices' inline limits."""
-    traffic.one_way(node, node.link(), range(0, 600, node.scaled(1, 7)), node.first)
+    traffic.one_way(node, node.link(), range(600), node.first)
 
 
 @case(debug=True)

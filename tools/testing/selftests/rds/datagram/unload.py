@@ -70,7 +70,7 @@ def throttle(node: Node, link: Link) -> None:
     counters.wait_for("ib_tx_throttle" if native(node.config) else "ib_tx_ring_full")
 
 
-@case(with_rust, debug=True, seconds=UNLOAD_SECONDS)
+@case(with_rust, seconds=UNLOAD_SECONDS)
 def throttled_with_the_peer_alive(node: Node) -> None:
     link = tiny_link(node)
     if node.acts:

@@ -25,6 +25,7 @@ def cut() -> AbstractContextManager[None]:
 
 
 def delayed(milliseconds: int) -> AbstractContextManager[None]:
+    """Keep a round trip below half a second: past that, rxe spends the connection's retries."""
     return _impaired(f"delay {milliseconds}ms")
 
 
