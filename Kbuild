@@ -16,7 +16,7 @@ rds-bindgen-cflags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
 	$(filter -D% -std=% -fms-% -fshort-wchar -funsigned-char -m64 -m%-endian --target=%, \
 		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS)) \
 	-DMODULE -D__BINDGEN__ -DKBUILD_MODNAME='"rds_rust"' -DKBUILD_BASENAME='"shim"' \
-	-fno-builtin -w -Wp,-MMD,$(depfile)
+	-I$(src)/rds_rust/sys -fno-builtin -w -Wp,-MMD,$(depfile)
 
 quiet_cmd_rds_bindgen = BINDGEN $@
       cmd_rds_bindgen = mkdir -p $(@D); $(BINDGEN) $< \

@@ -51,6 +51,11 @@ pub(crate) struct Path {
 }
 
 impl Path {
+    /// The InfiniBand service level, as the C module picks it.
+    pub(crate) fn service_level(&self) -> u8 {
+        self.tos & 0xf
+    }
+
     /// Whether messages go through memory instead of a device.
     pub(crate) fn is_loopback(&self) -> bool {
         self.local.ip.is_loopback() || self.peer.ip.is_loopback()

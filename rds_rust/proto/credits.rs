@@ -55,6 +55,11 @@ impl Credits {
         self.held
     }
 
+    /// What the peer holds, as far as this end can tell.
+    pub(crate) fn granted(&self) -> u16 {
+        self.granted
+    }
+
     pub(crate) fn window(&self) -> u16 {
         self.window
     }

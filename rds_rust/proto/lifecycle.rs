@@ -10,6 +10,11 @@ use super::Mode;
 const IDLE_ATTEMPTS: u32 = 8;
 /// A link that lasted this long was sound, even if it carried nothing.
 const SOUND_AFTER: u64 = 1000;
+/// How long an attempt usually waits for an answer. The connection manager repeats a lost request
+/// only after four seconds, so a new attempt finds a returning fabric sooner.
+const PROMPT: u64 = 1500;
+/// One attempt in so many waits until its deadline, for the sake of a peer that is merely slow.
+const PATIENT_EVERY: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Phase {
@@ -45,6 +50,8 @@ pub(crate) struct Lifecycle {
     phase: Phase,
     /// Down: the earliest next attempt. Up: since when. Otherwise the attempt's deadline.
     time: u64,
+    /// When an attempt that has had no answer is given up, if that is before its deadline.
+    answer_by: Option<u64>,
     /// Attempts since the last sound link.
     failures: u32,
     idle_attempts: u32,
@@ -57,6 +64,7 @@ impl Lifecycle {
         Self {
             phase: Phase::Down,
             time: 0,
+            answer_by: None,
             failures: 0,
             idle_attempts: 0,
             crossed: false,
@@ -73,10 +81,11 @@ impl Lifecycle {
 
     /// `needed` says that messages or congestion updates wait for a link.
     pub(crate) fn due(&self, now: u64, needed: bool) -> Due {
+        let time = self.answer_by.map_or(self.time, |by| by.min(self.time));
         match self.phase {
             Phase::Up => Due::Nothing,
             Phase::Down if !needed && self.idle_attempts == 0 => Due::Nothing,
-            _ if now < self.time => Due::After(self.time - now),
+            _ if now < time => Due::After(time - now),
             Phase::Down => Due::Connect,
             _ => Due::GiveUp,
         }
@@ -102,11 +111,25 @@ impl Lifecycle {
         self.crossed = false;
     }
 
+    /// The step that was just taken is lost for good if the fabric is down.
+    pub(crate) fn expect_prompt_answer(&mut self, now: u64) {
+        let is_patient = self.failures % PATIENT_EVERY == PATIENT_EVERY - 1;
+        self.answer_by = (!is_patient).then_some(now + PROMPT);
+    }
+
+    /// While other handshakes of this node succeed, an answer that is late is probably queued
+    /// behind them, and starting again would only add to the load.
+    pub(crate) fn other_handshake_ended(&mut self, at: u64) {
+        self.answer_by = self.answer_by.map(|by| by.max(at + PROMPT));
+    }
+
     pub(crate) fn request_sent(&mut self) {
+        self.answer_by = None;
         self.phase = Phase::Connecting;
     }
 
     pub(crate) fn linked(&mut self) {
+        self.answer_by = None;
         self.phase = Phase::Opening;
     }
 
@@ -122,6 +145,7 @@ impl Lifecycle {
         let lasted = self.phase == Phase::Up && now.saturating_sub(self.time) >= SOUND_AFTER;
         self.phase = Phase::Down;
         self.time = now;
+        self.answer_by = None;
         if lasted || progress {
             self.failures = 0;
             return;

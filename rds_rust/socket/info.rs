@@ -183,7 +183,8 @@ impl Table {
         self.put_addresses(&mut row, [path.local.ip, path.peer.ip]);
         row.put(link.gids.as_bytes()).put(sizes.as_bytes());
         // The service level, padding, and the size of a cache that this module does not have.
-        row.put(&[path.tos, path.tos & 0xf, 0, 0]).put(&[0; 4]);
+        row.put(&[path.tos, path.service_level(), 0, 0])
+            .put(&[0; 4]);
         self.add(&row);
     }
 

@@ -22,7 +22,11 @@ use crate::{
             new_bh_lock,
             BhLock, //
         },
-        net::Net, //
+        net::Net,
+        report::{
+            Report,
+            Show, //
+        }, //
     },
     transport::{
         Fabric,
@@ -41,6 +45,8 @@ use kernel::{
         RBTreeNode,
         RBTreeNodeReservation, //
     },
+    seq_file::SeqFile,
+    seq_print,
     sync::{
         Arc,
         Mutex, //
@@ -207,6 +213,16 @@ impl Run for Namespaces {
     }
 }
 
+impl Show for Namespaces {
+    fn show(&self, file: &SeqFile) {
+        for entry in self.table.lock().values() {
+            let node = entry.listening.node();
+            seq_print!(file, "net:[{}]\n", node.net().inode());
+            node.report(file);
+        }
+    }
+}
+
 /// A socket's place in its namespace, which is counted until [`Self::leave`].
 #[derive(Clone)]
 pub(super) struct Membership {
@@ -240,7 +256,10 @@ impl Deref for Membership {
 }
 
 /// Keeps the initial namespace in service. Dropping it, once no socket is left, ends every node.
-pub(crate) struct Service(Arc<Namespaces>);
+pub(crate) struct Service {
+    namespaces: Arc<Namespaces>,
+    _report: Report<Namespaces>,
+}
 
 impl Service {
     pub(crate) fn start(fabric: Fabric) -> Result<Self> {
@@ -249,21 +268,25 @@ impl Service {
             table <- new_mutex!(RBTree::new(), "rds namespaces"),
             sweeper <- Job::new(kernel::static_lock_class!()),
         });
-        let service = Self(Arc::pin_init(namespaces, GFP_KERNEL)?);
-        service.0.sweeper.start(service.0.clone());
+        let namespaces = Arc::pin_init(namespaces, GFP_KERNEL)?;
+        let service = Self {
+            _report: Report::new(c"connections", namespaces.clone())?,
+            namespaces,
+        };
+        service.namespaces.sweeper.start(service.namespaces());
         // This member never leaves, so the node answers pings and takes requests at all times.
         Namespaces::join(service.namespaces(), Net::initial())?;
         Ok(service)
     }
 
     pub(crate) fn namespaces(&self) -> Arc<Namespaces> {
-        self.0.clone()
+        self.namespaces.clone()
     }
 }
 
 impl Drop for Service {
     fn drop(&mut self) {
-        self.0.sweeper.stop();
-        *self.0.table.lock() = RBTree::new();
+        self.namespaces.sweeper.stop();
+        *self.namespaces.table.lock() = RBTree::new();
     }
 }

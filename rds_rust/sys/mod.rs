@@ -14,9 +14,11 @@ pub(crate) mod lock;
 pub(crate) mod net;
 pub(crate) mod pinned;
 pub(crate) mod rdma;
+pub(crate) mod report;
 mod singleton;
 pub(crate) mod sysctl;
 mod thread;
+pub(crate) mod trace;
 
 use kernel::{
     alloc::Flags,

@@ -5,6 +5,8 @@
  * of bindgen. There is no logic here.
  */
 
+#include <linux/debugfs.h>
+#include <linux/error-injection.h>
 #include <linux/kthread.h>
 #include <linux/module.h>
 #include <linux/percpu.h>
@@ -76,6 +78,57 @@ void rds_rust_sg_set_page(struct scatterlist *sg, struct page *page, u32 len, u3
 	sg_set_page(sg, page, len, offset);
 }
 
+struct rds_rust_report {
+	void (*show)(struct seq_file *file, const struct rds_rust_report *report);
+};
+
+static int report_show(struct seq_file *file, void *unused)
+{
+	((struct rds_rust_report *)file->private)->show(file, file->private);
+	return 0;
+}
+DEFINE_SHOW_ATTRIBUTE(report);
+
+struct dentry *rds_rust_debugfs_dir(void) { return debugfs_create_dir(KBUILD_MODNAME, NULL); }
+void rds_rust_debugfs_remove(struct dentry *directory) { debugfs_remove(directory); }
+
+void rds_rust_debugfs_file(struct dentry *directory, const char *name, struct rds_rust_report *data)
+{
+	debugfs_create_file(name, 0400, directory, data, &report_fops);
+}
+
+/* Tracepoints */
+
+struct rds_rust_trace {
+	const void *connection, *note;
+	u32 head, tail;
+	int credits;
+	s64 value;
+};
+
+#define RDS_RUST_EVENTS \
+	RDS_RUST_EVENT(state) \
+	RDS_RUST_EVENT(post) \
+	RDS_RUST_EVENT(post_failed) \
+	RDS_RUST_EVENT(prepare_failed) \
+	RDS_RUST_EVENT(completion) \
+	RDS_RUST_EVENT(throttle) \
+	RDS_RUST_EVENT(resume) \
+	RDS_RUST_EVENT(grant) \
+	RDS_RUST_EVENT(congestion) \
+	RDS_RUST_EVENT(drain_begin) \
+	RDS_RUST_EVENT(drain_end)
+
+#ifndef __BINDGEN__
+#define CREATE_TRACE_POINTS
+#endif
+#include "events.h"
+
+#undef RDS_RUST_EVENT
+#define RDS_RUST_EVENT(name) \
+	void rds_rust_trace_##name(const struct rds_rust_trace *record) { trace_rds_rust_##name(record); }
+RDS_RUST_EVENTS
+
 /* Sockets */
 
 struct rds_rust_sock {
@@ -91,6 +144,7 @@ struct proto rds_rust_proto = {
 
 struct net *rds_rust_get_net(struct net *net) { return get_net(net); }
 void rds_rust_put_net(struct net *net) { put_net(net); }
+u32 rds_rust_net_inode(struct net *net) { return net->ns.inum; }
 bool rds_rust_net_admin(struct net *net) { return ns_capable(net->user_ns, CAP_NET_ADMIN); }
 void **rds_rust_sock_data(struct sock *sk) { return &((struct rds_rust_sock *)sk)->data; }
 void rds_rust_sock_hold(struct sock *sk) { sock_hold(sk); }
@@ -250,3 +304,57 @@ const void *rds_rust_id_source(struct rdma_cm_id *id) { return &id->route.addr.s
 const void *rds_rust_id_destination(struct rdma_cm_id *id) { return &id->route.addr.dst_addr; }
 bool rds_rust_id_has_path(struct rdma_cm_id *id) { return id->route.path_rec; }
 u8 *rds_rust_id_service_level(struct rdma_cm_id *id) { return &id->route.path_rec->sl; }
+
+/* Exported verbs that are wrapped only so that tests can make them fail */
+
+int rds_rust_resolve_route(struct rdma_cm_id *id, unsigned long timeout_ms)
+{
+	return rdma_resolve_route(id, timeout_ms);
+}
+
+int rds_rust_resolve_addr(struct rdma_cm_id *id, struct sockaddr *from, struct sockaddr *to,
+			  unsigned long timeout_ms)
+{
+	return rdma_resolve_addr(id, from, to, timeout_ms);
+}
+
+int rds_rust_create_qp(struct rdma_cm_id *id, struct ib_pd *pd, struct ib_qp_init_attr *attr)
+{
+	return rdma_create_qp(id, pd, attr);
+}
+
+int rds_rust_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
+{
+	return rdma_connect(id, parameters);
+}
+
+int rds_rust_accept(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
+{
+	return rdma_accept(id, parameters);
+}
+
+struct ib_mr *rds_rust_alloc_mr(struct ib_pd *pd, u32 pages)
+{
+	return ib_alloc_mr(pd, IB_MR_TYPE_MEM_REG, pages);
+}
+
+int rds_rust_map_mr_sg(struct ib_mr *mr, struct scatterlist *sg, int count)
+{
+	return ib_map_mr_sg(mr, sg, count, NULL, PAGE_SIZE);
+}
+
+ALLOW_ERROR_INJECTION(rds_rust_alloc_pd, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_create_id, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_resolve_addr, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_resolve_route, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_create_cq, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_create_qp, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_connect, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_accept, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_post_send, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_post_recv, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_dma_map, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_dma_map_sg, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_alloc_mr, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_map_mr_sg, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_qp_to_error, ERRNO);

@@ -99,6 +99,8 @@ pub(super) struct State {
     pub(super) next_tick: Option<u64>,
     /// The last link ended while the peer may have thought one of our ports congested.
     pub(super) owes_map: bool,
+    /// When and why the last attempts or links ended, the latest first.
+    pub(super) endings: [Option<(u64, Cause)>; 4],
     /// It makes and accepts no more links.
     pub(super) closed: bool,
 }
@@ -141,6 +143,7 @@ impl Connection {
             mail: Mail::default(),
             next_tick: None,
             owes_map: false,
+            endings: [None; 4],
             closed: false,
         };
         let connection = pin_init!(Self {
@@ -193,6 +196,10 @@ impl State {
             .as_ref()
             .is_some_and(|endpoint| endpoint.link.is_open());
         is_open && self.mail.failure.is_none()
+    }
+
+    pub(super) fn peer_is_congested(&self) -> bool {
+        self.peer_map.as_ref().is_some_and(|map| !map.is_empty())
     }
 
     /// Frees what has been acknowledged, and reports the operations that have succeeded.

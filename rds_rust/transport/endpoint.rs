@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     proto::{
+        address::Path,
         link::{
             Link,
             Wait, //
@@ -27,6 +28,7 @@ use kernel::{
 };
 
 pub(super) struct Endpoint {
+    pub(super) path: Path,
     pub(super) qp: QueuePair<Connection>,
     pub(super) link: Link,
     pub(super) operations: Operations,
@@ -34,6 +36,8 @@ pub(super) struct Endpoint {
     pub(super) partial: Option<(Payload, u64)>,
     /// Why the sender last stopped.
     pub(super) wait: Wait,
+    /// The size of the newest request, for the report of a post that fails.
+    pub(super) last_len: usize,
     /// A message has been acknowledged over this link.
     pub(super) progressed: bool,
 }
@@ -42,16 +46,19 @@ impl Endpoint {
     /// Makes an endpoint with its receives staged. It sleeps.
     pub(super) fn new(
         qp: QueuePair<Connection>,
+        path: Path,
         mode: Mode,
         connecting: bool,
     ) -> Result<KBox<Self>> {
         let link = Link::new(mode, connecting, &tuning::settings(qp.slots()));
         let endpoint = Self {
+            path,
             qp,
             link,
             operations: Operations::new(),
             partial: None,
             wait: Wait::Handshake,
+            last_len: 0,
             progressed: false,
         };
         let mut endpoint = KBox::new(endpoint, GFP_KERNEL)?;

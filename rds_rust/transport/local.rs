@@ -4,7 +4,8 @@
 
 use super::{
     node::Node,
-    stats::Counter, //
+    stats::Counter,
+    trace::trace, //
 };
 use crate::{
     proto::{
@@ -101,6 +102,13 @@ impl LocalAddress {
             if let Some(endpoint) = &mut state.endpoint {
                 Counter::CongUpdateQueued.count();
                 endpoint.link.ports_changed(&changed);
+                trace!(
+                    Congestion,
+                    &endpoint.path,
+                    Some(&endpoint.link),
+                    changed.len(),
+                    "local groups changed"
+                );
                 connection.pump(&mut state);
             }
         }

@@ -28,9 +28,11 @@ mod owner;
 mod payload;
 mod receive;
 mod regions;
+mod report;
 mod send;
 pub(crate) mod snapshot;
 pub(crate) mod stats;
+mod trace;
 pub(crate) mod tuning;
 
 pub(crate) use connection::{

@@ -26,6 +26,7 @@ use crate::{
         inbox::Inbox, //
     },
     sys::{
+        clock,
         deferred::{
             Deferred,
             Reaper, //
@@ -47,7 +48,14 @@ use kernel::{
         RBTreeNode,
         RBTreeNodeReservation, //
     },
-    sync::Arc,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc,
+        SetOnce, //
+    },
 };
 
 const MAX_CONNECTIONS: usize = 8192;
@@ -68,6 +76,8 @@ pub(crate) struct Node {
     pub(super) net: Net,
     pub(super) ports: Arc<dyn Ports>,
     pub(super) fabric: Fabric,
+    /// When a handshake last led to a link.
+    last_handshake: Atomic<u64>,
     #[pin]
     tables: BhLock<Tables>,
 }
@@ -87,6 +97,7 @@ impl Node {
             net,
             ports,
             fabric,
+            last_handshake: Atomic::new(0),
             tables <- new_bh_lock!(Tables::default(), c"rds node"),
         });
         Arc::pin_init(node, GFP_KERNEL)
@@ -98,6 +109,14 @@ impl Node {
 
     pub(crate) fn reaper(&self) -> &Loan<Reaper> {
         &self.fabric.reaper
+    }
+
+    pub(super) fn note_handshake(&self) {
+        self.last_handshake.store(clock::monotonic_ms(), Relaxed);
+    }
+
+    pub(super) fn last_handshake(&self) -> u64 {
+        self.last_handshake.load(Relaxed)
     }
 
     /// Fails with `EADDRNOTAVAIL` unless a usable RDMA device serves `address` now.
@@ -184,7 +203,7 @@ impl Node {
             .find(|c| c.idle_inbox().is_some_and(|i| is_removable(&i)));
         let connection = connection.ok_or(ENOSPC)?;
         // The owner may be in rdma_cm, waiting for the very handler that this runs in.
-        let evicted = Deferred::new(kernel::sync::SetOnce::new(), self.reaper())?;
+        let evicted = Deferred::new(SetOnce::new(), self.reaper())?;
 
         let mut tables = self.tables.lock();
         let listed = tables.connections.get(&connection.key);

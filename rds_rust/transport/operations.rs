@@ -159,7 +159,7 @@ impl Endpoint {
             .0
             .last_mut()
             .ok_or(PostError::Fatal(EINVAL))?;
-        let (finished, fetches) = match &mut running.operation.work {
+        let (finished, fetches, len) = match &mut running.operation.work {
             Work::Transfer { writes: false, .. } if !self.qp.can_read() => return Ok(false),
             Work::Transfer {
                 memory,
@@ -173,7 +173,11 @@ impl Endpoint {
                 running.pages += progress.pages;
                 remote.address = remote.address.wrapping_add(progress.bytes);
                 Counter::SendRdmaBytes.add(progress.bytes as usize);
-                (running.pages == memory.page_count(), !*writes)
+                (
+                    running.pages == memory.page_count(),
+                    !*writes,
+                    progress.bytes as usize,
+                )
             }
             Work::Atomic {
                 atomic,
@@ -185,11 +189,11 @@ impl Endpoint {
                     Atomic::FetchAdd { .. } => Counter::AtomicFadd.count(),
                     Atomic::CompareSwap { .. } => Counter::AtomicCswp.count(),
                 }
-                (true, true)
+                (true, true, size_of::<u64>())
             }
             Work::Register(region) => {
                 self.qp.register(region)?;
-                (true, false)
+                (true, false, 0)
             }
         };
         let is_last = outbox
@@ -198,7 +202,7 @@ impl Endpoint {
         self.link
             .operation_sent(finished && is_last, fetches, outbox);
         running.end = finished.then(|| self.link.ring().head());
-        self.posted(Signal::Routine);
+        self.posted(Signal::Routine, len);
         Ok(true)
     }
 

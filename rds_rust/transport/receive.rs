@@ -17,6 +17,7 @@ use super::{
         SMALL, //
     },
     stats::Counter,
+    trace::trace,
     tuning,
     Data,
     Delivery,
@@ -139,6 +140,13 @@ impl Batch<'_> {
                 Some(Completion::Retired(count)) => {
                     Counter::TxCqEvent.count();
                     endpoint.link.retire(count);
+                    trace!(
+                        Completion,
+                        &endpoint.path,
+                        Some(&endpoint.link),
+                        count,
+                        "slots retired"
+                    );
                 }
                 Some(Completion::Failed) => {
                     let failure = endpoint.qp.failure();
@@ -169,7 +177,38 @@ impl Batch<'_> {
         session: &mut Session<Queue>,
         peer_map: &mut Map,
     ) -> Result<(), Cause> {
+        let held = endpoint.link.credits();
         let mut arrival = endpoint.link.receive(received.bytes(), session, peer_map)?;
+        let (path, link) = (&endpoint.path, &endpoint.link);
+        trace!(
+            Completion,
+            path,
+            Some(link),
+            received.bytes().len(),
+            "bytes received"
+        );
+        if let Some((before, now)) = held
+            .zip(link.credits())
+            .filter(|(before, now)| now > before)
+        {
+            trace!(
+                Grant,
+                path,
+                Some(link),
+                now - before,
+                "credits granted by the peer"
+            );
+        }
+        if arrival.has_congestion_update {
+            trace!(
+                Congestion,
+                path,
+                Some(link),
+                !peer_map.is_empty(),
+                "peer cleared {:#x}",
+                arrival.cleared
+            );
+        }
         self.cleared |= arrival.cleared;
         Counter::CongUpdateReceived.add(arrival.has_congestion_update.into());
         Counter::AckReceived.add(arrival.is_control().into());

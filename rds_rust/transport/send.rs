@@ -11,7 +11,8 @@ use super::{
     },
     endpoint::Endpoint,
     local::Map,
-    stats::Counter, //
+    stats::Counter,
+    trace::trace, //
 };
 use crate::{
     proto::{
@@ -52,38 +53,36 @@ impl Connection {
         drop(local);
 
         let posted = match staged {
-            Err(PostError::Fatal(error)) => Err(error),
+            Err(PostError::Fatal(error)) => {
+                trace!(
+                    PrepareFailed,
+                    &endpoint.path,
+                    Some(&endpoint.link),
+                    error.to_errno(),
+                    "{:?}",
+                    error
+                );
+                Err(error)
+            }
             Err(PostError::NoMemory) => {
                 Counter::TxNoMemory.count();
+                trace!(
+                    PrepareFailed,
+                    &endpoint.path,
+                    Some(&endpoint.link),
+                    ENOMEM.to_errno(),
+                    "no memory"
+                );
                 state.mail.ask_for_memory(self);
                 endpoint.flush()
             }
             Ok(()) => endpoint.flush(),
         };
         if let Err(error) = posted {
-            self.report_failed_post(endpoint, &state.session, error);
+            endpoint.report_failed_post(error);
             self.fail(state, Cause::Failed("post", error));
         }
         !matches!(staged, Err(PostError::NoMemory))
-    }
-
-    #[cold]
-    fn report_failed_post(&self, endpoint: &Endpoint, session: &Session<Queue>, error: Error) {
-        if sys::may_log() {
-            let ring = endpoint.link.ring();
-            pr_info!(
-                "{}: post failed: {:?}, head {}, tail {}, credits {:?}, size {}\n",
-                self.key.path,
-                error,
-                ring.head(),
-                ring.tail(),
-                endpoint.link.credits(),
-                session
-                    .outbox
-                    .current()
-                    .map_or(0, |message| message.envelope.len)
-            );
-        }
     }
 }
 
@@ -110,13 +109,22 @@ impl Endpoint {
     /// Counts each stop once, however often the sender runs into it.
     #[inline]
     fn stop(&mut self, wait: Wait) {
+        if core::mem::replace(&mut self.wait, wait) == wait {
+            return;
+        }
         match wait {
-            _ if wait == self.wait => {}
             Wait::Slot => Counter::TxRingFull.count(),
             Wait::Credit => Counter::TxThrottle.count(),
-            Wait::Nothing | Wait::Handshake | Wait::Packing => {}
+            Wait::Nothing | Wait::Handshake | Wait::Packing => return,
         }
-        self.wait = wait;
+        trace!(
+            Throttle,
+            &self.path,
+            Some(&self.link),
+            self.link.ring().unsignaled(),
+            "{:?}",
+            wait
+        );
     }
 
     fn stage_frame(
@@ -139,15 +147,28 @@ impl Endpoint {
             fence: frame.fence,
         })?;
         self.link.sent(frame, &mut session.outbox);
-        self.posted(frame.signal);
+        self.posted(frame.signal, frame.len);
         Counter::TxPacked.add(frame.packed);
         Counter::AckSent.add(frame.is_control().into());
         Ok(())
     }
 
     #[inline]
-    pub(super) fn posted(&mut self, signal: Signal) {
-        self.wait = Wait::Nothing;
+    pub(super) fn posted(&mut self, signal: Signal, len: usize) {
+        if let wait @ (Wait::Slot | Wait::Credit) =
+            core::mem::replace(&mut self.wait, Wait::Nothing)
+        {
+            trace!(Resume, &self.path, Some(&self.link), 0, "{:?}", wait);
+        }
+        self.last_len = len;
+        trace!(
+            Post,
+            &self.path,
+            Some(&self.link),
+            len,
+            "signal={:?}",
+            signal
+        );
         Counter::TxPosted.count();
         Counter::TxSignaled.add((signal != Signal::No).into());
         Counter::TxThrottleSignaled.add((signal == Signal::Throttle).into());
@@ -157,5 +178,29 @@ impl Endpoint {
     fn flush(&mut self) -> Result {
         Counter::TxDoorbells.add(self.qp.has_staged_sends().into());
         self.qp.flush()
+    }
+
+    #[cold]
+    fn report_failed_post(&self, error: Error) {
+        let (link, ring) = (&self.link, self.link.ring());
+        trace!(
+            PostFailed,
+            &self.path,
+            Some(link),
+            self.last_len,
+            "{:?}",
+            error
+        );
+        if sys::may_log() {
+            pr_info!(
+                "{}: post failed: {:?}, head {}, tail {}, credits {}, size {}\n",
+                self.path,
+                error,
+                ring.head(),
+                ring.tail(),
+                link.credits().map_or(-1, i32::from),
+                self.last_len
+            );
+        }
     }
 }

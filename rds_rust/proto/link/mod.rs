@@ -25,6 +25,7 @@ use super::{
         Groups,
         PortMap, //
     },
+    credits::Credits,
     inbox::Inbox,
     outbox::{
         Outbox,
@@ -45,6 +46,8 @@ use reassembly::Reassembly;
 
 /// Milliseconds between calls of [`Link::tick`].
 pub(crate) const TICK: u64 = 100;
+/// Ticks between probes of a peer that has a congested port and is otherwise idle.
+const CONGESTED_TICKS: u32 = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Settings {
@@ -115,6 +118,7 @@ struct Common {
     /// The next message must wait for an RDMA read or an atomic before it.
     fence: bool,
     reassembly: Reassembly,
+    congested_ticks: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -143,6 +147,7 @@ impl Link {
                 changed: Groups::default(),
                 fence: false,
                 reassembly: Reassembly::default(),
+                congested_ticks: 0,
             },
             dialect: match mode {
                 Mode::Classic => Dialect::Classic(Classic::new(connecting, settings)),
@@ -162,12 +167,16 @@ impl Link {
         &self.common.ring
     }
 
-    /// The credits that this end holds, where there are any.
-    pub(crate) fn credits(&self) -> Option<u16> {
+    pub(crate) fn credit_state(&self) -> Option<&Credits> {
         match &self.dialect {
             Dialect::Classic(_) => None,
-            Dialect::Native(native) => Some(native.credits.held()),
+            Dialect::Native(native) => Some(&native.credits),
         }
+    }
+
+    /// The credits that this end holds, where there are any.
+    pub(crate) fn credits(&self) -> Option<u16> {
+        self.credit_state().map(Credits::held)
     }
 
     /// The connection manager has seen the handshake through.
@@ -321,6 +330,21 @@ impl Link {
         match &mut self.dialect {
             Dialect::Classic(classic) => classic.tick(outbox),
             Dialect::Native(native) => native.tick(outbox),
+        }
+    }
+
+    /// Amends a tick while a port of the peer is `congested`. Senders then wait with nothing in
+    /// flight, and would wait for ever if the peer had crashed, so it is probed now and then.
+    pub(crate) fn watch_congestion(&mut self, tick: Tick, congested: bool) -> Tick {
+        let ticks = &mut self.common.congested_ticks;
+        if tick != Tick::Rest || !congested {
+            *ticks = 0;
+            return tick;
+        }
+        *ticks = (*ticks + 1) % CONGESTED_TICKS;
+        match *ticks {
+            0 => Tick::Probe,
+            _ => Tick::Again,
         }
     }
 }

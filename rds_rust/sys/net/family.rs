@@ -193,6 +193,10 @@ impl<P: Protocol> Ops<P> {
     unsafe extern "C" fn release(socket: *mut bindings::socket) -> c_int {
         // SAFETY: No operation runs beside or after this one, so it can take the state over.
         unsafe {
+            // `accept` makes a socket with these operations and no `sock` before it is refused.
+            if (*socket).sk.is_null() {
+                return 0;
+            }
             let state = ManuallyDrop::into_inner(Self::state(socket));
             P::release(&state, WaitQueue::of(socket));
             Self::detach(socket);

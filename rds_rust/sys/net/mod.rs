@@ -45,6 +45,12 @@ impl Net {
         self.0.addr()
     }
 
+    /// The number that `/proc/PID/ns/net` shows.
+    pub(crate) fn inode(&self) -> u32 {
+        // SAFETY: The namespace is alive by the invariant.
+        unsafe { bindings::rds_rust_net_inode(self.0) }
+    }
+
     /// Whether the current task has `CAP_NET_ADMIN` over it.
     pub(crate) fn may_administer(&self) -> bool {
         // SAFETY: The namespace is alive by the invariant.

@@ -185,7 +185,12 @@ impl<H: Handler> Id<H> {
         let (mut from, mut to) = (RawAddress::new(from), RawAddress::new(to));
         // SAFETY: The id is valid, and the addresses are whole for their families.
         to_result(unsafe {
-            bindings::rdma_resolve_addr(self.raw.0, from.as_mut_ptr(), to.as_mut_ptr(), timeout_ms)
+            bindings::rds_rust_resolve_addr(
+                self.raw.0,
+                from.as_mut_ptr(),
+                to.as_mut_ptr(),
+                timeout_ms,
+            )
         })
     }
 
@@ -194,7 +199,7 @@ impl<H: Handler> Id<H> {
         // SAFETY: The id is valid, and rdma_cm checks its state.
         unsafe {
             bindings::rdma_set_service_type(self.raw.0, tos.into());
-            to_result(bindings::rdma_resolve_route(self.raw.0, timeout_ms))
+            to_result(bindings::rds_rust_resolve_route(self.raw.0, timeout_ms))
         }
     }
 

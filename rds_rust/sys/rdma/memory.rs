@@ -14,10 +14,7 @@ use super::{
     },
     device::Device, //
 };
-use core::{
-    mem::ManuallyDrop,
-    ptr, //
-};
+use core::mem::ManuallyDrop;
 use kernel::{
     alloc::Flags,
     error::from_err_ptr,
@@ -131,10 +128,9 @@ unsafe impl Sync for Mr {}
 
 impl Mr {
     pub(super) fn new(device: &Loan<Device>, pages: usize) -> Result<Self> {
-        let kind = bindings::IB_MR_TYPE_MEM_REG;
         // SAFETY: The protection domain lives as long as the loan.
         let raw =
-            from_err_ptr(unsafe { bindings::ib_alloc_mr(device.pd(), kind, pages.try_into()?) })?;
+            from_err_ptr(unsafe { bindings::rds_rust_alloc_mr(device.pd(), pages.try_into()?) })?;
         Ok(Self {
             raw,
             _device: device.clone(),
@@ -151,9 +147,7 @@ impl Mr {
         let (list, count) = (memory.list.as_mut_ptr(), memory.mapped as c_int);
         // SAFETY: The region is idle, and the list has that many mapped entries.
         unsafe {
-            if bindings::ib_map_mr_sg(self.raw, list, count, ptr::null_mut(), PAGE_SIZE as u32)
-                != count
-            {
+            if bindings::rds_rust_map_mr_sg(self.raw, list, count) != count {
                 return Err(EINVAL);
             }
             bindings::rds_rust_mr_next_key(self.raw);

@@ -213,7 +213,7 @@ impl<H: Handler> QueuePair<H> {
             };
             // SAFETY: The id has no queue pair, and all that is named is on its device.
             let created =
-                unsafe { bindings::rdma_create_qp(id.as_ptr(), device.pd(), &mut attributes) };
+                unsafe { bindings::rds_rust_create_qp(id.as_ptr(), device.pd(), &mut attributes) };
             result = to_result(created).map(|()| inline);
             if result.is_ok() {
                 break;
@@ -320,7 +320,7 @@ impl<H: Handler> QueuePair<H> {
         // SAFETY: The id is valid and has a queue pair, and its handler lock is held as required.
         unsafe {
             bindings::rdma_lock_handler(self.id.as_ptr());
-            let accepted = bindings::rdma_accept(self.id.as_ptr(), &mut parameters);
+            let accepted = bindings::rds_rust_accept(self.id.as_ptr(), &mut parameters);
             bindings::rdma_unlock_handler(self.id.as_ptr());
             to_result(accepted)
         }
@@ -499,6 +499,6 @@ unsafe impl<H: Handler> Send for ConnectRequest<H> {}
 impl<H: Handler> ConnectRequest<H> {
     fn send(&mut self) -> Result {
         // SAFETY: The id is valid, and keeps its queue pair until the call has returned.
-        to_result(unsafe { bindings::rdma_connect(self.id.as_ptr(), &mut self.parameters) })
+        to_result(unsafe { bindings::rds_rust_connect(self.id.as_ptr(), &mut self.parameters) })
     }
 }
