@@ -47,7 +47,7 @@ pub(crate) struct Cookie(pub(crate) u64);
 
 impl Cookie {
     pub(crate) fn new(key: u32, start: u32) -> Self {
-        Self(u64::from(start) << 32 | u64::from(key))
+        Self((u64::from(start) << 32) | u64::from(key))
     }
 
     pub(crate) fn key(self) -> u32 {

@@ -105,7 +105,7 @@ struct Ticket {
 }
 
 impl Ticket {
-    fn new(socket: &Arc<Socket>, target: &Target) -> Result<KBox<dyn Outcome>> {
+    fn issue(socket: &Arc<Socket>, target: &Target) -> Result<KBox<dyn Outcome>> {
         let on_success = target.flags.has(Flags::NOTIFY);
         let reports = on_success || socket.state.lock().statuses.report_failures;
         let entry = reports
@@ -264,7 +264,7 @@ impl<'a> Prepared<'a> {
     fn add(&mut self, socket: &Arc<Socket>, work: Work, target: &Target) -> Result {
         let operation = Operation {
             work,
-            outcome: Ticket::new(socket, target)?,
+            outcome: Ticket::issue(socket, target)?,
             next: self.operation.take(),
         };
         self.operation = Some(KBox::new(operation, GFP_KERNEL_ACCOUNT)?);

@@ -46,7 +46,7 @@ unsafe impl Backend for BhBackend {
     }
 
     #[inline]
-    unsafe fn unlock(ptr: *mut Self::State, _: &()) {
+    unsafe fn unlock(ptr: *mut Self::State, (): &()) {
         // SAFETY: The caller holds the lock.
         unsafe { bindings::rds_rust_spin_unlock_bh(ptr) }
     }

@@ -205,7 +205,10 @@ impl Native {
         let mut frame = Frame::new(head, flags, signal);
         if has_cargo {
             frame.len += cargo.len;
-            frame.solicited = throttled || cargo.last.is_some() || signal != Signal::No;
+            // The rest of the message may be held for packing, so news cannot wait for that.
+            let has_news = self.credits.grant() > 0 || common.ack != common.ack_sent || updates > 0;
+            let ends_something = cargo.last.is_some() || throttled || signal != Signal::No;
+            frame.solicited = has_news || ends_something;
             frame.fence = common.fence;
             frame.packed = cargo.end.messages + usize::from(cargo.end.offset.is_some()) - 1;
             frame.body = Body::Records(cargo.end);

@@ -216,15 +216,15 @@ impl<H: Handler> Id<H> {
         handler.event(match event.event {
             bindings::RDMA_CM_EVENT_ADDR_RESOLVED => Event::AddressResolved,
             bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => Event::RouteResolved,
-            // SAFETY: This event has connection parameters.
             bindings::RDMA_CM_EVENT_ESTABLISHED => {
+                // SAFETY: This event has connection parameters.
                 Event::Established(unsafe { private_data(event) })
             }
-            // SAFETY: It returns a static string for any value.
-            other => Event::Ended(
-                unsafe { static_text(bindings::rdma_event_msg(other)) },
-                event.status,
-            ),
+            other => {
+                // SAFETY: It returns a static string for any value.
+                let what = unsafe { static_text(bindings::rdma_event_msg(other)) };
+                Event::Ended(what, event.status)
+            }
         });
         // Anything else would have rdma_cm destroy the id.
         0

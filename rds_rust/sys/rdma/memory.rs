@@ -129,10 +129,9 @@ unsafe impl Sync for Mr {}
 impl Mr {
     pub(super) fn new(device: &Loan<Device>, pages: usize) -> Result<Self> {
         // SAFETY: The protection domain lives as long as the loan.
-        let raw =
-            from_err_ptr(unsafe { bindings::rds_rust_alloc_mr(device.pd(), pages.try_into()?) })?;
+        let raw = unsafe { bindings::rds_rust_alloc_mr(device.pd(), pages.try_into()?) };
         Ok(Self {
-            raw,
+            raw: from_err_ptr(raw)?,
             _device: device.clone(),
         })
     }
