@@ -187,10 +187,7 @@ fn receive_ring_refilled_after_failed_allocation() {
     on_each_link(8, 4, |script| {
         script.settle();
         script.send(1, Letter::of(12 * FRAME_SIZE));
-        let starved = Action::Run(Budget {
-            receives: 0,
-            ..Budget::AMPLE
-        });
+        let starved = Action::Run(Budget::NO_RECEIVES);
         for _ in 0..50 {
             for (side, run) in [(0, starved), (1, RUN)] {
                 for action in [
@@ -388,5 +385,34 @@ fn receives_held_by_an_idle_link() {
         assert!(receives(script) > 8);
         script.idle();
         assert_eq!(receives(script), if script.is_native() { 8 } else { 64 });
+    });
+}
+
+/// Silent transfers use no credit and ask for no acknowledgement, so a live peer says nothing.
+#[test]
+fn live_peer_taken_for_dead() {
+    on_each_link(MIN_SLOTS, 4, |script| {
+        script.idle();
+        let transfer = Some(Transfer {
+            requests: 1,
+            fetches: false,
+            silent: true,
+        });
+        (0..100).for_each(|_| {
+            script.send(
+                0,
+                Letter {
+                    transfer,
+                    ..Letter::of(0)
+                },
+            )
+        });
+        for _ in 0..3 * SETTINGS.patience {
+            script.advance(10);
+            script.world.attempt(0, Action::Tick);
+        }
+        assert_eq!(script.world.count(Event::DeadPeer), 0);
+        script.idle();
+        assert_eq!(script.deliveries(), [100, 0]);
     });
 }

@@ -16,6 +16,10 @@ impl Budget {
         receives: u32::MAX,
         sends: u32::MAX,
     };
+    pub(crate) const NO_RECEIVES: Self = Self {
+        receives: 0,
+        ..Self::AMPLE
+    };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

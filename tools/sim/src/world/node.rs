@@ -207,7 +207,7 @@ impl Node {
             Tick::Probe => {
                 coverage.note(Event::Probe, true);
                 let mut probe = Message::new(Envelope::default(), Body::default());
-                probe.wants_ack = true;
+                (probe.wants_ack, probe.fragile) = (true, true);
                 self.push(probe);
             }
         }

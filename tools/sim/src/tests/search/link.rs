@@ -20,11 +20,20 @@ const MAX_FRAMES: u32 = 60;
 /// What users, timers and faults do. Each list happens in order, at any moment or never.
 type Script = Vec<(usize, Vec<Action>)>;
 
+/// When a host acts on an event.
+#[derive(Clone, Copy)]
+enum Pace {
+    Prompt,
+    /// At any later moment.
+    Lazy,
+    /// It sends at once, but refills at any later moment until this many frames are sent.
+    ShortOfMemory(u32),
+}
+
 struct Search {
     start: World,
     script: Script,
-    /// A host runs straight after each event, instead of at any later moment.
-    is_prompt: bool,
+    pace: Pace,
     /// What some path must reach for the case to mean anything.
     aim: Event,
 }
@@ -49,8 +58,14 @@ impl Search {
     /// and a SEND that comes early is the likeliest to find no receive.
     fn play(&self, world: &mut World, side: usize, action: Action) {
         world.apply(side, action);
-        if self.is_prompt && !matches!(action, Action::Run(_)) {
-            world.attempt(side, Action::Run(Budget::AMPLE));
+        let frames = world.count(Event::Frame) - self.start.count(Event::Frame);
+        let budget = match self.pace {
+            Pace::Lazy => None,
+            Pace::ShortOfMemory(until) if frames < until => Some(Budget::NO_RECEIVES),
+            Pace::ShortOfMemory(_) | Pace::Prompt => Some(Budget::AMPLE),
+        };
+        if let Some(budget) = budget {
+            world.attempt(side, Action::Run(budget));
         }
         for side in SIDES {
             while world.attempt(side, Action::Transmit) {
@@ -160,11 +175,11 @@ fn asking() -> Action {
     Action::Submit(Letter::of(1).asking())
 }
 
-fn search(start: World, is_prompt: bool, aim: Event, script: Script) {
+fn search(start: World, pace: Pace, aim: Event, script: Script) {
     let states = explore(Search {
         start,
         script,
-        is_prompt,
+        pace,
         aim,
     });
     println!("{states} states");
@@ -176,7 +191,7 @@ fn both_ends_flood_small_rings_and_windows() {
         for windows in [[3, 3], [3, 4], [4, 4], [5, 3]] {
             let start = settled(world(Fabric::Iwarp, send_slots, windows));
             let script = vec![(0, vec![long(4)]), (1, vec![long(4)])];
-            search(start, true, Event::OutOfCredits, script);
+            search(start, Pace::Prompt, Event::OutOfCredits, script);
         }
     }
 }
@@ -186,7 +201,7 @@ fn handlers_run_at_any_later_moment() {
     let script = vec![(0, vec![long(3)]), (1, vec![asking()])];
     search(
         world(Fabric::Iwarp, 2, [3, 3]),
-        false,
+        Pace::Lazy,
         Event::OutOfCredits,
         script,
     );
@@ -197,7 +212,7 @@ fn both_ends_pack() {
     let script = SIDES.map(|side| (side, vec![short(), short(), short(), asking()]));
     search(
         settled(world(Fabric::Roce, 16, [4, 3])),
-        true,
+        Pace::Prompt,
         Event::Packed,
         script.into(),
     );
@@ -205,10 +220,7 @@ fn both_ends_pack() {
 
 #[test]
 fn memory_runs_short() {
-    let starved = Action::Run(Budget {
-        receives: 0,
-        ..Budget::AMPLE
-    });
+    let starved = Action::Run(Budget::NO_RECEIVES);
     let script = vec![
         (0, vec![long(3)]),
         (0, vec![starved; 2]),
@@ -216,7 +228,7 @@ fn memory_runs_short() {
     ];
     search(
         world(Fabric::Iwarp, 16, [3, 3]),
-        false,
+        Pace::Lazy,
         Event::OutOfCredits,
         script,
     );
@@ -230,7 +242,7 @@ fn the_link_drops_at_any_moment() {
     let script = vec![(0, vec![long(3)]), (1, vec![asking()]), (0, vec![drop])];
     search(
         world(Fabric::Iwarp, 16, [3, 3]),
-        true,
+        Pace::Prompt,
         Event::DropWithSlotsInUse,
         script,
     );
@@ -255,10 +267,26 @@ fn transfers_and_congestion_compete_for_the_window() {
     ];
     search(
         settled(world(Fabric::Roce, 3, [3, 3])),
-        true,
+        Pace::Prompt,
         Event::OutOfCredits,
         script,
     );
+}
+
+/// While every used receive is replaced at once, each frame hands its receiver something to grant.
+/// It takes a late refill for the reserved credit to matter.
+#[test]
+fn last_credits_cross_while_refills_lag() {
+    for actions in [vec![long(3)], vec![Action::Congest(1); 3]] {
+        let script = SIDES.map(|side| (side, actions.clone()));
+        let start = settled(world(Fabric::Iwarp, 16, [3, 3]));
+        search(
+            start,
+            Pace::ShortOfMemory(8),
+            Event::OutOfCredits,
+            script.into(),
+        );
+    }
 }
 
 #[test]
@@ -274,7 +302,7 @@ fn both_windows_shrink_while_traffic_resumes() {
     }
     let tick = || vec![Action::Tick];
     let script = vec![(0, tick()), (1, tick()), (0, vec![long(8)])];
-    search(start, true, Event::OutOfCredits, script);
+    search(start, Pace::Prompt, Event::OutOfCredits, script);
 }
 
 #[test]
@@ -296,5 +324,5 @@ fn a_small_ring_faces_a_c_peer() {
         (1, vec![fragments]),
         (0, vec![Action::Congest(1)]),
     ];
-    search(start, true, Event::OutOfSlots, script);
+    search(start, Pace::Prompt, Event::OutOfSlots, script);
 }
