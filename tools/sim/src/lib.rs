@@ -2,16 +2,19 @@
 
 //! Host tests of `rds_rust/proto`, which this crate compiles from the module's own source.
 
+#![cfg(any(test, feature = "fuzz"))]
+// The fuzz targets need only a part of what the tests do.
+#![cfg_attr(not(test), allow(dead_code))]
+
 // Parts of it serve only the kernel side.
 #[allow(dead_code, unused_imports)]
 #[path = "../../../rds_rust/proto/mod.rs"]
 mod proto;
 
+pub mod fuzz;
 #[cfg(test)]
 mod random;
-#[cfg(test)]
 mod rig;
-#[cfg(test)]
 mod storage;
 #[cfg(test)]
 mod tests;

@@ -110,7 +110,16 @@ impl Rig {
         rig
     }
 
-    pub(crate) fn refill(&mut self) {
+    /// Drops the link, and goes on with `link`.
+    pub(crate) fn replace_link(&mut self, link: Link) {
+        self.session.outbox.rewind(|_| {});
+        self.partial.clear();
+        self.link = link;
+        self.link.ports_changed(&self.local_map.occupied());
+        self.refill();
+    }
+
+    fn refill(&mut self) {
         while self.link.receives_wanted() > 0 {
             self.link.receive_posted();
         }

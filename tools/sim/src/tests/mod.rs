@@ -1,7 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
+mod damage;
 mod failure_modes;
 mod schedules;
 #[cfg(feature = "search")]
 mod search;
 mod unit;
+
+/// A `cmsghdr`, and a structure of 64-bit fields.
+fn cmsg(level: i32, kind: i32, fields: &[u64]) -> Vec<u8> {
+    let len = size_of::<usize>() + 2 * size_of::<i32>() + size_of_val(fields);
+    let mut bytes = len.to_ne_bytes().to_vec();
+    bytes.extend([level, kind].into_iter().flat_map(i32::to_ne_bytes));
+    bytes.extend(fields.iter().flat_map(|field| field.to_ne_bytes()));
+    bytes
+}

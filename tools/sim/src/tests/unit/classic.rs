@@ -76,8 +76,7 @@ fn a_new_link_flags_its_resends_and_acknowledges_nothing() {
     rig.queue(1);
     assert_eq!(sent(&mut rig)[0].0.ack, 40);
     rig.queue(1);
-    rig.session.outbox.rewind(|_| {});
-    rig.link = Link::new(Mode::Classic, true, &SETTINGS);
+    rig.replace_link(Link::new(Mode::Classic, true, &SETTINGS));
     let frames = sent(&mut rig);
     let said: Vec<_> = frames[2..].iter().map(|(h, _)| (h.flags, h.ack)).collect();
     assert_eq!(said, [(RETRANSMITTED | ACK_REQUIRED, 0), (0, 0)]);

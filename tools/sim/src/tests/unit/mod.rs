@@ -5,6 +5,7 @@
 mod address;
 mod classic;
 mod congestion;
+mod control;
 mod credits;
 mod lifecycle;
 mod native;

@@ -19,9 +19,7 @@ fn headers_sent(rig: &mut Rig) -> Vec<Header> {
 }
 
 fn reconnect(rig: &mut Rig, greeting: Greeting) {
-    rig.session.outbox.rewind(|_| {});
-    rig.link = Link::new(Mode::Native, false, &SETTINGS);
-    rig.refill();
+    rig.replace_link(Link::new(Mode::Native, false, &SETTINGS));
     rig.feed(&greeting_frame(greeting)).unwrap();
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::proto::quota::{hard_limit, Usage, MESSAGE_OVERHEAD};
+use crate::proto::quota::{hard_limit, is_loopback_congested, Usage, MESSAGE_OVERHEAD};
 
 const LIMIT: usize = 100_000;
 
@@ -48,4 +48,13 @@ fn a_port_congests_long_before_its_hard_limit() {
         }
     }
     assert_eq!(hard_limit(usize::MAX), usize::MAX);
+}
+
+#[test]
+fn a_loopback_port_congests_late_and_below_its_hard_limit() {
+    let room = 8 * LIMIT + (8 << 20);
+    let congested = |memory, was| is_loopback_congested(memory, LIMIT, was);
+    assert!(!congested(room, false) && congested(room + 1, false));
+    assert!(congested(room / 2 + 1, true) && !congested(room / 2, true));
+    assert!(congested(hard_limit(LIMIT) / 2, false));
 }

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the fuzz targets run. Each takes any bytes, panics on a finding, and says how far the
+//! input got.
+
+use crate::{
+    proto::{
+        congestion::{group_of, Groups},
+        control::Requests,
+        link::Link,
+        wire::{classic, handshake::Hello, native, Reader},
+        Mode, MAX_MESSAGE,
+    },
+    rig::{Rig, SETTINGS},
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    /// The messages, handshakes or control buffers that were taken.
+    pub accepted: usize,
+    pub refused: usize,
+}
+
+pub fn classic_frames(input: &[u8]) -> Outcome {
+    frames(Mode::Classic, input)
+}
+
+pub fn native_frames(input: &[u8]) -> Outcome {
+    frames(Mode::Native, input)
+}
+
+/// The input is a series of steps: one byte for what the local end does first, one for the length
+/// of a frame's start, two for how many zeros follow that, and then the start itself.
+fn frames(mode: Mode, input: &[u8]) -> Outcome {
+    let (mut rig, mut outcome) = (Rig::open(mode), Outcome::default());
+    let mut reader = Reader(input);
+    while let (Ok([local, len]), Ok(zeros)) = (reader.array(), reader.u16()) {
+        let (start, rest) = reader.0.split_at(reader.0.len().min(len.into()));
+        reader.0 = rest;
+        let mut frame = [start, &vec![0; zeros.into()]].concat();
+        frame.truncate(rig.link.receive_size());
+
+        act(&mut rig, local);
+        let expected = rig.session.inbox.expected();
+        let result = rig.feed(&frame);
+        for (envelope, _) in &rig.delivered {
+            assert!(envelope.size() <= MAX_MESSAGE);
+            assert!(mode == Mode::Classic || envelope.sequence >= expected);
+        }
+        outcome.accepted += rig.delivered.drain(..).count();
+        match result {
+            Ok(_) => check_answer(&mut rig),
+            Err(_) => {
+                outcome.refused += 1;
+                reconnect(&mut rig);
+            }
+        }
+    }
+    outcome
+}
+
+fn act(rig: &mut Rig, local: u8) {
+    let argument = local / 8;
+    match local % 8 {
+        1 => rig.queue(argument.into()),
+        2 => rig.queue(usize::from(argument) * 2000),
+        3 => (0..=argument).for_each(|_| _ = rig.link.tick(&rig.session.outbox)),
+        4 => {
+            let (port, mut groups) = (u16::from(argument) * 2000, Groups::default());
+            rig.local_map.set(port, !rig.local_map.contains(port));
+            groups.insert(group_of(port));
+            rig.link.ports_changed(&groups);
+        }
+        5 => rig
+            .session
+            .outbox
+            .cancel(rig.link.is_open(), |_| true, |_, _| {}),
+        6 => reconnect(rig),
+        _ => {}
+    }
+}
+
+fn reconnect(rig: &mut Rig) {
+    let link = Link::new(rig.link.mode(), false, &SETTINGS);
+    rig.replace_link(link);
+}
+
+/// Whatever it was told, the link sends only frames that it would take itself.
+fn check_answer(rig: &mut Rig) {
+    for (_, bytes) in rig.pump() {
+        assert!(bytes.len() <= rig.link.receive_size());
+        match rig.link.mode() {
+            Mode::Classic => _ = classic::Header::parse(&bytes).unwrap(),
+            Mode::Native => _ = native::Header::parse(&mut Reader(&bytes)).unwrap(),
+        }
+    }
+}
+
+pub fn handshake(input: &[u8]) -> Outcome {
+    let mut outcome = Outcome::default();
+    for ipv6 in [false, true] {
+        let request = Hello::parse(input, ipv6).ok();
+        let Some((request, reply)) = request.and_then(|r| Some((r, r.reply()?))) else {
+            outcome.refused += 1;
+            continue;
+        };
+        assert_eq!(Hello::parse(request.encode().bytes(), ipv6), Ok(request));
+        assert_eq!(Hello::parse(reply.encode().bytes(), ipv6), Ok(reply));
+        assert!(reply.is_usable_reply());
+        assert_eq!((reply.receiver, reply.mode), (request.sender, request.mode));
+        outcome.accepted += 1;
+    }
+    outcome
+}
+
+/// The input is the control buffer of a `sendmsg`.
+pub fn control_messages(input: &[u8]) -> Outcome {
+    let parsed = Requests::parse(input);
+    if let Ok(requests) = parsed {
+        let operates = requests.transfer.is_some() || requests.atomic.is_some();
+        assert!(!operates || requests.offer.is_none());
+    }
+    Outcome {
+        accepted: parsed.is_ok().into(),
+        refused: parsed.is_err().into(),
+    }
+}
