@@ -19,12 +19,36 @@ use kernel::{
 pub(crate) struct Sysctl {
     name: &'static CStr,
     value: Atomic<usize>,
-    min: usize,
-    max: usize,
+    min: Bound,
+    max: Bound,
+}
+
+pub(crate) enum Bound {
+    Fixed(usize),
+    /// Whatever that one is set to.
+    Other(&'static Sysctl),
+}
+
+impl Bound {
+    fn as_ptr(&self) -> *mut c_void {
+        match self {
+            Self::Fixed(value) => ptr::from_ref(value).cast_mut().cast(),
+            Self::Other(other) => other.value.as_ptr().cast(),
+        }
+    }
 }
 
 impl Sysctl {
     pub(crate) const fn new(name: &'static CStr, default: usize, min: usize, max: usize) -> Self {
+        Self::between(name, default, Bound::Fixed(min), Bound::Fixed(max))
+    }
+
+    pub(crate) const fn between(
+        name: &'static CStr,
+        default: usize,
+        min: Bound,
+        max: Bound,
+    ) -> Self {
         Self {
             name,
             value: Atomic::new(default),
@@ -38,7 +62,7 @@ impl Sysctl {
     }
 
     pub(crate) fn set(&self, value: usize) {
-        self.value.store(value.clamp(self.min, self.max), Relaxed);
+        self.value.store(value, Relaxed);
     }
 }
 
@@ -63,8 +87,8 @@ impl Directory {
                 maxlen: size_of::<usize>() as c_int,
                 mode: 0o644,
                 proc_handler: Some(bindings::proc_doulongvec_minmax),
-                extra1: ptr::from_ref(&entry.min).cast_mut().cast(),
-                extra2: ptr::from_ref(&entry.max).cast_mut().cast(),
+                extra1: entry.min.as_ptr(),
+                extra2: entry.max.as_ptr(),
                 ..Default::default()
             };
             table.push(row, GFP_KERNEL)?;

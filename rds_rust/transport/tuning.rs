@@ -16,6 +16,7 @@ use crate::{
         self,
         rdma::queue_pair::Slots,
         sysctl::{
+            Bound,
             Directory,
             Sysctl, //
         }, //
@@ -31,8 +32,18 @@ const MAX_SLOTS: usize = 16384;
 /// The unit of `max_recv_allocation`.
 const ALLOCATION_UNIT: usize = 4096;
 
-static RECONNECT_MIN_DELAY: Sysctl = Sysctl::new(c"reconnect_min_delay_ms", 1, 1, HOUR_MS);
-static RECONNECT_MAX_DELAY: Sysctl = Sysctl::new(c"reconnect_max_delay_ms", 1000, 1, HOUR_MS);
+static RECONNECT_MIN_DELAY: Sysctl = Sysctl::between(
+    c"reconnect_min_delay_ms",
+    1,
+    Bound::Fixed(1),
+    Bound::Other(&RECONNECT_MAX_DELAY),
+);
+static RECONNECT_MAX_DELAY: Sysctl = Sysctl::between(
+    c"reconnect_max_delay_ms",
+    1000,
+    Bound::Other(&RECONNECT_MIN_DELAY),
+    Bound::Fixed(HOUR_MS),
+);
 static MAX_UNACKED_PACKETS: Sysctl = Sysctl::new(c"max_unacked_packets", 8, 0, i32::MAX as usize);
 static MAX_UNACKED_BYTES: Sysctl =
     Sysctl::new(c"max_unacked_bytes", 16 << 20, 0, i32::MAX as usize);

@@ -4,7 +4,6 @@
 
 use super::bindings;
 use kernel::{
-    error::to_result,
     iov::IovIterDest,
     prelude::*, //
 };
@@ -37,10 +36,12 @@ impl<'a> OptionIn<'a> {
             return Err(EINVAL);
         }
         let mut bytes = [0; N];
+        let to = bytes.as_mut_ptr().cast();
         // SAFETY: Both sides hold at least `N` bytes.
-        to_result(unsafe {
-            bindings::rds_rust_copy_from_sockptr(bytes.as_mut_ptr().cast(), self.value, N)
-        })?;
+        let uncopied = unsafe { bindings::rds_rust_copy_from_sockptr(to, self.value, N) };
+        if uncopied != 0 {
+            return Err(EFAULT);
+        }
         Ok(bytes)
     }
 

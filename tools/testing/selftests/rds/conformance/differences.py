@@ -57,6 +57,7 @@ PIN_PAST_MEMLOCK = Outcome(c=OK, rust=ENOMEM)
 
 # Yes or no, not an errno.
 EXPOSES_WHOLE_PAGES = Outcome(c=True, rust=False)  # of a region that covers a part of them
+UPDATE_WAKES_EVERY_SOCKET = Outcome(c=True, rust=False)  # even one that never met ENOBUFS
 UNPINS_ONLY_ON_FLUSH = Outcome(c=True, rust=False)  # RDS_FREE_MR with cookie 0
 ZERO_ADDRESSES_IN_SEND_SNAPSHOTS = Outcome(c=True, rust=False)  # 10003 and 10004
 

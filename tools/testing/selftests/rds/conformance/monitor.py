@@ -4,6 +4,7 @@
 import select
 import struct
 
+from conformance import differences
 from lib import abi, check, cmsg, congestion, sockets, traffic
 from lib.background import Background
 from lib.case import case
@@ -73,7 +74,7 @@ def only_a_refused_monitor_is_told(node: Node) -> None:
     node.tell(probes)
     expect_update(link, cmsg.receive(link.sock))
     check.equal(sockets.ready(unrefused, historical), 0, "readiness of a monitor never refused")
-    # Without the monitor, any update makes a socket readable once, with nothing to read.
-    check.equal(sockets.ready(unmonitored, historical), historical)
+    woken = historical if differences.UPDATE_WAKES_EVERY_SOCKET.here else 0
+    check.equal(sockets.ready(unmonitored, historical), woken, "readiness without the monitor")
     check.that(not sockets.has_message(unmonitored), "there is nothing to read")
     check.equal(sockets.ready(unmonitored, historical), 0, "readiness the second time")
