@@ -143,3 +143,17 @@ fn a_peer_that_owes_an_answer_is_given_up_after_a_silence() {
     }
     assert_eq!(rig.link.tick(&rig.session.outbox), Tick::PeerIsDead);
 }
+
+/// The rest of the message may be held for packing, until an answer that needs the grant.
+#[test]
+fn a_grant_in_mid_message_wakes_the_peer() {
+    let mut rig = Rig::open(Mode::Native);
+    rig.feed(&native_frame(PLAIN, &[])).unwrap();
+    rig.queue(2 * FRAME_SIZE);
+    let solicited: Vec<_> = rig
+        .pump()
+        .iter()
+        .map(|(frame, _)| frame.solicited)
+        .collect();
+    assert_eq!(solicited, [true, false, true]);
+}
