@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What libc lacks of `<linux/rds.h>`.
+
+use libc::c_int;
+use std::{io, mem, slice};
+
+pub(crate) const SOL_RDS: c_int = 276;
+pub(crate) const SIOCRDSSETTOS: libc::Ioctl = 0x89e0;
+
+pub(crate) const CANCEL_SENT_TO: c_int = 1;
+pub(crate) const FREE_MR: c_int = 3;
+pub(crate) const CONG_MONITOR: c_int = 6;
+pub(crate) const INFO_COUNTERS: c_int = 10000;
+
+pub(crate) const CMSG_RDMA_ARGS: c_int = 1;
+pub(crate) const CMSG_RDMA_DEST: c_int = 2;
+pub(crate) const CMSG_RDMA_MAP: c_int = 3;
+pub(crate) const CMSG_RDMA_STATUS: c_int = 4;
+pub(crate) const CMSG_CONG_UPDATE: c_int = 5;
+
+pub(crate) const RDMA_READWRITE: u64 = 0x01;
+pub(crate) const RDMA_FENCE: u64 = 0x02;
+pub(crate) const RDMA_INVALIDATE: u64 = 0x04;
+pub(crate) const RDMA_NOTIFY_ME: u64 = 0x20;
+
+pub(crate) const STATUS_SUCCESS: i32 = 0;
+pub(crate) const STATUS_REMOTE_ERROR: i32 = 1;
+pub(crate) const STATUS_CANCELED: i32 = 2;
+pub(crate) const STATUS_DROPPED: i32 = 3;
+
+#[repr(C)]
+pub(crate) struct Iovec {
+    pub addr: u64,
+    pub bytes: u64,
+}
+
+#[repr(C)]
+pub(crate) struct GetMrArgs {
+    pub vec: Iovec,
+    pub cookie_addr: u64,
+    pub flags: u64,
+}
+
+#[repr(C)]
+pub(crate) struct FreeMrArgs {
+    pub cookie: u64,
+    pub flags: u64,
+}
+
+#[repr(C)]
+pub(crate) struct RdmaArgs {
+    pub cookie: u64,
+    pub remote_vec: Iovec,
+    pub local_vec_addr: u64,
+    pub nr_local: u64,
+    pub flags: u64,
+    pub user_token: u64,
+}
+
+#[repr(C)]
+pub(crate) struct RdmaNotify {
+    pub user_token: u64,
+    pub status: i32,
+}
+
+/// A value that the kernel is given as bytes.
+///
+/// # Safety
+///
+/// The type has no padding.
+pub(crate) unsafe trait Plain: Sized {
+    fn as_bytes(&self) -> &[u8] {
+        // SAFETY: Without padding, every byte of the value is initialized.
+        unsafe { slice::from_raw_parts((&raw const *self).cast(), mem::size_of::<Self>()) }
+    }
+}
+
+// SAFETY: An integer.
+unsafe impl Plain for c_int {}
+// SAFETY: Two integers of one size.
+unsafe impl Plain for libc::timeval {}
+// SAFETY: Two `u64`.
+unsafe impl Plain for FreeMrArgs {}
+// SAFETY: Its 16 bytes are all named fields.
+unsafe impl Plain for libc::sockaddr_in {}
+// SAFETY: Its 28 bytes are all named fields.
+unsafe impl Plain for libc::sockaddr_in6 {}
+
+/// Turns a system call's -1 into its error.
+pub(crate) fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
+}
