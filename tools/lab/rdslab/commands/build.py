@@ -3,7 +3,7 @@
 
 import argparse
 
-from .. import kernel, module
+from .. import kernel, module, programs
 
 
 def main() -> int:
@@ -14,7 +14,13 @@ def main() -> int:
     extent.add_argument(
         "--no-module", action="store_true", help="stop at the kernel, and print its directory"
     )
+    extent.add_argument(
+        "--programs", action="store_true", help="only rdsctl and the samples; print their directory"
+    )
     options = parser.parse_args()
+    if options.programs:
+        print(programs.build())
+        return 0
     test_kernel = kernel.ensure(options.kernel)
     if options.no_module:
         print(test_kernel.build_dir)

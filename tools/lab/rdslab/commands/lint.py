@@ -25,7 +25,9 @@ def main() -> int:
         "mypy": _mypy,
         "shellcheck": _shellcheck,
         "rustfmt": _rustfmt,
-        "clippy-sim": _clippy_sim,
+        "clippy-sim": lambda: _clippy("sim"),
+        "clippy-rds": lambda: _clippy("rds"),
+        "clippy-rdsctl": lambda: _clippy("rdsctl"),
         "clippy-module": _clippy_module,
     }
     parser = argparse.ArgumentParser(description=__doc__)
@@ -62,8 +64,8 @@ def _rustfmt() -> bool:
     return toolchain.run(["rustfmt", "--edition", "2021", "--check", *_sources(".rs")]) == 0
 
 
-def _clippy_sim() -> bool:
-    cargo = ["cargo", "clippy", "--locked", "--manifest-path", "tools/sim/Cargo.toml"]
+def _clippy(crate: str) -> bool:
+    cargo = ["cargo", "clippy", "--locked", "--manifest-path", f"tools/{crate}/Cargo.toml"]
     return toolchain.run([*cargo, "--all-targets", "--", "-D", "warnings"]) == 0
 
 

@@ -11,9 +11,12 @@ from .. import cache, host, process, tally
 from ..console import EXIT_FAILED, duration, say
 from . import arguments
 
-_CARGO_TEST = ["cargo", "test", "--locked", "--no-fail-fast"]
+_CARGO_TEST = ["cargo", "test", "--locked", "--no-fail-fast", "--manifest-path"]
 _SUITES = {
-    "sim": ["tools/lab/shell", "--", *_CARGO_TEST, "--manifest-path", "tools/sim/Cargo.toml"],
+    **{
+        crate: ["tools/lab/shell", "--", *_CARGO_TEST, f"tools/{crate}/Cargo.toml"]
+        for crate in ("sim", "rds", "rdsctl")
+    },
     "lab": [sys.executable, "tools/lab/tests"],
     "selftests": ["tools/testing/selftests/rds/run_all"],
 }
