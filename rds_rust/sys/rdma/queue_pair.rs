@@ -50,6 +50,9 @@ const SINKS: usize = 8;
 const SINK_PAGES: usize = 256;
 /// Flushing is the device's own work, so only one that has died takes this long.
 const DRAIN_TIMEOUT_MS: u32 = 1000;
+/// A TCP connect that is interrupted just as it succeeds closes at once, and siw at the other end
+/// takes that for the close of its listener. So only one that is stuck is interrupted.
+const CONNECT_GRACE_MS: u32 = 500;
 const DRAIN_ID: u64 = 2 << 32;
 /// The most that is not endless on any device.
 const RETRY_COUNT: u8 = 6;
@@ -296,7 +299,7 @@ impl<H: Handler> QueuePair<H> {
         };
         if self.device.limits().iwarp {
             // siw blocks in a TCP connect, for minutes if the peer is silent.
-            self.connector = Some(Thread::spawn(move || {
+            self.connector = Some(Thread::spawn(CONNECT_GRACE_MS, move || {
                 if let Err(error) = request.send() {
                     let event = Event::Ended("connect failed", error.to_errno());
                     request.id.handler().event(event);
