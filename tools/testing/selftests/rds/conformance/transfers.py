@@ -63,8 +63,9 @@ def each_shape(node: Node, flags: int) -> None:
     transfer(node, link, flags, [(5, 1), (9000, 5000), (100, 4096), (20000, 3)], start=4000)
     transfer(node, link, flags, [(n * 200, 131) for n in range(node.scaled(1024, 40))], start=77)
     if not node.config.debug:
-        # The largest there is: 257 pages on both sides.
-        transfer(node, link, flags, [(123, MIB)], start=4095)
+        # The largest there is: 257 pages on both sides, but siw's regions end at 256.
+        start = 0 if node.config.provider == "siw" else 4095
+        transfer(node, link, flags, [(123, MIB)], start=start)
 
 
 @case(debug=True, seconds=60)
