@@ -196,6 +196,10 @@ impl<Q: Queue> Outbox<Q> {
         self.totals.unposted_operations > 0
     }
 
+    pub(super) fn highest_begun(&self) -> u64 {
+        self.highest_begun
+    }
+
     /// Whether the peer may have seen this message on an earlier link.
     pub(super) fn was_begun(&self, sequence: u64) -> bool {
         sequence <= self.highest_begun

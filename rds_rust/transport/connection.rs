@@ -128,13 +128,10 @@ impl Connection {
         key: Key,
         local: Option<Arc<LocalAddress>>,
     ) -> Result<Arc<Self>> {
-        // A C peer takes a resent message for a duplicate if its number is below one that it has
-        // seen, even from before this module was loaded. Numbers from the clock never are.
-        let first_sequence = clock::real_ns() / 256 + 1;
         let state = State {
             session: Session {
                 incarnation: sys::random().max(1),
-                outbox: Outbox::new(Deque::new(), first_sequence),
+                outbox: Outbox::new(Deque::new(), 1),
                 inbox: Inbox::default(),
             },
             lifecycle: Lifecycle::new(),

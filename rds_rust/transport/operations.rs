@@ -159,6 +159,7 @@ impl Endpoint {
             .0
             .last_mut()
             .ok_or(PostError::Fatal(EINVAL))?;
+        let due = self.link.ring().next_signal(false);
         let (finished, fetches, len) = match &mut running.operation.work {
             Work::Transfer { writes: false, .. } if !self.qp.can_read() => return Ok(false),
             Work::Transfer {
@@ -167,7 +168,9 @@ impl Endpoint {
                 writes,
             } => {
                 let progress = match writes {
-                    true => self.qp.write(memory, running.pages, *remote)?,
+                    true => self
+                        .qp
+                        .write(memory, running.pages, *remote, due != Signal::No)?,
                     false => self.qp.read(memory, running.pages, *remote)?,
                 };
                 running.pages += progress.pages;
@@ -196,13 +199,18 @@ impl Endpoint {
                 (true, false, 0)
             }
         };
+        let signal = if finished || fetches {
+            Signal::Routine
+        } else {
+            due
+        };
         let is_last = outbox
             .current()
             .is_none_or(|message| message.body.operation.is_none());
         self.link
-            .operation_sent(finished && is_last, fetches, outbox);
+            .operation_sent(signal, finished && is_last, fetches, outbox);
         running.end = finished.then(|| self.link.ring().head());
-        self.posted(Signal::Routine, len);
+        self.posted(signal, len);
         Ok(true)
     }
 

@@ -15,7 +15,6 @@ use super::{
     },
     cause::Cause,
     connection::{
-        Body,
         Connection,
         State, //
     },
@@ -32,9 +31,7 @@ use crate::{
             Tick,
             TICK, //
         },
-        outbox::Message,
-        wire::native::FRAME_SIZE,
-        Envelope, //
+        wire::native::FRAME_SIZE, //
     },
     sys::{
         bytes::Appender,
@@ -245,13 +242,6 @@ impl Owner<'_> {
         if tick == Tick::PeerIsDead {
             Counter::PeerTimeout.count();
             return Err(Cause::PeerTimeout);
-        } else if tick == Tick::Probe {
-            // Without memory for it, a later tick asks again.
-            let _ = state.session.outbox.push(Message {
-                wants_ack: true,
-                fragile: true,
-                ..Message::new(Envelope::default(), Body::default())
-            });
         }
         self.this.pump(state);
         Ok(())

@@ -41,6 +41,18 @@ use super::{
 };
 use core::ops::DerefMut;
 
+/// The number of the probe after which the peer expects 0.
+const REWIND: u64 = u64::MAX;
+
+/// The C module cannot see that this node has started afresh. It would take the first messages for
+/// old ones if they had to be resent, so none is sent before a probe has rewound what it expects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Rewind {
+    NotAsked,
+    Asked,
+    Done,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Classic {
     pub(super) open: bool,
@@ -57,6 +69,8 @@ pub(super) struct Classic {
     max_unasked_messages: usize,
     max_unasked_bytes: usize,
     sent_since_tick: bool,
+    pub(super) probe_is_due: bool,
+    rewind: Rewind,
 }
 
 impl Classic {
@@ -72,6 +86,8 @@ impl Classic {
             max_unasked_messages: settings.max_unacked_messages,
             max_unasked_bytes: settings.max_unacked_bytes,
             sent_since_tick: false,
+            probe_is_due: false,
+            rewind: Rewind::NotAsked,
         }
     }
 
@@ -87,11 +103,16 @@ impl Classic {
         if outbox.offset().is_none() && (self.owes_map() || !common.changed.is_empty()) {
             return Step::Send(self.map_fragment(common));
         }
+        let is_fresh = outbox.highest_begun() == 0;
+        let must_wait = is_fresh && self.rewind != Rewind::Done;
         match outbox.current() {
-            Some(message) if !message.awaits_operation() => {
+            _ if is_fresh && self.rewind == Rewind::NotAsked => Step::Send(probe(common, outbox)),
+            Some(message) if !must_wait && !message.awaits_operation() => {
                 Step::Send(self.fragment(common, outbox, message))
             }
+            None if self.probe_is_due => Step::Send(probe(common, outbox)),
             _ if common.ack_is_due => Step::Send(frame(common, Envelope::default(), 0)),
+            Some(_) if must_wait => Step::Stop(Wait::Handshake),
             Some(_) => Step::Operate,
             None => Step::Stop(Wait::Nothing),
         }
@@ -115,7 +136,7 @@ impl Classic {
         outbox: &Outbox<Q>,
         message: &Message<Q::Body>,
     ) -> Frame {
-        let mut envelope = message.envelope;
+        let envelope = message.envelope;
         let (start, flags) = match outbox.offset() {
             Some(offset) => (offset, self.flags),
             None if outbox.was_begun(envelope.sequence) => (0, RETRANSMITTED | ACK_REQUIRED),
@@ -124,15 +145,11 @@ impl Classic {
         };
         let stop = envelope.size().min(start + FRAGMENT);
         let is_last = stop == envelope.size();
-        // An empty probe would read as an acknowledgement frame.
-        let pad = envelope.is_probe() && envelope.len == 0;
-        envelope.len += u32::from(pad);
-
-        let mut frame = frame(common, envelope, flags);
-        if pad {
-            frame.head.put(&[0]);
-        }
-        frame.len += stop - start + usize::from(pad);
+        let mut frame = match envelope.is_probe() && envelope.len == 0 {
+            true => padded_frame(common, envelope, flags),
+            false => frame(common, envelope, flags),
+        };
+        frame.len += stop - start;
         // The C module is woken by solicited frames only.
         frame.solicited = is_last || frame.signal != Signal::No;
         frame.fence = common.fence;
@@ -172,6 +189,13 @@ impl Classic {
                     (self.unasked_messages, self.unasked_bytes) = (0, 0);
                 }
             }
+            Body::Empty if frame.flags & ACK_REQUIRED != 0 => {
+                (self.unasked_messages, self.unasked_bytes) = (0, 0);
+                self.probe_is_due = false;
+                if self.rewind == Rewind::NotAsked {
+                    self.rewind = Rewind::Asked;
+                }
+            }
             _ => {}
         }
     }
@@ -187,7 +211,10 @@ impl Classic {
         self.receives_wanted += 1;
         let header = Header::parse(frame)?;
         session.inbox.meet(0);
-        // One that is out of range is left from before this node restarted.
+        if (header.ack, self.rewind) == (REWIND, Rewind::Asked) {
+            self.rewind = Rewind::Done;
+        }
+        // One that is out of range, as that of the rewinding probe is, acknowledges nothing.
         session.outbox.acknowledge(header.ack);
 
         let payload = frame.get(HEADER_LEN..).unwrap_or_default();
@@ -219,15 +246,33 @@ impl Classic {
     /// The C module acknowledges only when asked, so a lull ends with a probe.
     pub(super) fn tick<Q: Queue>(&mut self, outbox: &Outbox<Q>) -> Tick {
         if core::mem::take(&mut self.sent_since_tick) {
-            Tick::Again
-        } else if self.unasked_messages == 0 || outbox.is_empty() {
-            Tick::Rest
-        } else if outbox.current().is_none() {
-            Tick::Probe
-        } else {
-            Tick::Again
+            return Tick::Again;
         }
+        self.probe_is_due |= self.unasked_messages > 0 && !outbox.is_empty();
+        Tick::Rest
     }
+}
+
+/// A probe that is not in the outbox. It repeats the highest number sent, which leaves the peer
+/// expecting what it did.
+fn probe<Q: Queue>(common: &Common, outbox: &Outbox<Q>) -> Frame {
+    let sequence = match outbox.highest_begun() {
+        0 => REWIND,
+        highest => highest,
+    };
+    let envelope = Envelope {
+        sequence,
+        ..Envelope::default()
+    };
+    padded_frame(common, envelope, ACK_REQUIRED)
+}
+
+/// An empty probe would read as an acknowledgement frame, so it gets one byte.
+fn padded_frame(common: &Common, envelope: Envelope, flags: u8) -> Frame {
+    let mut frame = frame(common, Envelope { len: 1, ..envelope }, flags);
+    frame.head.put(&[0]);
+    frame.len += 1;
+    frame
 }
 
 fn frame(common: &Common, envelope: Envelope, flags: u8) -> Frame {

@@ -77,8 +77,9 @@ pub(crate) struct Session<Q> {
 pub(crate) enum Step {
     /// Post this, then call [`Link::sent`].
     Send(Frame),
-    /// Post one signaled request of the current message's operation, then call
-    /// [`Link::operation_sent`].
+    /// Post one request of the current message's operation, then call [`Link::operation_sent`]. It
+    /// is signaled if it fetches, if it is the operation's last, or if [`SendRing::next_signal`]
+    /// says so.
     Operate,
     Stop(Wait),
 }
@@ -100,8 +101,6 @@ pub(crate) enum Tick {
     /// No more ticks until something is sent or received.
     Rest,
     Again,
-    /// Queue a probe that wants an acknowledgement, and tick again.
-    Probe,
     PeerIsDead,
 }
 
@@ -269,11 +268,12 @@ impl Link {
     /// back from the peer, so that the message, which may release the region, must wait for it.
     pub(crate) fn operation_sent<Q: Queue>(
         &mut self,
+        signal: Signal,
         finished: bool,
         fetches: bool,
         outbox: &mut Outbox<Q>,
     ) {
-        self.common.ring.post(Signal::Routine);
+        self.common.ring.post(signal);
         if let Dialect::Native(native) = &mut self.dialect {
             native.operation_sent(outbox);
         }
@@ -334,7 +334,7 @@ impl Link {
     }
 
     /// Amends a tick while a port of the peer is `congested`. Senders then wait with nothing in
-    /// flight, and would wait for ever if the peer had crashed, so it is probed now and then.
+    /// flight, and would wait for ever if the peer had crashed, so it is sent a frame now and then.
     pub(crate) fn watch_congestion(&mut self, tick: Tick, congested: bool) -> Tick {
         let ticks = &mut self.common.congested_ticks;
         if tick != Tick::Rest || !congested {
@@ -342,9 +342,10 @@ impl Link {
             return tick;
         }
         *ticks = (*ticks + 1) % CONGESTED_TICKS;
-        match *ticks {
-            0 => Tick::Probe,
-            _ => Tick::Again,
+        match &mut self.dialect {
+            Dialect::Classic(classic) => classic.probe_is_due |= *ticks == 0,
+            Dialect::Native(native) => native.must_speak |= *ticks == 0,
         }
+        Tick::Again
     }
 }

@@ -57,7 +57,7 @@ pub(super) struct Native {
     /// The size of the frames that this end sends, known once the peer has greeted.
     frame_size: Option<usize>,
     /// A frame must go out, even an empty one.
-    must_speak: bool,
+    pub(super) must_speak: bool,
     /// The link is busy until this message is acknowledged.
     pacer: Option<u64>,
     map_complete_sent: bool,

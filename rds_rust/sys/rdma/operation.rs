@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! RDMA reads and writes, atomics and registrations. Each is signaled, and takes one slot.
+//! RDMA reads and writes, atomics and registrations. Each takes one slot, and all but a write
+//! are always signaled.
 
 use super::{
     super::{
@@ -103,15 +104,18 @@ impl<H: Handler> QueuePair<H> {
         })
     }
 
-    /// Writes some of `memory`, from its page `first` on, to the peer.
+    /// Writes some of `memory`, from its page `first` on, to the peer. The request is signaled if
+    /// that is asked for, or if it reaches the end of the memory.
     pub(crate) fn write(
         &mut self,
         memory: &Deferred<UserMemory>,
         first: usize,
         to: Remote,
+        signaled: bool,
     ) -> Result<Progress, PostError> {
-        let memory = self.map(memory, first, self.max_elements)?;
-        self.transfer(bindings::IB_WR_RDMA_WRITE, memory, to)
+        let mapped = self.map(memory, first, self.max_elements)?;
+        let signaled = signaled || first + mapped.page_count() == memory.page_count();
+        self.transfer(bindings::IB_WR_RDMA_WRITE, mapped, to, signaled)
     }
 
     /// Whether [`Self::read`] can be called. If not, a read is under way that will complete.
@@ -140,7 +144,7 @@ impl<H: Handler> QueuePair<H> {
             first,
             self.max_elements.min(limits.max_sge_rd as usize),
         )?;
-        self.transfer(bindings::IB_WR_RDMA_READ, memory, from)
+        self.transfer(bindings::IB_WR_RDMA_READ, memory, from, true)
     }
 
     fn transfer(
@@ -148,18 +152,21 @@ impl<H: Handler> QueuePair<H> {
         opcode: bindings::ib_wr_opcode,
         memory: MappedMemory,
         remote: Remote,
+        signaled: bool,
     ) -> Result<Progress, PostError> {
         let (slot, request) = self.sends.vacancy().map_err(fatal)?;
         let pages = memory.page_count();
         let (elements, bytes) = scatter(request, &memory, self.device.local_key());
         aim(request, remote);
         slot.memory = Some(memory);
-        slot.awaits_completion = true;
-        // SAFETY: The request is an RDMA one, and the slot keeps the memory.
-        unsafe {
-            self.sends
-                .stage(opcode, bindings::IB_SEND_SIGNALED, elements)
+        slot.awaits_completion = signaled;
+        let flags = if signaled {
+            bindings::IB_SEND_SIGNALED
+        } else {
+            0
         };
+        // SAFETY: The request is an RDMA one, and the slot keeps the memory.
+        unsafe { self.sends.stage(opcode, flags, elements) };
         self.sends.occupy();
         Ok(Progress { pages, bytes })
     }

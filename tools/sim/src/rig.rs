@@ -107,6 +107,10 @@ impl Rig {
             rig.feed(&greeting_frame(GREETING)).unwrap();
         }
         rig.pump();
+        if mode == Mode::Classic {
+            let rewound = classic_frame(Envelope::default(), u64::MAX, 0, &[]);
+            rig.feed(&rewound).unwrap();
+        }
         rig
     }
 

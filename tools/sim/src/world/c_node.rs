@@ -220,7 +220,7 @@ impl CNode {
         if header.flags & RETRANSMITTED != 0 && envelope.sequence < self.expected {
             return;
         }
-        self.expected = envelope.sequence + 1;
+        self.expected = envelope.sequence.wrapping_add(1);
         if envelope.dest_port != 0 {
             ledger.delivered(envelope, bytes);
         }

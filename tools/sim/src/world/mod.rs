@@ -331,11 +331,7 @@ fn new_host(config: &Config, index: usize, is_c: bool, restarts: u64) -> Host {
     if is_c {
         return Host::C(Box::default());
     }
-    // A C peer sees no restart, so each life numbers its messages above the last one's. A native
-    // peer must cope with numbers that start again.
-    let lives_before = if config.has_c_peer { restarts } else { 0 };
-    let first_sequence = config.first_sequence + (lives_before << 20);
     let incarnation = 1 + 2 * restarts + index as u64;
-    let node = Node::new(config.settings[index], incarnation, first_sequence);
+    let node = Node::new(config.settings[index], incarnation, config.first_sequence);
     Host::Rust(Box::new(node))
 }

@@ -16,7 +16,8 @@ use crate::{
         link::{Frame, Link, Session, Settings, Step, Tick, Wait},
         outbox::{Fate, Message, Operation},
         ring::Signal,
-        Envelope, Mode,
+        wire::classic::HEADER_LEN,
+        Mode,
     },
     storage::{assemble, new_session, Fifo},
 };
@@ -204,12 +205,6 @@ impl Node {
                 coverage.note(Event::DeadPeer, true);
                 self.has_given_up = true;
             }
-            Tick::Probe => {
-                coverage.note(Event::Probe, true);
-                let mut probe = Message::new(Envelope::default(), Body::default());
-                (probe.wants_ack, probe.fragile) = (true, true);
-                self.push(probe);
-            }
         }
     }
 
@@ -283,6 +278,8 @@ impl Node {
         let bytes = assemble(frame, outbox, map.unwrap_or_default(), |body| {
             payload(body.id.unwrap_or(0), body.letter.len)
         });
+        let is_probe =
+            link.mode() == Mode::Classic && frame.is_control() && bytes.len() > HEADER_LEN;
         let work = Work::Send {
             bytes: Bytes(bytes.into()),
             solicited: frame.solicited,
@@ -292,6 +289,7 @@ impl Node {
         link.sent(frame, outbox);
 
         coverage.note(Event::Frame, true);
+        coverage.note(Event::Probe, is_probe);
         coverage.note(Event::Packed, frame.packed > 0);
         coverage.note(Event::Unsignaled, frame.signal == Signal::No);
         coverage.note(Event::ThrottleSignal, frame.signal == Signal::Throttle);
@@ -305,9 +303,13 @@ impl Node {
         body.requests_posted += 1;
         let finished = body.requests_posted == transfer.requests;
         let needs_fence = transfer.fetches && !transfer.silent;
-        end.post(Work::Transfer { id, needs_fence }, true);
+        let signal = match finished || transfer.fetches {
+            true => Signal::Routine,
+            false => link.ring().next_signal(false),
+        };
+        end.post(Work::Transfer { id, needs_fence }, signal != Signal::No);
         ledger.weaken(id, Promise::UnlessLinkDrops);
-        link.operation_sent(finished, transfer.fetches, outbox);
+        link.operation_sent(signal, finished, transfer.fetches, outbox);
     }
 
     /// Whoever stops has an event coming.

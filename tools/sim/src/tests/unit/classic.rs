@@ -5,7 +5,6 @@
 use crate::{
     proto::{
         link::{Link, Tick},
-        outbox::Message,
         wire::classic::*,
         Envelope, Mode,
     },
@@ -30,7 +29,30 @@ fn the_map_opens_each_link_once_it_is_established() {
     rig.queue(1);
     assert!(rig.pump().is_empty());
     rig.link.established();
-    assert_eq!(flags_sent(&mut rig), [CONGESTION_MAP, CONGESTION_MAP, 0]);
+    assert_eq!(
+        flags_sent(&mut rig),
+        [CONGESTION_MAP, CONGESTION_MAP, ACK_REQUIRED]
+    );
+}
+
+#[test]
+fn the_first_message_waits_until_the_peer_is_rewound() {
+    let mut rig = Rig::accepting(Mode::Classic);
+    rig.link.established();
+    rig.queue(5);
+    let said = |rig: &mut Rig| -> Vec<_> {
+        sent(rig)
+            .iter()
+            .map(|(h, len)| (h.envelope.sequence, h.flags, *len))
+            .collect()
+    };
+    assert_eq!(said(&mut rig)[2..], [(u64::MAX, ACK_REQUIRED, 1)]);
+    for (ack, expected) in [(0, &[][..]), (u64::MAX, &[(1, 0, 5)])] {
+        rig.feed(&classic_frame(Envelope::default(), ack, 0, &[]))
+            .unwrap();
+        assert_eq!(said(&mut rig), expected);
+    }
+    assert!(rig.session.outbox.pop_acknowledged().is_none());
 }
 
 #[test]
@@ -54,7 +76,8 @@ fn a_message_is_cut_into_fragments_of_which_the_last_is_solicited() {
 #[test]
 fn every_ninth_message_asks_for_an_acknowledgement() {
     let mut rig = Rig::open(Mode::Classic);
-    (0..20).for_each(|_| rig.queue(1));
+    rig.queue(1);
+    (1..20).for_each(|_| rig.queue(1));
     let flags = flags_sent(&mut rig);
     let asking: Vec<_> = (0..20).filter(|&i| flags[i] == ACK_REQUIRED).collect();
     assert_eq!(asking, [8, 17]);
@@ -71,9 +94,9 @@ fn so_does_the_one_that_passes_the_byte_limit() {
 #[test]
 fn a_new_link_flags_its_resends_and_acknowledges_nothing() {
     let mut rig = Rig::open(Mode::Classic);
+    rig.queue(1);
     rig.feed(&classic_frame(envelope(40, 0), 0, 0, &[]))
         .unwrap();
-    rig.queue(1);
     assert_eq!(sent(&mut rig)[0].0.ack, 40);
     rig.queue(1);
     rig.replace_link(Link::new(Mode::Classic, true, &SETTINGS));
@@ -108,13 +131,30 @@ fn a_lull_ends_with_a_probe_that_is_no_acknowledgement_frame() {
     rig.queue(1);
     rig.pump();
     assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Again);
-    assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Probe);
-    let mut probe = Message::new(Envelope::default(), Vec::new());
-    probe.wants_ack = true;
-    rig.session.outbox.push(probe).unwrap();
+    assert!(rig.pump().is_empty());
+    assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Rest);
     let (header, len) = sent(&mut rig)[0];
+    let envelope = header.envelope;
     assert_eq!(
-        (header.flags, header.envelope.len, len),
-        (ACK_REQUIRED, 1, 1)
+        (header.flags, envelope.sequence, envelope.len, len),
+        (ACK_REQUIRED, 1, 1, 1)
     );
+    assert_eq!(rig.session.outbox.next_sequence(), 2);
+}
+
+#[test]
+fn a_congested_peer_is_sent_a_frame_now_and_then() {
+    for mode in [Mode::Classic, Mode::Native] {
+        let mut rig = Rig::open(mode);
+        let mut frames = |congested| -> usize {
+            let tick = |_| {
+                let tick = rig.link.tick(&rig.session.outbox);
+                let tick = rig.link.watch_congestion(tick, congested);
+                assert_eq!(tick == Tick::Again, congested);
+                rig.pump().len()
+            };
+            (0..100).map(tick).sum()
+        };
+        assert_eq!((frames(false), frames(true)), (0, 2));
+    }
 }

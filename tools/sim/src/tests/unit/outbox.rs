@@ -6,6 +6,7 @@ use crate::{
     proto::{
         link::{Link, Step},
         outbox::{Fate, Message, Operation},
+        ring::Signal,
         Envelope, Mode,
     },
     rig::{classic_frame, envelope, Rig, SETTINGS},
@@ -138,7 +139,7 @@ fn a_drop_discards_an_operation_only_once_it_has_started() {
     queue_operation(&mut rig, false);
     queue_operation(&mut rig, false);
     rig.link
-        .operation_sent(false, false, &mut rig.session.outbox);
+        .operation_sent(Signal::No, false, false, &mut rig.session.outbox);
     assert_eq!(drop_link(&mut rig), [1]);
     assert_eq!(unposted(&rig), [2]);
 }
@@ -148,7 +149,8 @@ fn a_silent_operation_takes_a_number_and_sends_no_frame() {
     let mut rig = with_queued(&[]);
     queue_operation(&mut rig, true);
     rig.queue(1);
-    rig.link.operation_sent(true, true, &mut rig.session.outbox);
+    rig.link
+        .operation_sent(Signal::Routine, true, true, &mut rig.session.outbox);
     assert_eq!(unposted(&rig), [2]);
     assert_eq!(acknowledge(&mut rig, 0), [1]);
     assert!(!rig.pump()[0].0.fence);
@@ -170,6 +172,7 @@ fn unacknowledged_replies_to_pings_are_limited() {
         replies += 1;
     }
     assert_eq!(replies, 4096);
+    rig.pump();
     drop_link(&mut rig);
     rig.pump();
     acknowledge(&mut rig, 1);
