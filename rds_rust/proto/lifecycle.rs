@@ -15,6 +15,8 @@ const SOUND_AFTER: u64 = 1000;
 const PROMPT: u64 = 1500;
 /// One attempt in so many waits until its deadline, for the sake of a peer that is merely slow.
 const PATIENT_EVERY: u32 = 16;
+/// How far a crowd of other handshakes can put an attempt's deadline off.
+const MAX_DELAY: u64 = 60_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Phase {
@@ -50,6 +52,8 @@ pub(crate) struct Lifecycle {
     phase: Phase,
     /// Down: the earliest next attempt. Up: since when. Otherwise the attempt's deadline.
     time: u64,
+    /// What the attempt's deadline can be put off to.
+    limit: u64,
     /// When an attempt that has had no answer is given up, if that is before its deadline.
     answer_by: Option<u64>,
     /// Attempts since the last sound link.
@@ -64,6 +68,7 @@ impl Lifecycle {
         Self {
             phase: Phase::Down,
             time: 0,
+            limit: 0,
             answer_by: None,
             failures: 0,
             idle_attempts: 0,
@@ -108,6 +113,7 @@ impl Lifecycle {
     pub(crate) fn begin(&mut self, deadline: u64) {
         self.phase = Phase::Resolving;
         self.time = deadline;
+        self.limit = deadline + MAX_DELAY;
         self.crossed = false;
     }
 
@@ -121,6 +127,9 @@ impl Lifecycle {
     /// behind them, and starting again would only add to the load.
     pub(crate) fn other_handshake_ended(&mut self, at: u64) {
         self.answer_by = self.answer_by.map(|by| by.max(at + PROMPT));
+        if !matches!(self.phase, Phase::Down | Phase::Up) {
+            self.time = self.time.max(at + PROMPT).min(self.limit);
+        }
     }
 
     pub(crate) fn request_sent(&mut self) {

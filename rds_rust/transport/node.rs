@@ -42,6 +42,7 @@ use crate::{
 };
 use core::net::Ipv4Addr;
 use kernel::{
+    new_mutex,
     prelude::*,
     rbtree::{
         RBTree,
@@ -54,6 +55,7 @@ use kernel::{
             Relaxed, //
         },
         Arc,
+        Mutex,
         SetOnce, //
     },
 };
@@ -76,8 +78,11 @@ pub(crate) struct Node {
     pub(super) net: Net,
     pub(super) ports: Arc<dyn Ports>,
     pub(super) fabric: Fabric,
-    /// When a handshake last led to a link.
+    /// When a handshake last led to an open link.
     last_handshake: Atomic<u64>,
+    /// Held while a queue pair is made.
+    #[pin]
+    pub(super) setup: Mutex<()>,
     #[pin]
     tables: BhLock<Tables>,
 }
@@ -98,6 +103,7 @@ impl Node {
             ports,
             fabric,
             last_handshake: Atomic::new(0),
+            setup <- new_mutex!((), "rds setup"),
             tables <- new_bh_lock!(Tables::default(), c"rds node"),
         });
         Arc::pin_init(node, GFP_KERNEL)

@@ -31,7 +31,8 @@ use crate::{
             Tick,
             TICK, //
         },
-        wire::native::FRAME_SIZE, //
+        wire::native::FRAME_SIZE,
+        Mode, //
     },
     sys::{
         bytes::Appender,
@@ -80,6 +81,8 @@ pub(super) struct Attempt {
     qp: Option<QueuePair<Connection>>,
     /// This stays until the link has ended.
     lease: Option<Lease>,
+    /// The mode of the last link. A request's queues are sized before the reply tells the next.
+    last_mode: Option<Mode>,
 }
 
 impl Tenant for Connection {

@@ -3,12 +3,18 @@
 //! One end of a connection, in the connection manager.
 
 use super::{
-    super::net::{
-        address::RawAddress,
-        Net, //
+    super::{
+        lend::Loan,
+        net::{
+            address::RawAddress,
+            Net, //
+        }, //
     },
     bindings,
-    device::DeviceId,
+    device::{
+        Device,
+        DeviceId, //
+    },
     static_text, //
 };
 use core::{
@@ -142,13 +148,18 @@ pub(super) unsafe fn private_data<'a>(event: &'a bindings::rdma_cm_event) -> &'a
 pub(crate) struct Id<H: Handler> {
     raw: RawId,
     handler: Arc<H>,
+    device: Option<Loan<Device>>,
 }
 
 impl<H: Handler> Id<H> {
     pub(crate) fn new(net: &Net, handler: Arc<H>) -> Result<Self> {
         // SAFETY: The handler outlives the id, by the order of the fields.
         let raw = unsafe { RawId::new(net, Some(Self::dispatch), Arc::as_ptr(&handler).cast()) }?;
-        Ok(Self { raw, handler })
+        Ok(Self {
+            raw,
+            handler,
+            device: None,
+        })
     }
 
     /// Sends the events of a request's id to `handler` from now on.
@@ -160,7 +171,11 @@ impl<H: Handler> Id<H> {
             *bindings::rds_rust_id_handler(raw.0) = Some(Self::dispatch);
             bindings::rdma_unlock_handler(raw.0);
         }
-        Self { raw, handler }
+        Self {
+            raw,
+            handler,
+            device: None,
+        }
     }
 
     pub(super) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
@@ -173,6 +188,11 @@ impl<H: Handler> Id<H> {
 
     pub(crate) fn device(&self) -> Option<DeviceId> {
         self.raw.device()
+    }
+
+    /// The loan that [`Self::resolve_route`] was given.
+    pub(crate) fn routed_device(&self) -> Option<Loan<Device>> {
+        self.device.clone()
     }
 
     /// Leads to [`Event::AddressResolved`] or [`Event::Ended`].
@@ -195,7 +215,19 @@ impl<H: Handler> Id<H> {
     }
 
     /// Leads to [`Event::RouteResolved`] or [`Event::Ended`].
-    pub(crate) fn resolve_route(&self, tos: u8, timeout_ms: usize) -> Result {
+    ///
+    /// The id keeps the loan of its device. rdma_cm crashes if it removes a device under an id that
+    /// is looking for a route, and the id is destroyed at that moment.
+    pub(crate) fn resolve_route(
+        &mut self,
+        device: Loan<Device>,
+        tos: u8,
+        timeout_ms: usize,
+    ) -> Result {
+        if self.device() != Some(device.id()) {
+            return Err(ENODEV);
+        }
+        self.device = Some(device);
         // SAFETY: The id is valid, and rdma_cm checks its state.
         unsafe {
             bindings::rdma_set_service_type(self.raw.0, tos.into());

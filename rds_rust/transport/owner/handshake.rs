@@ -31,13 +31,17 @@ use crate::{
     },
     sys::{
         clock,
+        lend::Loan,
         rdma::{
             cm::{
                 Event,
                 Handler,
                 Id, //
             },
-            device::DeviceId,
+            device::{
+                Device,
+                DeviceId, //
+            },
             listener::Request,
             queue_pair::QueuePair, //
         }, //
@@ -110,18 +114,15 @@ impl Owner<'_> {
     }
 
     pub(super) fn advance_handshake(&mut self) -> Result<(), Cause> {
-        let (this, tos) = (self.this, self.this.key.path.tos);
+        let this = self.this;
         let progress = this.state.lock().mail.progress.take();
-        match (progress, &self.attempt.id) {
-            (Some(Progress::AddressResolved), Some(id)) => {
-                let resolving = id.resolve_route(tos, tuning::connect_timeout_ms());
-                resolving.map_err(Cause::of("resolve the route"))?;
-            }
-            (Some(Progress::RouteResolved), _) => {
-                self.send_request().map_err(Cause::of("connect"))?
-            }
-            (Some(Progress::Established(reply)), _) => self.established(reply)?,
-            _ => {}
+        match progress {
+            Some(Progress::AddressResolved) => self
+                .resolve_route()
+                .map_err(Cause::of("resolve the route"))?,
+            Some(Progress::RouteResolved) => self.send_request().map_err(Cause::of("connect"))?,
+            Some(Progress::Established(reply)) => self.established(reply)?,
+            None => {}
         }
         let mut state = this.state.lock();
         let mode = state.endpoint.as_ref().map(|endpoint| endpoint.link.mode());
@@ -131,25 +132,44 @@ impl Owner<'_> {
         Ok(())
     }
 
+    fn lease(&mut self, device: DeviceId) -> Result<Loan<Device>> {
+        let this = self.this;
+        let (lease, device) = Adapters::lease(&this.node.fabric.adapters, device, this.clone())?;
+        self.attempt.lease = Some(lease);
+        Ok(device)
+    }
+
+    fn resolve_route(&mut self) -> Result {
+        let device = self.attempt.id.as_ref().and_then(Id::device);
+        let device = self.lease(device.ok_or(ENODEV)?)?;
+        let id = self.attempt.id.as_mut().ok_or(EINVAL)?;
+        id.resolve_route(device, self.this.key.path.tos, tuning::connect_timeout_ms())
+    }
+
+    /// Queue pairs are made in turn. If hundreds shared the CPU, all would be late, and each would
+    /// be given up and made again.
     fn queue_pair(
-        &mut self,
+        &self,
         id: Id<Connection>,
-        device: DeviceId,
+        device: Loan<Device>,
+        mode: Mode,
     ) -> Result<QueuePair<Connection>> {
         let this = self.this;
         if this.state.lock().peer_map.is_none() {
             let map = new_map()?;
             this.state.lock().peer_map = Some(map);
         }
-        let (lease, device) = Adapters::lease(&this.node.fabric.adapters, device, this.clone())?;
-        self.attempt.lease = Some(lease);
-        QueuePair::new(id, device, tuning::slots())
+        let _turn = this.node.setup.lock();
+        if this.state.lock().mail.failure.is_some() {
+            return Err(ECANCELED);
+        }
+        QueuePair::new(id, device, tuning::slots(mode))
     }
 
     fn send_request(&mut self) -> Result {
         let id = self.attempt.id.take().ok_or(EINVAL)?;
-        let device = id.device().ok_or(ENODEV)?;
-        let qp = self.queue_pair(id, device)?;
+        let device = id.routed_device().ok_or(ENODEV)?;
+        let qp = self.queue_pair(id, device, self.attempt.last_mode.unwrap_or(Mode::Native))?;
         let mut state = self.this.state.lock();
         state.lifecycle.request_sent();
         // On iWARP, TCP repeats the request.
@@ -211,7 +231,8 @@ impl Owner<'_> {
     /// Completions are not polled before [`Self::install`], so none can find the link missing.
     fn accept(&mut self, incoming: Incoming) -> Result {
         let (id, depths) = incoming.request.adopt(self.this.clone())?;
-        let qp = self.queue_pair(id, incoming.device)?;
+        let device = self.lease(incoming.device)?;
+        let qp = self.queue_pair(id, device, incoming.reply.mode)?;
         let mut endpoint = Endpoint::new(qp, self.this.key.path, incoming.reply.mode, false)?;
         endpoint
             .qp
@@ -221,7 +242,7 @@ impl Owner<'_> {
     }
 
     fn install(&mut self, mut endpoint: KBox<Endpoint>) {
-        self.this.node.note_handshake();
+        self.attempt.last_mode = Some(endpoint.link.mode());
         let mut state = self.this.state.lock();
         if let Some(local) = &self.this.local {
             let congested = local.state.lock().map.occupied();
@@ -244,6 +265,7 @@ impl Owner<'_> {
         }
         state.lifecycle.opened(clock::monotonic_ms());
         state.owes_map = false;
+        self.this.node.note_handshake();
         self.trace_state(state, None);
     }
 }

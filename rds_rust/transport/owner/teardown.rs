@@ -16,7 +16,6 @@ use super::{
         tuning,
         Status, //
     },
-    Attempt,
     Owner, //
 };
 use crate::{
@@ -67,7 +66,9 @@ impl Owner<'_> {
         let endpoint = this.state.lock().endpoint.take();
         let remains = endpoint.map(|endpoint| drain(KBox::into_inner(endpoint)));
         // Once the id is gone, no event of this attempt can follow.
-        *self.attempt = Attempt::default();
+        self.attempt.qp = None;
+        self.attempt.id = None;
+        self.attempt.lease = None;
 
         let mut state = this.state.lock();
         let cause = state.mail.failure.unwrap_or(Cause::Closed);

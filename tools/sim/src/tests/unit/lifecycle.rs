@@ -118,3 +118,32 @@ fn an_idle_connection_gives_an_absent_peer_up_until_it_is_needed() {
     assert_eq!(attempts, 8);
     assert_eq!(lifecycle.due(now, true), Due::Connect);
 }
+
+#[test]
+fn an_unanswered_request_is_made_anew_but_now_and_then_waited_for() {
+    let mut lifecycle = Lifecycle::new();
+    let mut wait = || {
+        lifecycle.begin(DEADLINE);
+        lifecycle.request_sent();
+        lifecycle.expect_prompt_answer(0);
+        let due = lifecycle.due(0, true);
+        lifecycle.ended(0, false, BACKOFF, 0);
+        due
+    };
+    for attempt in 1..=32 {
+        let expected = if attempt % 16 == 0 { DEADLINE } else { 1500 };
+        assert_eq!(wait(), Due::After(expected));
+    }
+}
+
+#[test]
+fn other_handshakes_put_a_deadline_off_but_not_for_ever() {
+    for phase in [Phase::Resolving, Phase::Connecting, Phase::Opening] {
+        let mut lifecycle = at(phase);
+        let gives_up = (0..).step_by(1000).find(|&now| {
+            lifecycle.other_handshake_ended(now);
+            lifecycle.due(now, true) == Due::GiveUp
+        });
+        assert_eq!(gives_up, Some(DEADLINE + 60_000));
+    }
+}
