@@ -34,6 +34,7 @@ use crate::{
         },
         link::{
             Session,
+            Wait,
             TICK, //
         },
         outbox::{
@@ -295,9 +296,13 @@ impl Route {
         let mut state = connection.state.lock();
         let was_empty = state.session.outbox.is_empty();
         state.session.outbox.push(message).map_err(|_| ENOMEM)?;
-        if state.endpoint.is_some() {
+        if let Some(endpoint) = &state.endpoint {
+            let joins_others =
+                endpoint.wait == Wait::Packing && endpoint.link.is_packing(&state.session.outbox);
             connection.keep_ticking(&mut state);
-            connection.pump(&mut state);
+            if !joins_others {
+                connection.pump(&mut state);
+            }
         } else if was_empty {
             connection.job.run_now();
         }

@@ -232,6 +232,13 @@ impl Link {
         !self.common.changed.is_empty()
     }
 
+    /// Whether a message that has just been queued joins others that wait to share a frame. It then
+    /// changes nothing that [`Self::plan`] decides.
+    #[inline]
+    pub(crate) fn is_packing<Q: Queue>(&self, outbox: &Outbox<Q>) -> bool {
+        matches!(&self.dialect, Dialect::Native(native) if native.is_packing(outbox))
+    }
+
     /// Decides the next request. Nothing changes until it is reported as sent, so a step that
     /// fails for want of memory can be planned again.
     pub(crate) fn plan<Q: Queue, S: DerefMut<Target = [u8]>>(

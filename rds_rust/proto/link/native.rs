@@ -138,6 +138,12 @@ impl Native {
             .is_some_and(|pacer| !outbox.is_acknowledged(pacer))
     }
 
+    #[inline]
+    pub(super) fn is_packing<Q: Queue>(&self, outbox: &Outbox<Q>) -> bool {
+        let room = self.frame_size.map(|size| size - HEADER_LEN);
+        room.is_some_and(|room| self.should_pack(outbox, room))
+    }
+
     fn should_pack<Q: Queue>(&self, outbox: &Outbox<Q>, room: usize) -> bool {
         self.is_busy(outbox) && outbox.unposted_bytes() < room && !outbox.has_unposted_operation()
     }

@@ -116,7 +116,9 @@ impl Node {
 
     fn push(&mut self, message: Message<Body>) {
         self.session.outbox.push(message).unwrap();
-        self.is_scheduled = self.link.is_some();
+        self.is_scheduled |= self.link.as_ref().is_some_and(|link| {
+            self.wait != Wait::Packing || !link.is_packing(&self.session.outbox)
+        });
     }
 
     pub(crate) fn cancel(&mut self, socket: u8, ledger: &mut Ledger) {
