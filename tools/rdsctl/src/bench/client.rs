@@ -50,6 +50,9 @@ pub struct Options {
     /// Print each sample as a line of JSON
     #[arg(long)]
     json: bool,
+    /// Say on standard error when setting up is over
+    #[arg(short, long)]
+    verbose: bool,
 }
 
 /// The boundary between two samples.
@@ -70,6 +73,10 @@ pub fn run(workload: Workload, options: &Options) -> Result<()> {
     };
     let mut control = Control::new(reach(options)?)?;
     let links = set_up(&mut control, &plan)?;
+    plan.workload.load().prime(&links, plan.socket_buffer)?;
+    if options.verbose {
+        eprintln!("rdsctl: set up; the warm-up begins");
+    }
     let samples = measure(&mut control, &plan, links, options.counters)?;
     let mut output = io::stdout().lock();
     for sample in samples {

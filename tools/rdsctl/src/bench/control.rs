@@ -14,7 +14,7 @@ use std::{
 pub const DEFAULT_PORT: u16 = 18635;
 const MAX_LINE: u64 = 1 << 20;
 
-/// The client's first line. Its second is `()`, once its connections are up.
+/// The client's first line. Its second is `()`, once the warm-up can begin.
 #[derive(Serialize, Deserialize)]
 pub struct Plan {
     pub workload: Workload,

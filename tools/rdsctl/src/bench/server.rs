@@ -43,7 +43,6 @@ fn serve(control: &mut Control) -> Result<()> {
     let ports = sockets.iter().map(|socket| Ok(socket.local_addr()?.port()));
     let ports = ports.collect::<io::Result<_>>()?;
     control.send(&Progress::Bound { ports })?;
-    control.receive::<()>()?;
 
     let mut threads = Threads::default();
     let mut meters = Vec::new();
@@ -54,6 +53,7 @@ fn serve(control: &mut Control) -> Result<()> {
     }
     let read = || (Instant::now(), meters.iter().map(|m| m.read()).sum::<u64>());
 
+    control.receive::<()>()?;
     thread::sleep(plan.warmup);
     control.send(&Progress::Warm)?;
     for _ in 0..plan.samples {

@@ -38,6 +38,10 @@ impl Load for Mixed {
         vec![0, 0]
     }
 
+    fn prime(&self, links: &[Link], socket_buffer: usize) -> Result<()> {
+        self.bulk().prime(links, socket_buffer)
+    }
+
     fn drive(&self, links: &Arc<[Link]>) -> Vec<Task<Run>> {
         let (load, epoch) = (*self, Instant::now());
         let (asking, timing) = (links.clone(), links.clone());
@@ -63,7 +67,8 @@ const LAST: u64 = u64::MAX;
 
 impl Mixed {
     fn bulk(self) -> Stream {
-        Stream { size: self.size }
+        let size = self.size;
+        Stream { size, tos: 0 }
     }
 
     /// It does not wait for replies, or a long delay would hide the requests that it held up.

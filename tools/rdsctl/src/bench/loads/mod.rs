@@ -25,6 +25,10 @@ pub trait Load {
     }
     /// Each side has these sockets, paired in order.
     fn tos_of_each_socket(&self) -> Vec<u8>;
+    /// Reaches the steady state, if the warm-up alone might not.
+    fn prime(&self, _links: &[Link], _socket_buffer: usize) -> Result<()> {
+        Ok(())
+    }
     fn drive(&self, links: &Arc<[Link]>) -> Vec<Task<Run>>;
     fn answer(&self, sockets: Vec<RdsSocket>) -> Vec<Task<Meter>>;
 }

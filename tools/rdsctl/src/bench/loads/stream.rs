@@ -18,6 +18,9 @@ pub struct Stream {
     /// Size of a datagram
     #[arg(short, long, value_name = "BYTES", default_value = "64", value_parser = units::message_size)]
     pub(super) size: usize,
+    /// Type of service, which selects the connection
+    #[arg(short = 'Q', long, default_value_t = 0)]
+    pub(super) tos: u8,
 }
 
 impl Load for Stream {
@@ -26,7 +29,20 @@ impl Load for Stream {
     }
 
     fn tos_of_each_socket(&self) -> Vec<u8> {
-        vec![0]
+        vec![self.tos]
+    }
+
+    /// Fills the send buffer. While it fills, the sender does work that no receiver counts.
+    fn prime(&self, links: &[Link], socket_buffer: usize) -> Result<()> {
+        let (link, message) = (&links[0], vec![1; self.size]);
+        link.socket.set_nonblocking(true)?;
+        // If the receiver keeps up, it never fills. A real error comes again at the next send.
+        for _ in 0..socket_buffer / self.size * 2 {
+            if link.send(&message).is_err() {
+                break;
+            }
+        }
+        Ok(link.socket.set_nonblocking(false)?)
     }
 
     fn drive(&self, links: &Arc<[Link]>) -> Vec<Task<Run>> {
