@@ -3,13 +3,13 @@
 O ?= .
 CFLAGS ?= -O2 -Wall -Wextra
 
-PROGRAMS := $(O)/rds_receive $(O)/rds_send
+PROGRAMS := $(addprefix $(O)/rds_,congestion rdma receive request send)
 
 .PHONY: all clean
 
 all: $(PROGRAMS)
 
-$(O)/%: %.c
+$(O)/%: %.c endpoint.h
 	@mkdir -p $(O)
 	$(CC) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $<
 
