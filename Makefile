@@ -27,7 +27,7 @@ help:
 	@echo 'make clean                remove what that built'
 	@echo 'make demo                 exchange datagrams between two guests, on rxe and siw'
 	@echo 'make test                 run the host tests, the lab tests and the selftests'
-	@echo 'make bench                measure rds_rust beside the C module'
+	@echo 'make bench                measure rds_rust beside the C module, raw verbs and TCP'
 	@echo 'make lint                 check formatting, and run the linters'
 	@echo
 	@echo 'The last four set up their own toolchain and kernels (Documentation/lab.rst),'

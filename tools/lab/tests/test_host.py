@@ -8,9 +8,10 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from time import sleep
+from xml.etree import ElementTree
 
 from rdslab import cache, kernel, kernel_log, stage, tally
-from rdslab.bench import plan, qperf, report
+from rdslab.bench import cell, chart, plan, qperf, results, targets
 from rdslab.console import LabError
 from rdslab.tally import Tally
 
@@ -93,23 +94,53 @@ class Totals(unittest.TestCase):
 
 
 class Bench(unittest.TestCase):
+    def summarise(self, *cells):
+        return results.summarise([cell.Cell(plan.ROWS[row], *rest) for row, *rest in cells])
+
     def test_a_stream_counts_what_arrived(self):
-        work = plan.ROWS["wall-stream-64"].work
-        arrived, lost = qperf.parse(
-            [
-                *("rds_bw:", "    send_msgs = 9000 ", "    recv_msgs = 500 "),
-                *("    recv_real_time = 2000000000 ns", "rds_bw:", "    send_msgs = 9000 "),
-            ]
-        )
-        self.assertEqual(qperf.nanoseconds_per_message(work, arrived), 4e6)
+        tool = plan.ROWS["wall-stream-64"].tool
+        sent = "rds_bw:\n    send_msgs = 9000 \n"
+        two_seconds = 2 * 10**9 * qperf.SPEEDUP
+        arrived = f"{sent}    recv_msgs = 500 \n    recv_real_time = {two_seconds} ns\n"
+        self.assertEqual(qperf.nanoseconds_per_message(tool, arrived), 4e6)
         with self.assertRaises(LabError):
-            qperf.nanoseconds_per_message(work, lost)
+            qperf.nanoseconds_per_message(tool, sent)
 
     def test_above_one_is_faster_for_rates_and_for_costs(self):
-        samples = {
-            plan.ROWS["wall-stream-64"]: [[90, 100, 140], [300]],
-            plan.ROWS["insn-lat-64"]: [[100], [50]],
-        }
-        results = report.summarise(samples, [plan.SUBJECTS["c-rxe"], plan.SUBJECTS["rust-rxe"]])
-        self.assertEqual([result.speed for result in results], [1, 3, 1, 2])
-        self.assertEqual(results[0].spread, 0.5)
+        summary = self.summarise(
+            ("wall-stream-64", plan.C, [90, 100, 140]),
+            ("wall-stream-64", plan.RUST, [300]),
+            ("insn-stream-64", plan.C, [100]),
+            ("insn-stream-64", plan.RUST, [50]),
+        )
+        self.assertEqual([result.versus_c for result in summary], [1, 3, 1, 2])
+        self.assertEqual(summary[0].spread, 0.5)
+        texts = [element.text for element in ElementTree.fromstring(chart.draw(summary))]
+        self.assertLess(texts.index("3.00x"), texts.index("2.00x"))
+
+    def test_only_measured_targets_are_judged(self):
+        summary = self.summarise(
+            ("wall-stream-64", plan.C, [100]),
+            ("wall-stream-64", plan.RUST, [1400]),
+            ("wall-stream-64", plan.SIW, [1400]),
+            ("insn-stream-8k", plan.RUST, [1]),
+            ("insn-one-socket", plan.RUST, [100]),
+            ("insn-sockets", plan.RUST, [110]),
+            ("insn-connections", plan.RUST, [130]),
+            ("memory-idle", plan.RUST, [513]),
+        )
+        self.assertEqual(
+            [(verdict.row, verdict.value, verdict.met) for verdict in targets.judge(summary)],
+            [
+                ("wall-stream-64", 14, False),
+                ("wall-stream-64", 1, True),
+                ("insn-sockets", 1.1, True),
+                ("insn-connections", 1.3, False),
+                ("memory-idle", 513, False),
+            ],
+        )
+
+    def test_a_count_needs_both_ends(self):
+        sender = {"recv_delivered": 0, "ib_ack_sent": 1, "ib_tx_posted": 50}
+        receiver = {"recv_delivered": 100, "ib_ack_sent": 9}
+        self.assertEqual(cell.per_datagram({"counters": [sender, receiver]}), {"ack_frames": 0.1})

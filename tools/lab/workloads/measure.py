@@ -1,33 +1,151 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What "make bench" runs in the guests.
+"""What "make bench" runs in the guests. Usage: measure.py solo|pair
 
-Usage: measure.py solo|pair TEST..., where a TEST is a qperf command line without the host.
+Guest 1 follows the orders that the host leaves in the share as order.0, order.1 and so on, and
+prints a line of JSON for each. Guest 2 runs the servers, and the probes that guest 1 asks for.
 """
 
+import fcntl
+import itertools
+import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import allocations
+import probes
+
+SELF, PEER = os.environ["RDS_SELF"], os.environ["RDS_PEER"]
+PROBE_PORT = 18636
+SIOCRDSSETTOS = 0x89E0
+POLL_SECONDS = 0.1
+SETTLE_SECONDS = 0.5
+PATIENCE_SECONDS = 300
 
 
-def connect(local: str, peer: str) -> None:
-    """Ping the peer, so that no measurement includes setting up the connection."""
+class Guests:
+    """Runs a probe in every guest."""
+
+    def __init__(self, *, solo: bool) -> None:
+        self._peer = None if solo else reach(PEER, PROBE_PORT).makefile("rw")
+
+    def probe(self, name: str) -> list[Any]:
+        if not self._peer:
+            return [getattr(probes, name)()]
+        print(name, file=self._peer, flush=True)
+        return [getattr(probes, name)(), json.loads(self._peer.readline())]
+
+
+def reach(host: str, port: int) -> socket.socket:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            return socket.create_connection((host, port))
+        except ConnectionRefusedError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(POLL_SECONDS)
+
+
+def serve_probes() -> None:
+    with socket.create_server((SELF, PROBE_PORT)) as listener:
+        connection = listener.accept()[0]
+    for name in connection.makefile():
+        connection.sendall(f"{json.dumps(getattr(probes, name.strip())())}\n".encode())
+
+
+def connect(tos: int) -> None:
     with socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET) as ping:
-        ping.bind((local, 0))
-        ping.settimeout(30)
-        ping.sendto(b"", (peer, 0))
+        ping.bind((SELF, 0))
+        fcntl.ioctl(ping, SIOCRDSSETTOS, bytes([tos]))
+        ping.settimeout(PATIENCE_SECONDS)
+        ping.sendto(b"", (PEER, 0))
         ping.recv(1)
+
+
+def start(command: list[str]) -> subprocess.Popen[bytes]:
+    limited = ["timeout", "--verbose", str(PATIENCE_SECONDS), *command]
+    return subprocess.Popen(limited, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, bufsize=0)
+
+
+def finish(process: subprocess.Popen[bytes], earlier_output: bytes = b"") -> str:
+    output = process.communicate()[0]
+    if process.returncode != 0:
+        raise subprocess.SubprocessError((earlier_output + output).decode().strip())
+    return output.decode()
+
+
+def load(guests: Guests, command: list[str], traced: bool, announces: bool) -> dict[str, Any]:
+    """If the command announces the end of its setting up, the counts start there."""
+    trace = allocations.Trace() if traced else None
+    process = start(command) if announces else None
+    announcement = process.stdout.readline() if process and process.stdout else b""
+    before = guests.probe("counters")
+    if trace:
+        trace.start()
+    output = finish(process or start(command), announcement)
+    calls = trace.finish() if trace else None
+    rises = [
+        {name: new[name] - old[name] for name in new}
+        for old, new in zip(before, guests.probe("counters"), strict=True)
+    ]
+    return {"output": output, "counters": rises, "allocations": calls}
+
+
+def footprint(guests: Guests, command: list[str], tos: int, idle: float) -> dict[str, Any]:
+    """What a new connection adds in each guest, before and after the command has used it."""
+
+    def kib_after(seconds: float) -> list[int]:
+        time.sleep(seconds)
+        return guests.probe("kernel_kib")
+
+    guests.probe("empty_pools")
+    without = kib_after(SETTLE_SECONDS)
+    connect(tos)
+    unused = kib_after(SETTLE_SECONDS)
+    finish(start(command))
+    return {"without": without, "unused": unused, "used": kib_after(idle)}
+
+
+def follow_orders(share: Path, guests: Guests) -> None:
+    # So that no sample includes connecting.
+    connect(0)
+    print(json.dumps({}))
+    for path in (share / f"order.{number}" for number in itertools.count()):
+        while not path.exists():
+            time.sleep(POLL_SECONDS)
+        order = json.loads(path.read_text())
+        if not order:
+            return
+        try:
+            action = load if order.pop("action") == "load" else footprint
+            answer = action(guests, **order)
+        except (OSError, subprocess.SubprocessError) as error:
+            answer = {"error": str(error)}
+        print(json.dumps(answer))
 
 
 def main() -> None:
     solo = sys.argv[1] == "solo"
-    if solo or os.environ["RDS_GUEST"] == "2":
+    second = os.environ["RDS_GUEST"] == "2"
+    share = Path.cwd()
+    # The share is uncached, so a program there would be read again for every sample.
+    os.chdir(shutil.copytree("programs", "/tmp/programs"))
+    os.environ["LD_PRELOAD"] = str(Path("qperf_clock.so").resolve())
+    for limit in ("rmem_max", "wmem_max"):
+        Path("/proc/sys/net/core", limit).write_text(str(1 << 30))
+    if solo or second:
         subprocess.Popen(["qperf"], stdout=subprocess.DEVNULL)
-    if os.environ["RDS_GUEST"] == "2":
-        return
-    connect(os.environ["RDS_SELF"], os.environ["RDS_PEER"])
-    for test in sys.argv[2:]:
-        subprocess.run(["./qperf-client", *test.split()], check=True)
+        subprocess.Popen(["./rdsctl", "bench", "serve", SELF if second else PEER])
+    if second:
+        serve_probes()
+    else:
+        follow_orders(share, Guests(solo=solo))
 
 
 if __name__ == "__main__":

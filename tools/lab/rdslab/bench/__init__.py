@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The benchmark: what is measured (plan), how (qperf, schedule), and the result (report)."""
+"""The benchmark: what is measured (plan, targets), how (schedule), and the result (report)."""

@@ -1,82 +1,154 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The rows and columns of the benchmark."""
+"""The rows and subjects of the benchmark."""
 
 from dataclasses import dataclass
 
 SOCKET_BUFFER_BYTES = 4 << 20
+REPEATS = 5
+# How long a connection rests after a bulk stream before its memory is read.
+IDLE_SECONDS = 3
 
-
-@dataclass(frozen=True)
-class Clock:
-    name: str
-    solo: bool
-    repeats: int
-    seconds: int
-
-
-# The wall clock is noisy; the instruction clock repeats itself, but its second is a long one.
-WALL = Clock("wall", solo=False, repeats=5, seconds=5)
-INSTRUCTIONS = Clock("insn", solo=True, repeats=3, seconds=1)
-CLOCKS = (WALL, INSTRUCTIONS)
-
-
-@dataclass(frozen=True)
-class Work:
-    name: str
-    title: str
-    qperf_test: str
-    message_bytes: int
-
-    @property
-    def is_stream(self) -> bool:
-        return self.qperf_test == "rds_bw"
-
-
-WORKS = (
-    Work("lat-64", "64 B ping-pong", "rds_lat", 64),
-    Work("stream-64", "64 B stream", "rds_bw", 64),
-    Work("stream-8k", "8 KiB stream", "rds_bw", 8 << 10),
-    Work("stream-1m", "1 MiB stream", "rds_bw", 1 << 20),
-)
-
-
-@dataclass(frozen=True)
-class Row:
-    clock: Clock
-    work: Work
-
-    @property
-    def name(self) -> str:
-        return f"{self.clock.name}-{self.work.name}"
-
-    @property
-    def is_rate(self) -> bool:
-        """Whether the figure is a rate, where more is better, or a cost."""
-        return self.work.is_stream and not self.clock.solo
-
-    @property
-    def unit(self) -> str:
-        return "msg/s" if self.is_rate else "insn/msg" if self.clock.solo else "us"
-
-    def figure(self, nanoseconds_per_message: float) -> float:
-        if self.is_rate:
-            return 1e9 / nanoseconds_per_message
-        return nanoseconds_per_message if self.clock.solo else nanoseconds_per_message / 1e3
+WALL, INSTRUCTIONS, MEMORY = "wall", "insn", "memory"
 
 
 @dataclass(frozen=True)
 class Subject:
-    module: str
-    provider: str
+    name: str
+    # The sender's module, then the receiver's.
+    modules: tuple[str, str]
+    provider: str = "rxe"
+    # The prefix of its qperf tests.
+    protocol: str = "rds"
+
+
+C = Subject("c", ("c", "c"))
+RUST = Subject("rust", ("rust", "rust"))
+VERBS = Subject("verbs", ("c", "c"), protocol="rc")
+TCP = Subject("tcp", ("c", "c"), protocol="tcp")
+SIW = Subject("rust-siw", ("rust", "rust"), "siw")
+RUST_TO_C = Subject("rust-to-c", ("rust", "c"))
+C_TO_RUST = Subject("c-to-rust", ("c", "rust"))
+SUBJECTS = {subject.name: subject for subject in (C, RUST, VERBS, TCP, SIW, RUST_TO_C, C_TO_RUST)}
+
+
+@dataclass(frozen=True)
+class Qperf:
+    test: str
+    message_bytes: int
+    # Whether RDS needs rdsctl in its place, to fill the send buffer before the sample.
+    primed: bool = False
+
+
+@dataclass(frozen=True)
+class Rdsctl:
+    arguments: str
+    # It is slow to set up and leaves state behind, so it comes last, with its samples in a row.
+    crowds: bool = False
+
+
+@dataclass(frozen=True)
+class Footprint:
+    after_bulk: bool
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    title: str
+    clock: str
+    tool: Qperf | Rdsctl | Footprint
+    subjects: tuple[Subject, ...]
+    seconds: float
+    # "rate", "time" for a message, "p99" of the round trips, or "size".
+    measure: str
 
     @property
     def name(self) -> str:
-        return f"{self.module}-{self.provider}"
+        return f"{self.clock}-{self.work}"
+
+    @property
+    def is_rate(self) -> bool:
+        """Whether more is better. The instruction clock gives only costs."""
+        return self.measure == "rate" and self.clock == WALL
+
+    @property
+    def unit(self) -> str:
+        if self.is_rate:
+            return "msg/s"
+        return {WALL: "us", INSTRUCTIONS: "insn", MEMORY: "KiB"}[self.clock]
+
+    @property
+    def crowds(self) -> bool:
+        return isinstance(self.tool, Rdsctl) and self.tool.crowds
+
+    def tool_for(self, subject: Subject) -> Qperf | Rdsctl | Footprint:
+        if isinstance(self.tool, Qperf) and self.tool.primed and subject.protocol == "rds":
+            return Rdsctl(f"stream --size {self.tool.message_bytes}")
+        return self.tool
+
+    def figure(self, nanoseconds: float) -> float:
+        if self.is_rate:
+            return 1e9 / nanoseconds
+        return nanoseconds / 1e3 if self.clock == WALL else nanoseconds
 
 
-ROWS = {row.name: row for row in (Row(clock, work) for clock in CLOCKS for work in WORKS)}
-DEFAULT_ROWS = ["wall-stream-64", *(name for name, row in ROWS.items() if row.clock.solo)]
-SUBJECTS = {
-    subject.name: subject
-    for subject in (Subject("c", "rxe"), Subject("rust", "rxe"), Subject("rust", "siw"))
-}
+_MODULES = (C, RUST)
+_PROTOCOLS = (*_MODULES, VERBS, TCP)
+_STREAMS = (*_PROTOCOLS, SIW)
+_MIXED_PAIRS = (RUST_TO_C, C_TO_RUST)
+
+
+def _timed(
+    work: str,
+    title: str,
+    tool: Qperf | Rdsctl,
+    measure: str,
+    seconds: tuple[float, float],
+    subjects: tuple[Subject, ...] = _MODULES,
+) -> list[Row]:
+    """A row for each clock. The instruction clock's one guest cannot hold two modules."""
+    alike = tuple(subject for subject in subjects if subject not in _MIXED_PAIRS)
+    return [
+        Row(work, title, WALL, tool, subjects, seconds[0], measure),
+        Row(work, title, INSTRUCTIONS, tool, alike, seconds[1], measure),
+    ]
+
+
+def _memory(work: str, title: str, *, after_bulk: bool) -> Row:
+    return Row(work, title, MEMORY, Footprint(after_bulk), _MODULES, 0.5, "size")
+
+
+# fmt: off
+_ROWS = [
+    # The send buffer holds 65,536 of these. Filling it takes a slow subject seconds, in which it
+    # delivers less, and qperf has no warm-up. So the second row flatters a fast subject.
+    *_timed("stream-64", "64 B stream", Qperf("bw", 64, primed=True),
+            "rate", (1, 0.1), _STREAMS + _MIXED_PAIRS),
+    *_timed("cold-64", "64 B stream, no warm-up", Qperf("bw", 64),
+            "rate", (1.5, 0.1)),
+    *_timed("requests", "64 B requests, 4 x 32 deep", Rdsctl("requests --tasks 4 --depth 32"),
+            "rate", (1, 0.05)),
+    *_timed("lat-64", "64 B ping-pong, one way", Qperf("lat", 64),
+            "time", (0.4, 0.05), _PROTOCOLS + _MIXED_PAIRS),
+    *_timed("stream-8k", "8 KiB stream", Qperf("bw", 8 << 10),
+            "rate", (0.8, 0.1), _STREAMS + _MIXED_PAIRS),
+    *_timed("stream-1m", "1 MiB stream", Qperf("bw", 1 << 20),
+            "rate", (1.2, 0.3), _STREAMS),
+    *_timed("rdma-read", "256 KiB RDMA read", Rdsctl("rdma read --size 256K"),
+            "rate", (0.8, 0.12)),
+    *_timed("rdma-write", "256 KiB RDMA write", Rdsctl("rdma write --size 256K"),
+            "rate", (0.8, 0.12)),
+    *_timed("mixed", "64 B beside bulk, p99", Rdsctl("mixed --size 1M"),
+            "p99", (2, 0.15)),
+    *_timed("one-socket", "Round trip, 1 socket", Rdsctl("spread"),
+            "time", (0.5, 0.04)),
+    *_timed("sockets", "Round trip, 10,000 sockets", Rdsctl("spread --sockets 10000", crowds=True),
+            "time", (0.5, 0.04)),
+    # The C module's receive buffers for so many connections do not fit in a guest.
+    *_timed("connections", "Round trip, 256 connections",
+            Rdsctl("spread --connections 256", crowds=True), "time", (0.5, 0.04), (RUST,)),
+    _memory("idle", "Idle connection", after_bulk=False),
+    _memory("after-bulk", "Idle after a bulk stream", after_bulk=True),
+]
+# fmt: on
+ROWS = {row.name: row for row in _ROWS}

@@ -1,38 +1,32 @@
 # SPDX-License-Identifier: GPL-2.0
-"""qperf's command line and output."""
+"""qperf's command line and output. Its clock runs fast; see workloads/qperf_clock.c."""
 
 import re
 
 from ..console import LabError
-from .plan import SOCKET_BUFFER_BYTES, Work
+from .plan import SOCKET_BUFFER_BYTES, Qperf, Subject
 
-_HEADING = re.compile(r"rds_(bw|lat):$")
-_FIELD = re.compile(r"\s+(\w+)\s+=\s+([\d.]+)")
+SPEEDUP = 100
+
+_TIMEOUT_SECONDS = 30
+_FIELD = re.compile(r"^\s+(\w+)\s+=\s+([\d.]+)", re.MULTILINE)
 
 
-def arguments(work: Work, seconds: int) -> str:
+def command(tool: Qperf, subject: Subject, seconds: float) -> list[str]:
+    setup = "--use_cm 1" if subject.protocol == "rc" else f"--sock_buf_size {SOCKET_BUFFER_BYTES}"
     return (
-        f"--verbose_more --unify_units --precision 7 --timeout 30 --time {seconds} "
-        f"--sock_buf_size {SOCKET_BUFFER_BYTES} --msg_size {work.message_bytes} {work.qperf_test}"
-    )
+        f"./qperf-client --verbose_more --unify_units --precision 7 {setup} "
+        f"--timeout {_TIMEOUT_SECONDS * SPEEDUP} --time {max(1, round(seconds * SPEEDUP))} "
+        f"--msg_size {tool.message_bytes} {subject.protocol}_{tool.test}"
+    ).split()
 
 
-def parse(lines: list[str]) -> list[dict[str, float]]:
-    """The numeric fields of each test in the output, in order."""
-    tests: list[dict[str, float]] = []
-    for line in lines:
-        if _HEADING.match(line):
-            tests.append({})
-        elif tests and (field := _FIELD.match(line)):
-            tests[-1][field[1]] = float(field[2])
-    return tests
-
-
-def nanoseconds_per_message(work: Work, fields: dict[str, float]) -> float:
+def nanoseconds_per_message(tool: Qperf, output: str) -> float:
     """A stream counts only what the receiver got. A ping-pong counts one way."""
+    fields = {name: float(value) for name, value in _FIELD.findall(output)}
     # qperf leaves out fields that are zero.
-    if work.is_stream and "recv_msgs" in fields:
-        return fields["recv_real_time"] / fields["recv_msgs"]
-    if not work.is_stream and "latency" in fields:
-        return fields["latency"]
-    raise LabError(f"no message arrived in the {work.title}")
+    if tool.test == "bw" and "recv_msgs" in fields:
+        return fields["recv_real_time"] / fields["recv_msgs"] / SPEEDUP
+    if tool.test == "lat" and "latency" in fields:
+        return fields["latency"] / SPEEDUP
+    raise LabError(f"no message arrived:\n{output}")

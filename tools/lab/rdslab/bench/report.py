@@ -1,68 +1,57 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The benchmark's table and JSON."""
+"""The benchmark's tables and JSON."""
 
-from dataclasses import asdict, dataclass
-from statistics import median
+from dataclasses import asdict
 
-from .plan import Row, Subject
-from .schedule import Samples
+from .cell import COUNTS
+from .results import Result
+from .targets import Verdict
 
-_LEGEND = (
-    "Speed is relative to {baseline}: above 1 is faster. Spread is (max - min) / median.\n"
-    "insn/msg counts the instructions of both ends and of the provider."
-)
-
-
-@dataclass(frozen=True)
-class Result:
-    row: str
-    work: str
-    clock: str
-    subject: str
-    unit: str
-    median: float
-    spread: float
-    speed: float
-    samples: list[float]
-
-
-def summarise(samples: Samples, subjects: list[Subject]) -> list[Result]:
-    """The first subject is the baseline."""
-    return [
-        _result(row, subject, figures, median(columns[0]))
-        for row, columns in samples.items()
-        for subject, figures in zip(subjects, columns, strict=True)
-    ]
+_LEGEND = """\
+Above 1x is better than the C module. Spread is (max - min) / median.
+insn is the instructions of both ends and of the provider.
+The last five columns are for each datagram received, at both ends together: send work
+requests, doorbells, completions, acknowledgement frames and RDS's calls to an allocator."""
+_COUNT_HEADINGS = ("WRs", "Bells", "CQEs", "ACKs", "Allocs")
 
 
 def table(results: list[Result]) -> str:
-    lines = [f"{'Work':15} {'Clock':6} {'Module':9} {'Median':>12} {'':8} {'Spread':>7}   Speed"]
+    counts = "".join(f"{heading:>8}" for heading in _COUNT_HEADINGS)
+    lines = [f"{'Work':27} {'Clock':6} {'Subject':9} {'Median':>11} {'':5} Spread   vs C{counts}"]
     previous_row = None
     for result in results:
         work, clock = (result.work, result.clock) if result.row != previous_row else ("", "")
         previous_row = result.row
-        spread = f"{result.spread:.1%}" if len(result.samples) > 1 else "-"
+        counts = "".join(f"{_show(result.per_datagram.get(name), '{:.3f}'):>8}" for name in COUNTS)
         lines.append(
-            f"{work:15} {clock:6} {result.subject:9} {result.median:12,.0f} {result.unit:8} "
-            f"{spread:>7} {result.speed:6.2f}x"
+            f"{work:27} {clock:6} {result.subject:9} {result.median:11,.0f} {result.unit:5} "
+            f"{_show(result.spread, '{:.1%}'):>6} {_show(result.versus_c, '{:.2f}x'):>6}"
+            f"{counts if result.per_datagram else ''}"
         )
-    return "\n".join([*lines, "", _LEGEND.format(baseline=results[0].subject)])
+    return "\n".join([*lines, "", _LEGEND])
 
 
-def as_json(results: list[Result], setup: dict[str, object]) -> dict[str, object]:
-    return {"setup": setup, "results": [asdict(result) for result in results]}
+def verdict_table(verdicts: list[Verdict]) -> str:
+    lines = [f"{'Row':18} {'Target':26} {'Measured':>9}  Goal"]
+    for verdict in verdicts:
+        lines.append(
+            f"{verdict.row:18} {verdict.what:26} {verdict.value:9.3f}  {verdict.goal:8} "
+            f"{'met' if verdict.met else 'MISSED'}"
+        )
+    met = sum(verdict.met for verdict in verdicts)
+    return "\n".join([*lines, "", f"{met} of {len(verdicts)} targets met"])
 
 
-def _result(row: Row, subject: Subject, figures: list[float], baseline: float) -> Result:
-    middle = median(figures)
-    return Result(
-        row=row.name,
-        work=row.work.title,
-        clock=row.clock.name,
-        subject=subject.name,
-        unit=row.unit,
-        median=middle,
-        spread=(max(figures) - min(figures)) / middle,
-        speed=middle / baseline if row.is_rate else baseline / middle,
-        samples=figures,
-    )
+def as_json(
+    setup: dict[str, object], results: list[Result], verdicts: list[Verdict], failures: list[str]
+) -> dict[str, object]:
+    return {
+        "setup": setup,
+        "results": [asdict(result) for result in results],
+        "targets": [asdict(verdict) for verdict in verdicts],
+        "failures": failures,
+    }
+
+
+def _show(value: float | None, form: str) -> str:
+    return "-" if value is None else form.format(value)

@@ -1,75 +1,108 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Taking the samples. Subjects take turns, and each turn boots fresh guests."""
+"""The order in which samples are taken, and in which guests."""
 
 import os
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from multiprocessing.pool import ThreadPool
 
-from .. import cache, runner
-from ..console import LabError, step
-from ..job import Job
-from . import qperf
-from .plan import CLOCKS, Clock, Row, Subject
-
-# For each row, and for each subject in order, the figure from every repeat.
-Samples = dict[Row, list[list[float]]]
+from ..console import LabError, say, step
+from . import bed
+from .cell import Cell, sample_memory
+from .plan import INSTRUCTIONS, MEMORY, WALL, Subject
 
 _MAX_PARALLEL_GUESTS = 4
-# Far more host seconds than a second of the instruction clock takes.
-_TIMEOUT_PER_SECOND = 120
 
 
-@dataclass(frozen=True)
-class _Turn:
-    column: int
-    subject: Subject
-    clock: Clock
-    rows: list[Row]
-    seconds: int
+class Schedule:
+    """Fills cells. What fails is noted in `failures`, and the rest goes on."""
+
+    def __init__(self, repeats: int) -> None:
+        self.failures: list[str] = []
+        self._repeats = repeats
+        self._programs = bed.build_programs()
+
+    def fill(self, cells: list[Cell]) -> None:
+        def by_subject(clock: str) -> list[list[Cell]]:
+            groups: dict[Subject, list[Cell]] = {}
+            for cell in cells:
+                if cell.row.clock == clock:
+                    groups.setdefault(cell.subject, []).append(cell)
+            return list(groups.values())
+
+        # Neither instructions nor memory depend on what else the host is doing.
+        jobs = [partial(self._count_instructions, group) for group in by_subject(INSTRUCTIONS)]
+        jobs += [partial(self._weigh, group) for group in by_subject(MEMORY)]
+        if jobs:
+            parallel = min(len(os.sched_getaffinity(0)), _MAX_PARALLEL_GUESTS)
+            with step("measuring instructions and memory", f"{len(jobs)} boots"):
+                _in_parallel(jobs, parallel)
+        if timed := [cell for cell in cells if cell.row.clock == WALL]:
+            with step("measuring on the wall clock", "keep the host quiet"):
+                self._time(timed)
+
+    def _count_instructions(self, cells: list[Cell]) -> None:
+        subject = cells[0].subject
+        with self._noting(subject.name), bed.booted(subject, self._programs, solo=True) as guest:
+            # This clock does not drift, so nothing is gained by taking turns.
+            for cell in sorted(cells, key=lambda cell: cell.row.crowds):
+                with self._noting(_name(cell)):
+                    cell.sample(guest, self._repeats)
+                    _show_progress(cell)
+                    if cell.has_counts:
+                        cell.trace_allocations(guest)
+
+    def _weigh(self, cells: list[Cell]) -> None:
+        subject = cells[0].subject
+        with self._noting(subject.name), bed.booted(subject, self._programs, solo=False) as guests:
+            for repeat in range(self._repeats):
+                sample_memory(cells, guests, tos=1 + repeat)
+                for cell in cells:
+                    _show_progress(cell)
+
+    def _time(self, cells: list[Cell]) -> None:
+        """Every subject's guests stay up, and idle while it is another's turn."""
+        beds: dict[object, bed.Bed] = {}
+        with self._noting("the wall clock"), ExitStack() as stack:
+
+            def sample(cell: Cell, samples: int) -> None:
+                key = cell.subject.modules, cell.subject.provider
+                with self._noting(_name(cell)):
+                    if key not in beds:
+                        booting = bed.booted(cell.subject, self._programs, solo=False)
+                        beds[key] = stack.enter_context(booting)
+                    cell.sample(beds[key], samples)
+                    _show_progress(cell)
+
+            for repeat in range(self._repeats):
+                for cell in cells:
+                    # A cell that has failed has fallen behind, and is not tried again.
+                    if not cell.row.crowds and len(cell.figures) == repeat:
+                        sample(cell, 1)
+            for cell in cells:
+                if cell.row.crowds:
+                    sample(cell, self._repeats)
+
+    @contextmanager
+    def _noting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except LabError as error:
+            self.failures.append(f"measuring {what} failed: {error}")
+            say(self.failures[-1])
 
 
-def collect(
-    rows: list[Row], subjects: list[Subject], repeats: int | None, seconds: int | None
-) -> Samples:
-    samples: Samples = {row: [[] for _ in subjects] for row in rows}
-    for clock in CLOCKS:
-        on_clock = [row for row in samples if row.clock == clock]
-        if not on_clock:
-            continue
-        turns = [
-            _Turn(column, subject, clock, on_clock, seconds or clock.seconds)
-            for _ in range(repeats or clock.repeats)
-            for column, subject in enumerate(subjects)
-        ]
-        # Only the instruction clock is deaf to what else the host is doing.
-        parallel = min(len(os.sched_getaffinity(0)), _MAX_PARALLEL_GUESTS) if clock.solo else 1
-        doing = f"measuring on the {clock.name} clock"
-        with step(doing, f"{len(turns)} boots"), ThreadPool(parallel) as pool:
-            for turn, figures in zip(turns, pool.imap(_take, turns), strict=True):
-                for row, figure in zip(turn.rows, figures, strict=True):
-                    samples[row][turn.column].append(figure)
-                    progress = f"  {turn.subject.name:9} {row.name:15} {figure:12,.0f} {row.unit}"
-                    print(progress, file=sys.stderr)
-    return samples
+def _in_parallel(jobs: list[partial[None]], threads: int) -> None:
+    with ThreadPool(threads) as pool:
+        pool.map(lambda job: job(), jobs, chunksize=1)
 
 
-def _take(turn: _Turn) -> list[float]:
-    tests = [qperf.arguments(row.work, turn.seconds) for row in turn.rows]
-    job = Job(
-        command=("python3", "measure.py", "solo" if turn.clock.solo else "pair", *tests),
-        share=cache.LAB / "workloads",
-        provider=turn.subject.provider,
-        modules=(turn.subject.module,) * 2,
-        timeout=_TIMEOUT_PER_SECOND * turn.seconds * len(tests),
-        solo=turn.clock.solo,
-    )
-    output: list[str] = []
-    problems = runner.run(job, lambda _guest, line: output.append(line))
-    results = qperf.parse(output)
-    if problems or len(results) != len(tests):
-        raise LabError("\n".join([f"measuring {turn.subject.name} failed:", *output, *problems]))
-    return [
-        row.figure(qperf.nanoseconds_per_message(row.work, fields))
-        for row, fields in zip(turn.rows, results, strict=True)
-    ]
+def _name(cell: Cell) -> str:
+    return f"{cell.subject.name} in {cell.row.name}"
+
+
+def _show_progress(cell: Cell) -> None:
+    figure = f"{cell.figures[-1]:12,.0f} {cell.row.unit}"
+    sys.stderr.write(f"  {cell.row.name:18} {cell.subject.name:10} {figure}\n")

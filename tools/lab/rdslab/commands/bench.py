@@ -1,48 +1,95 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Measure rds_rust beside the C module with qperf, in one interleaved run."""
+"""Measure rds_rust beside the C module, raw verbs and TCP, in one interleaved run."""
 
 import argparse
 import json
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
-from .. import kernel, kvm
-from ..bench import plan, report, schedule
-from ..console import say
+from .. import kernel, kvm, module
+from ..bench import chart, plan, report, results, targets
+from ..bench.cell import Cell
+from ..bench.schedule import Schedule
+from ..console import EXIT_FAILED, say
 from . import arguments
+
+# Each sample of memory takes a TOS of its own.
+_MAX_REPEATS = 255
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    arguments.add_selection(parser, "--rows", list(plan.ROWS), "rows", plan.DEFAULT_ROWS)
-    arguments.add_selection(parser, "--subjects", list(plan.SUBJECTS), "baseline, then others")
-    add = parser.add_argument
-    add("--repeats", type=arguments.count, metavar="N", help="samples (default: 5 wall, 3 insn)")
-    add("--seconds", type=arguments.count, metavar="S", help="of each (default: 5 wall, 1 insn)")
-    add("--json", type=Path, default="bench.json", metavar="FILE", help="default: %(default)s")
-    options = parser.parse_args()
-    if not options.json.parent.is_dir() or options.json.is_dir():
-        parser.error(f"cannot write {options.json}")
-
+    options, cells = _parse()
     fast = kernel.ensure("fast")
-    rows = [plan.ROWS[name] for name in options.rows]
-    subjects = [plan.SUBJECTS[name] for name in options.subjects]
-    samples = schedule.collect(rows, subjects, options.repeats, options.seconds)
-    results = report.summarise(samples, subjects)
-    print(report.table(results))
+    if any("rust" in cell.subject.modules for cell in cells):
+        # A module that does not build should stop the run before it starts.
+        with module.built(fast):
+            pass
+    schedule = Schedule(options.repeats)
+    schedule.fill(cells)
 
+    summary = results.summarise(cells)
+    verdicts = targets.judge(summary)
+    print(report.table(summary), report.verdict_table(verdicts), sep="\n\n", flush=True)
     setup: dict[str, object] = {
         "kernel": fast.release,
         "host_cpu": _host_cpu(),
         "host_cores": len(os.sched_getaffinity(0)),
         "wall_accelerator": kvm.accelerator(fast),
         "socket_buffer_bytes": plan.SOCKET_BUFFER_BYTES,
-        "seconds": {row.clock.name: options.seconds or row.clock.seconds for row in rows},
+        "idle_seconds": plan.IDLE_SECONDS,
+        "seconds": {cell.row.name: cell.row.seconds for cell in cells},
     }
-    options.json.write_text(json.dumps(report.as_json(results, setup), indent=2) + "\n")
-    say(f"wrote {options.json}")
-    return 0
+    document = report.as_json(setup, summary, verdicts, schedule.failures)
+    options.json.write_text(json.dumps(document, indent=2) + "\n")
+    options.chart.write_text(chart.draw(summary))
+    say(f"wrote {options.json} and {options.chart}")
+    for failure in schedule.failures:
+        say(failure)
+    return EXIT_FAILED if schedule.failures else 0
+
+
+def _parse() -> tuple[argparse.Namespace, list[Cell]]:
+    rows = plan.ROWS.values()
+    names = dict.fromkeys([*(row.clock for row in rows), *(row.work for row in rows), *plan.ROWS])
+    parser = argparse.ArgumentParser(description=__doc__)
+    arguments.add_selection(parser, "--rows", list(names), "clocks, loads or single rows")
+    arguments.add_selection(parser, "--subjects", list(plan.SUBJECTS), "subjects")
+    add = parser.add_argument
+    shown = "(default: %(default)s)"
+    add(
+        "--repeats",
+        type=arguments.count,
+        default=plan.REPEATS,
+        metavar="N",
+        help=f"samples {shown}",
+    )
+    add(
+        "--stretch",
+        type=arguments.seconds,
+        default=1,
+        metavar="X",
+        help="scale the samples' length",
+    )
+    add("--json", type=Path, default="bench.json", metavar="FILE", help=f"every sample {shown}")
+    add("--chart", type=Path, default="bench.svg", metavar="FILE", help=f"the chart {shown}")
+    options = parser.parse_args()
+    for path in (options.json, options.chart):
+        if not path.parent.is_dir() or path.is_dir():
+            parser.error(f"cannot write {path}")
+    if options.repeats > _MAX_REPEATS:
+        parser.error(f"at most {_MAX_REPEATS} repeats")
+    cells = [
+        Cell(replace(row, seconds=row.seconds * options.stretch), subject)
+        for row in rows
+        if {row.clock, row.work, row.name} & set(options.rows)
+        for subject in row.subjects
+        if subject.name in options.subjects
+    ]
+    if not cells:
+        parser.error("none of these subjects is in any of these rows")
+    return options, cells
 
 
 def _host_cpu() -> str:

@@ -1,0 +1,112 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Guests that stay up and take orders. The other end is workloads/measure.py."""
+
+import json
+import queue
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from .. import cache, programs, runner, toolchain
+from ..console import LabError, say
+from ..job import Job
+from . import qperf
+from .plan import Subject
+
+Answer = dict[str, Any]
+
+_WORKLOADS = cache.LAB / "workloads"
+_ORDER_SECONDS = 900
+_LIFETIME_SECONDS = 86_400
+
+
+def build_programs() -> Path:
+    directory = programs.build()
+    compiler = ["cc", "-O2", "-Wall", "-Werror", "-shared", "-fPIC", f"-DSPEEDUP={qperf.SPEEDUP}"]
+    files = ["/src/tools/lab/workloads/qperf_clock.c", "-o", "/out/programs/qperf_clock.so"]
+    if toolchain.run([*compiler, *files]) != 0:
+        raise LabError("qperf_clock.c did not build")
+    shutil.copy(_WORKLOADS / "qperf-client", directory)
+    return directory
+
+
+class Bed:
+    def __init__(self, job: Job) -> None:
+        self.problems: list[str] = []
+        self._job = job
+        self._orders = 0
+        self._stuck = False
+        # None follows the last answer.
+        self._answers: queue.SimpleQueue[Answer | None] = queue.SimpleQueue()
+        self._runner = threading.Thread(target=self._run, daemon=True)
+        self._runner.start()
+
+    def ask(self, **order: object) -> Answer:
+        self._leave(order)
+        return self.answer()
+
+    def answer(self) -> Answer:
+        try:
+            answer = self._answers.get(timeout=_ORDER_SECONDS)
+        except queue.Empty:
+            self._stuck = True
+            self.problems.append("the guests stopped answering")
+            answer = None
+        if answer is None:
+            self._answers.put(None)
+            raise LabError("; ".join(self.problems) or "the guests ended early")
+        if "error" in answer:
+            raise LabError(answer["error"])
+        return answer
+
+    def close(self) -> None:
+        self._leave({})
+        if not self._stuck:
+            self._runner.join()
+
+    def _leave(self, order: dict[str, object]) -> None:
+        pending = self._job.share / "pending"
+        pending.write_text(json.dumps(order))
+        pending.replace(self._job.share / f"order.{self._orders}")
+        self._orders += 1
+
+    def _run(self) -> None:
+        try:
+            self.problems += runner.run(self._job, self._hear)
+        except (LabError, OSError) as error:
+            self.problems.append(str(error))
+        finally:
+            self._answers.put(None)
+
+    def _hear(self, guest: int, line: str) -> None:
+        if guest == 1 and line.startswith("{"):
+            self._answers.put(json.loads(line))
+        else:
+            say(f"guest {guest}: {line}")
+
+
+@contextmanager
+def booted(subject: Subject, built: Path, *, solo: bool) -> Iterator[Bed]:
+    """Guests whose RDS connection is up. A fault in their kernels is raised at the end."""
+    with cache.scratch() as share:
+        shutil.copytree(_WORKLOADS, share, dirs_exist_ok=True)
+        shutil.copytree(built, share / "programs")
+        command = ("python3", "-B", "measure.py", "solo" if solo else "pair")
+        bed = Bed(
+            Job(
+                command,
+                share,
+                subject.provider,
+                subject.modules,
+                timeout=_LIFETIME_SECONDS,
+                solo=solo,
+            )
+        )
+        bed.answer()
+        yield bed
+        bed.close()
+    if bed.problems:
+        raise LabError("; ".join(bed.problems))

@@ -1,0 +1,85 @@
+# SPDX-License-Identifier: GPL-2.0
+"""One subject in one row, and taking its samples."""
+
+from dataclasses import dataclass, field
+
+from . import qperf, rdsctl
+from .bed import Answer, Bed
+from .plan import IDLE_SECONDS, Footprint, Qperf, Rdsctl, Row, Subject
+
+# What carries over to hardware. The C module does not count the first two.
+_COUNTERS = {
+    "work_requests": ("ib_tx_posted",),
+    "doorbells": ("ib_tx_doorbells",),
+    "completions": ("ib_tx_cq_event", "ib_rx_cq_event"),
+    "ack_frames": ("ib_ack_sent",),
+}
+COUNTS = (*_COUNTERS, "allocations")
+
+
+@dataclass
+class Cell:
+    row: Row
+    subject: Subject
+    figures: list[float] = field(default_factory=list)
+    # For each of COUNTS, what a datagram took in every sample.
+    counts: dict[str, list[float]] = field(default_factory=dict)
+
+    @property
+    def tool(self) -> Qperf | Rdsctl | Footprint:
+        return self.row.tool_for(self.subject)
+
+    @property
+    def has_counts(self) -> bool:
+        """Closing a crowd of sockets would outweigh the few datagrams of its samples."""
+        return self.subject.protocol == "rds" and not self.row.crowds
+
+    def sample(self, bed: Bed, samples: int = 1) -> None:
+        """rdsctl takes them all in one run, and qperf in a run each."""
+        if isinstance(self.tool, Qperf):
+            answers = [self._run(bed) for _ in range(samples)]
+            times = [qperf.nanoseconds_per_message(self.tool, one["output"]) for one in answers]
+        else:
+            answers = [self._run(bed, samples)]
+            times = rdsctl.nanoseconds(self.row, answers[0]["output"])
+        self.figures += map(self.row.figure, times)
+        for answer in answers if self.has_counts else ():
+            for count, value in per_datagram(answer).items():
+                self.counts.setdefault(count, []).append(value)
+
+    def trace_allocations(self, bed: Bed) -> None:
+        """Tracing costs time, so this run gives no figure."""
+        answer = self._run(bed, traced=True)
+        self.counts["allocations"] = [answer["allocations"] / _datagrams(answer)]
+
+    def _run(self, bed: Bed, samples: int = 1, *, traced: bool = False) -> Answer:
+        if isinstance(self.tool, Qperf):
+            command = qperf.command(self.tool, self.subject, self.row.seconds)
+        else:
+            assert isinstance(self.tool, Rdsctl)
+            command = rdsctl.command(self.tool.arguments, self.row, samples)
+        announces = isinstance(self.tool, Rdsctl)
+        return bed.ask(action="load", command=command, traced=traced, announces=announces)
+
+
+def sample_memory(cells: list[Cell], bed: Bed, tos: int) -> None:
+    """A connection with a new TOS gives each cell the figure of its larger end."""
+    bulk = rdsctl.command(f"stream --size 1M --tos {tos}", cells[0].row)
+    kib = bed.ask(action="footprint", command=bulk, tos=tos, idle=IDLE_SECONDS)
+    for cell in cells:
+        held = kib["used" if cell.row.tool == Footprint(after_bulk=True) else "unused"]
+        cell.figures.append(max(new - old for new, old in zip(held, kib["without"], strict=True)))
+
+
+def per_datagram(answer: Answer) -> dict[str, float]:
+    """Both ends together. A count is left out unless both ends keep it."""
+    guests = answer["counters"]
+    return {
+        count: sum(guest[name] for guest in guests for name in names) / _datagrams(answer)
+        for count, names in _COUNTERS.items()
+        if all(name in guest for guest in guests for name in names)
+    }
+
+
+def _datagrams(answer: Answer) -> int:
+    return sum(guest["recv_delivered"] for guest in answer["counters"])

@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What rds_rust aims for, and whether a run shows it."""
+
+import operator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from .plan import C_TO_RUST, MEMORY, ROWS, RUST, RUST_TO_C, SIW, VERBS, C, Subject
+from .results import Result, advantage
+
+Measured = dict[tuple[str, str], Result]
+
+_RELATIONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    row: str
+    what: str
+    value: float
+    goal: str
+    met: bool
+
+
+def _verdict(row: str, what: str, value: float, goal: str) -> Verdict:
+    relation, bound = goal.split()
+    return Verdict(row, what, value, goal, _RELATIONS[relation](value, float(bound)))
+
+
+@dataclass(frozen=True)
+class _Speed:
+    row: str
+    goal: str = ">= 1"
+    subject: Subject = RUST
+    rival: Subject = C
+
+    def judge(self, measured: Measured) -> Verdict:
+        ours, theirs = measured[self.row, self.subject.name], measured[self.row, self.rival.name]
+        speed = advantage(ours.median, theirs.median, is_rate=ours.is_rate)
+        return _verdict(self.row, f"speed, {ours.subject} / {theirs.subject}", speed, self.goal)
+
+
+@dataclass(frozen=True)
+class _Scaling:
+    row: str
+
+    def judge(self, measured: Measured) -> Verdict:
+        many, one = measured[self.row, RUST.name], measured["insn-one-socket", RUST.name]
+        return _verdict(self.row, "cost, many / one", many.median / one.median, "<= 1.2")
+
+
+@dataclass(frozen=True)
+class _Size:
+    row: str
+
+    def judge(self, measured: Measured) -> Verdict:
+        return _verdict(self.row, "KiB", measured[self.row, RUST.name].median, "<= 512")
+
+
+@dataclass(frozen=True)
+class _Count:
+    row: str
+    count: str
+    goal: str
+
+    def judge(self, measured: Measured) -> Verdict:
+        value = measured[self.row, RUST.name].per_datagram[self.count]
+        return _verdict(self.row, f"{self.count.replace('_', ' ')} a datagram", value, self.goal)
+
+
+# In every other row it is to be no slower than C: a gain on one clock is no loss on the other.
+_LEADS = {
+    "wall-stream-64": ">= 15",
+    "wall-cold-64": ">= 15",
+    "wall-requests": ">= 5",
+    "insn-lat-64": "> 1",
+    "insn-stream-8k": ">= 1.4",
+    "insn-stream-1m": ">= 1.5",
+    "insn-rdma-read": ">= 1.05",
+    "insn-rdma-write": ">= 1.05",
+}
+_TIMED = [name for name, row in ROWS.items() if row.clock != MEMORY]
+_TARGETS: list[_Speed | _Scaling | _Size | _Count] = [
+    *(_Speed(row, _LEADS.get(row, ">= 1")) for row in _TIMED),
+    _Speed("insn-lat-64", "> 1", rival=VERBS),
+    *(_Speed(row, subject=pair) for row in _TIMED for pair in (RUST_TO_C, C_TO_RUST)),
+    *(_Speed(row, subject=SIW, rival=RUST) for row in _TIMED),
+    _Scaling("insn-sockets"),
+    _Scaling("insn-connections"),
+    _Size("memory-idle"),
+    _Size("memory-after-bulk"),
+    _Count("wall-stream-64", "work_requests", "< 0.1"),
+    _Count("insn-stream-64", "work_requests", "< 0.1"),
+    # None for each datagram. This leaves room for one to a full frame.
+    _Count("insn-stream-64", "allocations", "< 0.1"),
+]
+
+
+def judge(results: list[Result]) -> list[Verdict]:
+    """The targets whose figures were all measured, in the order of the rows."""
+    measured = {(result.row, result.subject): result for result in results}
+    verdicts = []
+    for target in _TARGETS:
+        with suppress(KeyError):
+            verdicts.append(target.judge(measured))
+    return sorted(verdicts, key=lambda verdict: list(ROWS).index(verdict.row))
