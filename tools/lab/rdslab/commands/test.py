@@ -11,12 +11,12 @@ from .. import cache, host, process, tally
 from ..console import EXIT_FAILED, duration, say
 from . import arguments
 
-_CARGO_TEST = ["cargo", "test", "--locked", "--no-fail-fast", "--manifest-path"]
+_CARGO_TEST = ["tools/lab/shell", "--", "cargo", "test", "--locked", "--no-fail-fast"]
 _SUITES = {
-    **{
-        crate: ["tools/lab/shell", "--", *_CARGO_TEST, f"tools/{crate}/Cargo.toml"]
-        for crate in ("sim", "rds", "rdsctl")
-    },
+    "sim": [*_CARGO_TEST, "--manifest-path", "tools/sim/Cargo.toml"],
+    "rds": [*_CARGO_TEST, "--manifest-path", "tools/rds/Cargo.toml"],
+    # The guests run a release build, whose dependencies this shares.
+    "rdsctl": [*_CARGO_TEST, "--release", "--manifest-path", "tools/rdsctl/Cargo.toml"],
     "lab": [sys.executable, "tools/lab/tests"],
     "selftests": ["tools/testing/selftests/rds/run_all"],
 }
