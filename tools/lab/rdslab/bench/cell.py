@@ -15,6 +15,7 @@ _COUNTERS = {
     "ack_frames": ("ib_ack_sent",),
 }
 COUNTS = (*_COUNTERS, "allocations")
+_BULK = "stream --size 1M"
 
 
 @dataclass
@@ -62,9 +63,14 @@ class Cell:
         return bed.ask(action="load", command=command, traced=traced, announces=announces)
 
 
+def settle_memory(row: Row, bed: Bed) -> None:
+    """A guest's first bulk stream leaves megabytes that outlast the module, whichever it is."""
+    bed.ask(action="load", command=rdsctl.command(_BULK, row), traced=False, announces=True)
+
+
 def sample_memory(cells: list[Cell], bed: Bed, tos: int) -> None:
     """A connection with a new TOS gives each cell the figure of its larger end."""
-    bulk = rdsctl.command(f"stream --size 1M --tos {tos}", cells[0].row)
+    bulk = rdsctl.command(f"{_BULK} --tos {tos}", cells[0].row)
     kib = bed.ask(action="footprint", command=bulk, tos=tos, idle=IDLE_SECONDS)
     for cell in cells:
         held = kib["used" if cell.row.tool == Footprint(after_bulk=True) else "unused"]

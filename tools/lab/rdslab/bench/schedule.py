@@ -10,7 +10,7 @@ from multiprocessing.pool import ThreadPool
 
 from ..console import LabError, say, step
 from . import bed
-from .cell import Cell, sample_memory
+from .cell import Cell, sample_memory, settle_memory
 from .plan import INSTRUCTIONS, MEMORY, WALL, Subject
 
 _MAX_PARALLEL_GUESTS = 4
@@ -57,6 +57,7 @@ class Schedule:
     def _weigh(self, cells: list[Cell]) -> None:
         subject = cells[0].subject
         with self._noting(subject.name), bed.booted(subject, self._programs, solo=False) as guests:
+            settle_memory(cells[0].row, guests)
             for repeat in range(self._repeats):
                 sample_memory(cells, guests, tos=1 + repeat)
                 for cell in cells:
