@@ -2,6 +2,8 @@
 
 mod damage;
 mod failure_modes;
+#[cfg(feature = "handoffs")]
+mod handoffs;
 mod schedules;
 #[cfg(feature = "search")]
 mod search;
