@@ -68,6 +68,10 @@ impl Credits {
         self.window.saturating_sub(self.posted)
     }
 
+    pub(crate) fn receives_kept(&self) -> u16 {
+        self.window.max(self.posted)
+    }
+
     pub(crate) fn receive_posted(&mut self) {
         self.posted += 1;
     }

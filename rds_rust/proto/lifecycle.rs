@@ -15,6 +15,8 @@ const SOUND_AFTER: u64 = 1000;
 const PROMPT: u64 = 1500;
 /// One attempt in so many waits until its deadline, for the sake of a peer that is merely slow.
 const PATIENT_EVERY: u32 = 16;
+/// For this long an attempt may just be slower than the peer's next request.
+const YOUNG: u64 = 200;
 /// How far a crowd of other handshakes can put an attempt's deadline off.
 const MAX_DELAY: u64 = 60_000;
 
@@ -61,6 +63,7 @@ pub(crate) struct Lifecycle {
     idle_attempts: u32,
     /// This attempt has already won against one of the peer's.
     crossed: bool,
+    young_until: u64,
 }
 
 impl Lifecycle {
@@ -73,6 +76,7 @@ impl Lifecycle {
             failures: 0,
             idle_attempts: 0,
             crossed: false,
+            young_until: 0,
         }
     }
 
@@ -109,6 +113,11 @@ impl Lifecycle {
         !wins
     }
 
+    /// Precedes [`Self::admits`]. An attempt that is young is not stuck, so it may win again.
+    pub(crate) fn request_arrived(&mut self, now: u64) {
+        self.crossed &= now >= self.young_until;
+    }
+
     /// Starts an attempt, in either direction, that must be up by `deadline`.
     pub(crate) fn begin(&mut self, deadline: u64) {
         self.phase = Phase::Resolving;
@@ -121,6 +130,7 @@ impl Lifecycle {
     pub(crate) fn expect_prompt_answer(&mut self, now: u64) {
         let is_patient = self.failures % PATIENT_EVERY == PATIENT_EVERY - 1;
         self.answer_by = (!is_patient).then_some(now + PROMPT);
+        self.young_until = now + YOUNG;
     }
 
     /// While other handshakes of this node succeed, an answer that is late is probably queued

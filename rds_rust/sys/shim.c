@@ -288,6 +288,20 @@ void rds_rust_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg, int
 	ib_dma_unmap_sg(device, sg, count, direction);
 }
 
+void rds_rust_dma_sync_sg_for_cpu(struct ib_device *device, struct scatterlist *sg, int count,
+				  enum dma_data_direction direction)
+{
+	if (!ib_uses_virt_dma(device))
+		dma_sync_sg_for_cpu(device->dma_device, sg, count, direction);
+}
+
+void rds_rust_dma_sync_sg_for_device(struct ib_device *device, struct scatterlist *sg, int count,
+				     enum dma_data_direction direction)
+{
+	if (!ib_uses_virt_dma(device))
+		dma_sync_sg_for_device(device->dma_device, sg, count, direction);
+}
+
 /* The connection manager */
 
 struct rdma_cm_id *rds_rust_create_id(struct net *net, rdma_cm_event_handler handler, void *context)

@@ -3,6 +3,7 @@
 //! One link: a queue pair with its protocol state. Each attempt to connect makes a new one.
 
 use super::{
+    budget::Budget,
     connection::Connection,
     operations::Operations,
     payload::Payload,
@@ -40,6 +41,7 @@ pub(super) struct Endpoint {
     pub(super) last_len: usize,
     /// A message has been acknowledged over this link.
     pub(super) progressed: bool,
+    budget: Budget,
 }
 
 impl Endpoint {
@@ -50,7 +52,10 @@ impl Endpoint {
         mode: Mode,
         connecting: bool,
     ) -> Result<KBox<Self>> {
-        let link = Link::new(mode, connecting, &tuning::settings(qp.slots()));
+        let mut link = Link::new(mode, connecting, &tuning::settings(qp.slots()));
+        if qp.device().limits().iwarp {
+            link.fence_without_device();
+        }
         let endpoint = Self {
             path,
             qp,
@@ -60,6 +65,7 @@ impl Endpoint {
             wait: Wait::Handshake,
             last_len: 0,
             progressed: false,
+            budget: Budget::default(),
         };
         let mut endpoint = KBox::new(endpoint, GFP_KERNEL)?;
         match endpoint.refill(GFP_KERNEL)? {
@@ -69,8 +75,16 @@ impl Endpoint {
     }
 
     /// Stages the receives that the link wants. Returns whether there was memory for all.
+    ///
+    /// If the links' budget is used up, the window shrinks. Failing that, the error is `ENOSPC`.
     #[inline]
     pub(super) fn refill(&mut self, flags: Flags) -> Result<bool> {
+        if !self.charge() {
+            self.link.shrink_window();
+            if !self.charge() {
+                return Err(ENOSPC);
+            }
+        }
         while self.link.receives_wanted() > 0 {
             let size = self.link.receive_size() as u32;
             let Ok(buffer) = ReceiveBuffer::new(self.qp.device(), size, flags) else {
@@ -79,6 +93,17 @@ impl Endpoint {
             self.post_receive(buffer)?;
         }
         Ok(true)
+    }
+
+    #[inline]
+    fn charge(&mut self) -> bool {
+        let pieces = self
+            .partial
+            .as_ref()
+            .map_or(0, |(payload, _)| payload.slice_count());
+        let buffers = self.link.receives_kept() as usize + pieces;
+        self.budget
+            .resize(buffers * self.link.receive_size().next_power_of_two())
     }
 
     /// Stages `buffer`, or frees it if the window has no place for it.

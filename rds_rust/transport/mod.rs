@@ -15,6 +15,7 @@
 #![forbid(unsafe_code)]
 
 mod adapters;
+mod budget;
 mod cause;
 mod connection;
 pub(crate) mod deque;
@@ -145,22 +146,27 @@ pub(crate) trait Outcome: Send {
 pub(crate) struct Fabric {
     adapters: Arc<Adapters>,
     reaper: Loan<Reaper>,
+    /// For what may take seconds to drop, so that flushing `reaper` never does.
+    slow_reaper: Loan<Reaper>,
 }
 
 /// The module's hold on the RDMA stack. It is dropped after every [`Listening`].
 pub(crate) struct Transport {
     _client: Client<Adapters>,
     adapters: Arc<Adapters>,
+    slow_reaper: Lender<Reaper>,
     reaper: Lender<Reaper>,
 }
 
 impl Transport {
     pub(crate) fn new() -> Result<Self> {
         let reaper = Lender::new(Reaper::new()?)?;
+        let slow_reaper = Lender::new(Reaper::new()?)?;
         let adapters = Adapters::new()?;
         Ok(Self {
             _client: Client::register(adapters.clone())?,
             adapters,
+            slow_reaper,
             reaper,
         })
     }
@@ -169,6 +175,7 @@ impl Transport {
         Fabric {
             adapters: self.adapters.clone(),
             reaper: self.reaper.lend(),
+            slow_reaper: self.slow_reaper.lend(),
         }
     }
 }

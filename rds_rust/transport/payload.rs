@@ -61,6 +61,10 @@ impl Payload {
         Iterator::chain(self.first.iter(), &self.rest)
     }
 
+    pub(super) fn slice_count(&self) -> usize {
+        usize::from(self.first.is_some()) + self.rest.len()
+    }
+
     /// Calls `visit` with each slice that `range` touches, and the part of it that is touched.
     #[inline]
     pub(super) fn visit<E>(

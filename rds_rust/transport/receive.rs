@@ -48,6 +48,8 @@ use kernel::sync::Arc;
 
 /// Completions that one run takes before it lets other connections have the CPU.
 const BUDGET: usize = 32;
+/// It also ends with the frame that brings its messages to this many.
+const MESSAGE_BUDGET: usize = 1024;
 
 /// What one run of the handler carries from message to message.
 struct Batch<'a> {
@@ -55,6 +57,7 @@ struct Batch<'a> {
     now: u64,
     /// The port of the last message. Its readers are woken once, when the run of messages ends.
     port: Option<(u16, Option<Arc<dyn Receiver>>)>,
+    messages: usize,
     /// A local port has become congested.
     congested: bool,
     /// The bits of the peer's ports that are no longer congested.
@@ -68,6 +71,7 @@ impl Connection {
             connection: self,
             now: clock::local_ns(),
             port: None,
+            messages: 0,
             congested: false,
             cleared: 0,
         };
@@ -127,6 +131,9 @@ impl Batch<'_> {
         }
         let (mut frames, mut exhausted) = (0, true);
         for _ in 0..BUDGET {
+            if self.messages >= MESSAGE_BUDGET {
+                break;
+            }
             match endpoint.qp.poll() {
                 Some(Completion::Received(mut received)) => {
                     frames += 1;
@@ -228,6 +235,7 @@ impl Batch<'_> {
                 answer_ping(envelope, session, peer_map);
             }
             if piece.is_last {
+                self.messages += 1;
                 Counter::RecvAckRequired.add(piece.wants_ack.into());
                 endpoint.link.delivered(&piece, &mut session.inbox);
             }

@@ -96,7 +96,7 @@ impl Endpoint {
                     continue;
                 }
                 Step::Operate if self.stage_operation(&mut session.outbox)? => continue,
-                Step::Operate => Wait::Slot,
+                Step::Operate => Wait::Read,
                 Step::Stop(wait) => wait,
             };
             self.stop(wait);
@@ -115,7 +115,7 @@ impl Endpoint {
         match wait {
             Wait::Slot => Counter::TxRingFull.count(),
             Wait::Credit => Counter::TxThrottle.count(),
-            Wait::Nothing | Wait::Handshake | Wait::Packing => return,
+            Wait::Nothing | Wait::Handshake | Wait::Read | Wait::Packing => return,
         }
         trace!(
             Throttle,
@@ -133,6 +133,7 @@ impl Endpoint {
         session: &mut Session<Queue>,
         map: Option<&Map>,
     ) -> Result<(), PostError> {
+        let fence = frame.fence && !self.qp.device().limits().iwarp;
         let mut send = self.qp.send(frame.len)?;
         let map = map.map(Map::bytes).unwrap_or_default();
         frame.parts(&session.outbox, map, |part| match part {
@@ -144,7 +145,7 @@ impl Endpoint {
         send.finish(SendFlags {
             signaled: frame.signal != Signal::No,
             solicited: frame.solicited,
-            fence: frame.fence,
+            fence,
         })?;
         self.link.sent(frame, &mut session.outbox);
         self.posted(frame.signal, frame.len);

@@ -56,6 +56,7 @@ enum Rewind {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Classic {
     pub(super) open: bool,
+    pub(super) receive_slots: u32,
     pub(super) receives_wanted: u32,
     /// How much is posted of a map that has to be sent. One opens each link.
     map_sent: Option<usize>,
@@ -71,12 +72,15 @@ pub(super) struct Classic {
     sent_since_tick: bool,
     pub(super) probe_is_due: bool,
     rewind: Rewind,
+    pub(super) ticks_without_news: u32,
+    patience: u32,
 }
 
 impl Classic {
     pub(super) fn new(connecting: bool, settings: &Settings) -> Self {
         Self {
             open: connecting,
+            receive_slots: settings.receive_slots,
             receives_wanted: settings.receive_slots,
             map_sent: Some(0),
             map_received: 0,
@@ -88,6 +92,8 @@ impl Classic {
             sent_since_tick: false,
             probe_is_due: false,
             rewind: Rewind::NotAsked,
+            ticks_without_news: 0,
+            patience: settings.patience,
         }
     }
 
@@ -209,6 +215,7 @@ impl Classic {
     ) -> Result<Arrival, Violation> {
         self.open = true;
         self.receives_wanted += 1;
+        self.ticks_without_news = 0;
         let header = Header::parse(frame)?;
         session.inbox.meet(0);
         if (header.ack, self.rewind) == (REWIND, Rewind::Asked) {
@@ -245,11 +252,17 @@ impl Classic {
 
     /// The C module acknowledges only when asked, so a lull ends with a probe.
     pub(super) fn tick<Q: Queue>(&mut self, outbox: &Outbox<Q>) -> Tick {
-        if core::mem::take(&mut self.sent_since_tick) {
-            return Tick::Again;
+        let is_lull = !core::mem::take(&mut self.sent_since_tick);
+        if outbox.is_empty() {
+            self.ticks_without_news = 0;
+            return Tick::Rest;
         }
-        self.probe_is_due |= self.unasked_messages > 0 && !outbox.is_empty();
-        Tick::Rest
+        self.probe_is_due |= is_lull && self.unasked_messages > 0;
+        self.ticks_without_news = self.ticks_without_news.saturating_add(1);
+        match self.ticks_without_news > self.patience {
+            true => Tick::PeerIsDead,
+            false => Tick::Again,
+        }
     }
 }
 

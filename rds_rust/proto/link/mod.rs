@@ -57,7 +57,7 @@ pub(crate) struct Settings {
     /// Classic mode asks for an acknowledgement after this many messages, or bytes, without.
     pub(crate) max_unacked_messages: usize,
     pub(crate) max_unacked_bytes: usize,
-    /// Native mode gives a peer up that owes an answer and is silent for this many ticks.
+    /// A peer is given up that owes an answer and is silent for this many ticks.
     pub(crate) patience: u32,
     /// The number of the first send request. Any will do; tests start near the wrap.
     pub(crate) first_slot: u32,
@@ -91,6 +91,8 @@ pub(crate) enum Wait {
     Handshake,
     Slot,
     Credit,
+    /// An RDMA read has to complete first.
+    Read,
     /// The link is busy, and what waits will share a frame when the peer acknowledges.
     Packing,
 }
@@ -116,6 +118,10 @@ struct Common {
     changed: Groups,
     /// The next message must wait for an RDMA read or an atomic before it.
     fence: bool,
+    /// The device's fence is not to be used. The message waits here instead, until the send ring
+    /// has retired up to `read_end`.
+    fences_itself: bool,
+    read_end: Option<u32>,
     reassembly: Reassembly,
     congested_ticks: u32,
 }
@@ -145,6 +151,8 @@ impl Link {
                 ack_is_due: false,
                 changed: Groups::default(),
                 fence: false,
+                fences_itself: false,
+                read_end: None,
                 reassembly: Reassembly::default(),
                 congested_ticks: 0,
             },
@@ -153,6 +161,12 @@ impl Link {
                 Mode::Native => Dialect::Native(Native::new(connecting, settings)),
             },
         }
+    }
+
+    /// Has a native link hold a fenced frame back until the reads before it have completed. While
+    /// siw holds one, it answers no read of the peer's, so two ends would wait for each other.
+    pub(crate) fn fence_without_device(&mut self) {
+        self.common.fences_itself = true;
     }
 
     pub(crate) fn mode(&self) -> Mode {
@@ -204,6 +218,21 @@ impl Link {
         match &self.dialect {
             Dialect::Classic(classic) => classic.receives_wanted,
             Dialect::Native(native) => native.credits.receives_wanted().into(),
+        }
+    }
+
+    /// The receives that are posted or wanted.
+    pub(crate) fn receives_kept(&self) -> u32 {
+        match &self.dialect {
+            Dialect::Classic(classic) => classic.receive_slots,
+            Dialect::Native(native) => native.credits.receives_kept().into(),
+        }
+    }
+
+    /// Takes the window back to its idle size, for want of memory.
+    pub(crate) fn shrink_window(&mut self) {
+        if let Dialect::Native(native) = &mut self.dialect {
+            native.credits.shrink();
         }
     }
 
@@ -285,12 +314,21 @@ impl Link {
             native.operation_sent(outbox);
         }
         self.common.fence |= fetches && outbox.current().is_some_and(|message| !message.silent);
+        if self.common.fence && self.common.fences_itself {
+            self.common.read_end = Some(self.common.ring.head());
+        }
         outbox.advance_operation(finished);
     }
 
     /// A signaled completion has freed the oldest `count` slots.
     pub(crate) fn retire(&mut self, count: u32) {
         self.common.ring.retire(count);
+        let Common { ring, read_end, .. } = &mut self.common;
+        *read_end = read_end.filter(|&end| !ring.has_retired(end));
+        // Towards a C peer a completion means that its adapter has taken the frames.
+        if let (Dialect::Classic(classic), 1..) = (&mut self.dialect, count) {
+            classic.ticks_without_news = 0;
+        }
     }
 
     /// Takes in a frame's acknowledgement, credits and congestion. Its messages follow from

@@ -123,6 +123,7 @@ impl Native {
         let instead = match outbox.current() {
             None => Step::Stop(if urgent { Wait::Credit } else { Wait::Nothing }),
             Some(message) if message.awaits_operation() => Step::Operate,
+            Some(_) if common.read_end.is_some() => Step::Stop(Wait::Read),
             Some(_) if !self.credits.allow_data() => Step::Stop(Wait::Credit),
             Some(_) if !speak && self.should_pack(outbox, room) => Step::Stop(Wait::Packing),
             Some(_) => return Step::Send(self.frame(common, outbox, map, load(outbox, room))),

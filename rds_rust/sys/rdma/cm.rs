@@ -178,6 +178,15 @@ impl<H: Handler> Id<H> {
         }
     }
 
+    pub(super) fn mute(&self) {
+        // SAFETY: The id is valid, and no event is dispatched while its handler lock is held.
+        unsafe {
+            bindings::rdma_lock_handler(self.raw.0);
+            *bindings::rds_rust_id_handler(self.raw.0) = Some(ignore);
+            bindings::rdma_unlock_handler(self.raw.0);
+        }
+    }
+
     pub(super) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
         self.raw.0
     }

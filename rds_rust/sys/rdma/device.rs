@@ -10,6 +10,7 @@ use super::{
         },
         singleton::Singleton, //
     },
+    audit::Mappings,
     bindings, //
 };
 use core::marker::PhantomData;
@@ -44,6 +45,7 @@ pub(crate) struct Device {
     local_key: u32,
     limits: Limits,
     name: [u8; 64],
+    pub(super) audit: Mappings,
 }
 
 // SAFETY: Verbs on a device and its protection domain can be called from any thread.
@@ -151,6 +153,7 @@ impl<W: Watcher> Client<W> {
                     pd,
                     local_key: bindings::rds_rust_local_dma_lkey(pd),
                     limits,
+                    audit: Mappings::new(),
                     name: bindings::rds_rust_device_name(raw)
                         .cast::<[u8; 64]>()
                         .read(),

@@ -76,6 +76,7 @@ impl MappedMemory {
         if mapped <= 0 {
             return Err(ENOMEM);
         }
+        device.audit.mapped();
         Ok(Self {
             device: device.clone(),
             memory: memory.clone(),
@@ -104,6 +105,7 @@ impl MappedMemory {
 impl Drop for MappedMemory {
     fn drop(&mut self) {
         let (list, count) = (self.list.as_mut_ptr(), self.list.len() as c_int);
+        self.device.audit.unmapped();
         // SAFETY: The list is mapped by the invariant, and the owner knows that the device is done.
         unsafe {
             bindings::rds_rust_dma_unmap_sg(self.device.as_ptr(), list, count, self.direction)
@@ -184,6 +186,9 @@ impl Drop for Mr {
     }
 }
 
+type SyncList =
+    unsafe extern "C" fn(*mut bindings::ib_device, *mut bindings::scatterlist, c_int, Direction);
+
 /// Memory that peers can read and write, once a queue pair has registered it. Dropping it revokes
 /// their access, and sleeps.
 pub(crate) struct Region {
@@ -239,26 +244,19 @@ impl Region {
 
     /// Makes what peers wrote visible to the process, where the device is not coherent.
     pub(crate) fn sync_for_cpu(&self) {
-        self.sync(bindings::rds_rust_dma_sync_for_cpu);
+        self.sync(bindings::rds_rust_dma_sync_sg_for_cpu);
     }
 
     /// Makes what the process wrote visible to peers.
     pub(crate) fn sync_for_device(&self) {
-        self.sync(bindings::rds_rust_dma_sync_for_device);
+        self.sync(bindings::rds_rust_dma_sync_sg_for_device);
     }
 
-    fn sync(&self, sync: unsafe extern "C" fn(*mut bindings::ib_device, u64, usize, Direction)) {
-        for (address, len) in self.memory.stretches() {
-            // SAFETY: The stretch is mapped for this device in this direction.
-            unsafe {
-                sync(
-                    self.device().as_ptr(),
-                    address,
-                    len as usize,
-                    self.memory.direction,
-                )
-            };
-        }
+    fn sync(&self, sync: SyncList) {
+        let memory = &self.memory;
+        let (list, count) = (memory.list.as_ptr().cast_mut(), memory.list.len() as c_int);
+        // SAFETY: The list is mapped for this device in this direction, and is only read.
+        unsafe { sync(self.device().as_ptr(), list, count, memory.direction) };
     }
 }
 

@@ -6,6 +6,7 @@
 //! posted to it, and frees none before it is destroyed. Whatever needs a device holds a loan of it,
 //! and the device's removal waits for those.
 
+mod audit;
 pub(crate) mod cm;
 mod completion;
 pub(crate) mod device;

@@ -98,8 +98,16 @@ impl Failure {
         self.status == bindings::IB_WC_REM_ACCESS_ERR
     }
 
+    /// Whether the request failed only because the connection did. siw reports one that it was
+    /// sending at that moment as a local error.
     pub(crate) fn is_lost_contact(&self) -> bool {
-        self.is_flush() || self.status == bindings::IB_WC_RETRY_EXC_ERR
+        matches!(
+            self.status,
+            bindings::IB_WC_WR_FLUSH_ERR
+                | bindings::IB_WC_RETRY_EXC_ERR
+                | bindings::IB_WC_LOC_QP_OP_ERR
+                | bindings::IB_WC_GENERAL_ERR
+        )
     }
 
     fn is_flush(&self) -> bool {
@@ -134,6 +142,8 @@ pub(crate) struct QueuePair<H: Handler> {
 
 // SAFETY: Verbs can be called from any thread, and every method that posts or polls takes `&mut`.
 unsafe impl<H: Handler> Send for QueuePair<H> {}
+// SAFETY: The methods that take `&self` only read what does not change.
+unsafe impl<H: Handler> Sync for QueuePair<H> {}
 
 impl<H: Handler> QueuePair<H> {
     /// Makes the queue pair of an id that has a route or a request. Its queues are as `wanted`, or
@@ -314,6 +324,13 @@ impl<H: Handler> QueuePair<H> {
             }
         }
         request.send()
+    }
+
+    /// Gives a request up. The handler gets no more events. On iWARP, dropping the queue pair still
+    /// waits for the peer's answer.
+    pub(crate) fn abandon(&mut self) {
+        self.connector = None;
+        self.id.mute();
     }
 
     /// Posts the staged receives, and replies to the request.

@@ -10,6 +10,7 @@ use super::{
         },
         lend::Loan, //
     },
+    audit,
     bindings,
     device::Device, //
 };
@@ -42,6 +43,7 @@ struct Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        self.device.audit.unmapped();
         // SAFETY: By the invariant.
         unsafe {
             bindings::rds_rust_dma_unmap(self.device.as_ptr(), self.address, self.len, FROM_DEVICE)
@@ -68,6 +70,7 @@ impl ReceiveBuffer {
         to_result(unsafe {
             bindings::rds_rust_dma_map(device.as_ptr(), start, len, FROM_DEVICE, &mut address)
         })?;
+        device.audit.mapped();
         let device = device.clone();
         Ok(Self {
             mapping: Mapping {
@@ -154,6 +157,7 @@ impl ReceiveQueue {
 
     pub(super) fn stage(&mut self, device: &Device, buffer: ReceiveBuffer) -> Result {
         if self.len == self.ring.len() || buffer.mapping.device.id() != device.id() {
+            audit::check(false);
             return Err(EINVAL);
         }
         let element = bindings::ib_sge {

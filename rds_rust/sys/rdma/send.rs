@@ -149,6 +149,7 @@ impl<'a> SendBuilder<'a> {
             )
         };
         to_result(mapped).map_err(|_| PostError::NoMemory)?;
+        self.device.audit.mapped();
         *element = bindings::ib_sge {
             addr: address,
             length: slice.len() as u32,

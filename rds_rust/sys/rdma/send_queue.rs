@@ -7,6 +7,7 @@ use super::{
         bytes::Slice,
         deferred::Deferred, //
     },
+    audit,
     bindings,
     device::Device,
     memory::{
@@ -75,6 +76,7 @@ impl Slot {
     #[inline]
     pub(super) unsafe fn release_bytes(&mut self, device: &Device) {
         for Mapped { slice, address } in self.bytes.iter_mut().map_while(Option::take) {
+            device.audit.unmapped();
             // SAFETY: By the caller's promise.
             unsafe {
                 bindings::rds_rust_dma_unmap(device.as_ptr(), address, slice.len(), TO_DEVICE)
@@ -139,6 +141,7 @@ impl SendQueue {
     #[inline]
     pub(super) fn vacancy(&mut self) -> Result<(&mut Slot, &mut Request)> {
         if self.head.wrapping_sub(self.tail) >= self.capacity {
+            audit::check(false);
             return Err(EOVERFLOW);
         }
         let index = self.head as usize & (self.slots.len() - 1);

@@ -211,6 +211,7 @@ impl Owner<'_> {
         };
         let (phase, is_lower) = (state.lifecycle.phase(), path.local.ip < path.peer.ip);
         Counter::ConnectRaced.add((phase == Phase::Connecting).into());
+        state.lifecycle.request_arrived(clock::monotonic_ms());
         if state.closed || !state.lifecycle.admits(incoming.reply.mode, is_lower) {
             // Rejecting it sleeps.
             drop(state);

@@ -29,6 +29,7 @@ use crate::{
     sys::{
         self,
         clock,
+        deferred::Deferred,
         rdma::queue_pair::Failure, //
     },
 };
@@ -66,7 +67,7 @@ impl Owner<'_> {
         let endpoint = this.state.lock().endpoint.take();
         let remains = endpoint.map(|endpoint| drain(KBox::into_inner(endpoint)));
         // Once the id is gone, no event of this attempt can follow.
-        self.attempt.qp = None;
+        self.abandon_request();
         self.attempt.id = None;
         self.attempt.lease = None;
 
@@ -102,6 +103,17 @@ impl Owner<'_> {
         if is_news && !matches!(cause, Cause::Closed) && sys::may_log() {
             let what = if was_up { "dropped" } else { "cannot connect" };
             pr_info!("{}: {what}: {}\n", this.key.path, cause);
+        }
+    }
+
+    /// An iWARP request cannot be destroyed before the peer has answered it, and the peer's owner
+    /// may be waiting for our answer in just that way. So a worker destroys it.
+    fn abandon_request(&mut self) {
+        let qp = self.attempt.qp.take();
+        if let Some(mut qp) = qp.filter(|qp| qp.device().limits().iwarp) {
+            qp.abandon();
+            // Without memory for that, it is destroyed here.
+            let _ = Deferred::new(qp, &self.this.node.fabric.slow_reaper);
         }
     }
 

@@ -245,10 +245,11 @@ impl World {
     fn open(&mut self, index: usize, connecting: bool) {
         let mode = self.mode();
         let solicited_only = self.config.solicited_only && mode == Mode::Native;
-        let must_listen = self.config.fabric == Fabric::Iwarp && !connecting;
+        let iwarp = self.config.fabric == Fabric::Iwarp;
+        let must_listen = iwarp && !connecting;
         let side = &mut self.sides[index];
         let shape = match &mut side.host {
-            Host::Rust(node) => node.open(mode, connecting, solicited_only),
+            Host::Rust(node) => node.open(mode, connecting, solicited_only, iwarp),
             Host::C(_) => CNode::SHAPE,
         };
         side.end = Some(End::new(shape, must_listen));

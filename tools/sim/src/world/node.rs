@@ -69,8 +69,17 @@ impl Node {
         self.sleepers | ports::select(|port| self.peer_map.contains(port))
     }
 
-    pub(crate) fn open(&mut self, mode: Mode, connecting: bool, solicited_only: bool) -> Shape {
+    pub(crate) fn open(
+        &mut self,
+        mode: Mode,
+        connecting: bool,
+        solicited_only: bool,
+        iwarp: bool,
+    ) -> Shape {
         let mut link = Link::new(mode, connecting, &self.settings);
+        if iwarp {
+            link.fence_without_device();
+        }
         link.ports_changed(&self.local_map.occupied());
         let shape = Shape {
             send_slots: self.settings.send_slots,
@@ -317,7 +326,9 @@ impl Node {
     /// Whoever stops has an event coming.
     fn check_stop(&self, wait: Wait, last: Option<&Frame>, end: &End) {
         assert!(
-            wait != Wait::Slot || end.has_completion_coming() || end.is_doomed(),
+            !matches!(wait, Wait::Slot | Wait::Read)
+                || end.has_completion_coming()
+                || end.is_doomed(),
             "the ring is full, and no completion is coming"
         );
         let Some(last) = last else { return };

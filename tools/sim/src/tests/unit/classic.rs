@@ -132,7 +132,7 @@ fn a_lull_ends_with_a_probe_that_is_no_acknowledgement_frame() {
     rig.pump();
     assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Again);
     assert!(rig.pump().is_empty());
-    assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Rest);
+    assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Again);
     let (header, len) = sent(&mut rig)[0];
     let envelope = header.envelope;
     assert_eq!(
@@ -157,4 +157,13 @@ fn a_congested_peer_is_sent_a_frame_now_and_then() {
         };
         assert_eq!((frames(false), frames(true)), (0, 2));
     }
+}
+
+#[test]
+fn a_peer_that_neither_answers_nor_takes_frames_is_given_up() {
+    let mut rig = Rig::open(Mode::Classic);
+    rig.queue(1);
+    let mut ticks = (1..100).map(|_| rig.link.tick(&rig.session.outbox));
+    let patient = ticks.position(|tick| tick == Tick::PeerIsDead);
+    assert_eq!(patient, Some(SETTINGS.patience as usize));
 }

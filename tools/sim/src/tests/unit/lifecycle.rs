@@ -147,3 +147,13 @@ fn other_handshakes_put_a_deadline_off_but_not_for_ever() {
         assert_eq!(gives_up, Some(DEADLINE + 60_000));
     }
 }
+
+#[test]
+fn a_young_attempt_wins_again() {
+    let mut lifecycle = at(Phase::Connecting);
+    lifecycle.expect_prompt_answer(0);
+    for (now, admitted) in [(0, false), (1, false), (199, false), (200, true)] {
+        lifecycle.request_arrived(now);
+        assert_eq!(lifecycle.admits(Mode::Native, true), admitted);
+    }
+}

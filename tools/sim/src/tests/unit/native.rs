@@ -157,3 +157,23 @@ fn a_grant_in_mid_message_wakes_the_peer() {
         .collect();
     assert_eq!(solicited, [true, false, true]);
 }
+
+#[test]
+fn without_the_devices_fence_a_message_waits_for_its_read() {
+    use crate::proto::{
+        link::{Step, Wait},
+        outbox::{Message, Operation},
+        ring::Signal,
+    };
+    let mut rig = Rig::open(Mode::Native);
+    rig.link.fence_without_device();
+    let mut message = Message::new(envelope(0, 1), vec![0]);
+    message.operation = Operation::Waiting;
+    rig.session.outbox.push(message).unwrap();
+    rig.link
+        .operation_sent(Signal::Routine, true, true, &mut rig.session.outbox);
+    let step = rig.link.plan(&rig.session, Some(&rig.local_map));
+    assert!(matches!(step, Step::Stop(Wait::Read)));
+    rig.link.retire(1);
+    assert_eq!(rig.pump().len(), 1);
+}

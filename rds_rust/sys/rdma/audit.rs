@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Rules that hardware enforces and that rxe and siw forgive, checked in debug builds.
+
+use kernel::sync::atomic::{
+    Atomic,
+    Relaxed, //
+};
+
+#[inline]
+pub(super) fn check(holds: bool) {
+    kernel::warn_on!(cfg!(debug_assertions) && !holds);
+}
+
+/// Counts a device's DMA mappings. None may be undone twice, or outlive the device.
+pub(super) struct Mappings(Atomic<usize>);
+
+impl Mappings {
+    pub(super) fn new() -> Self {
+        Self(Atomic::new(0))
+    }
+
+    #[inline]
+    pub(super) fn mapped(&self) {
+        if cfg!(debug_assertions) {
+            self.0.add(1usize, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn unmapped(&self) {
+        if cfg!(debug_assertions) {
+            check(self.0.fetch_sub(1usize, Relaxed) > 0);
+        }
+    }
+}
+
+impl Drop for Mappings {
+    fn drop(&mut self) {
+        check(self.0.load(Relaxed) == 0);
+    }
+}
