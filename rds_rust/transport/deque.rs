@@ -12,7 +12,7 @@ use crate::{
 use kernel::prelude::*;
 
 const CHUNK: usize = 16;
-/// An empty queue keeps a ring of chunks up to this size.
+/// A ring of up to this many chunks keeps them when they are empty, so that bursts allocate nothing.
 const KEPT_RING: usize = 16;
 
 type Chunk<T> = KBox<[Option<T>; CHUNK]>;
@@ -20,7 +20,7 @@ type Chunk<T> = KBox<[Option<T>; CHUNK]>;
 pub(crate) struct Deque<T> {
     /// Its length is 0 or a power of two.
     ring: KVec<Option<Chunk<T>>>,
-    /// The last chunk that was emptied, so that a steady flow allocates nothing.
+    /// The last chunk that a larger ring emptied, so that a steady flow allocates nothing.
     spare: Option<Chunk<T>>,
     /// The position of the first item. Positions wrap.
     head: usize,
@@ -124,7 +124,7 @@ impl<T> Deque<T> {
         let (chunk, offset) = self.locate(0);
         self.head = self.head.wrapping_add(1);
         self.len -= 1;
-        if offset == CHUNK - 1 {
+        if offset == CHUNK - 1 && self.ring.len() > KEPT_RING {
             self.spare = self.ring.get_mut(chunk).and_then(Option::take);
         }
         if self.len == 0 && self.ring.len() > KEPT_RING {

@@ -30,9 +30,9 @@ use kernel::{
 
 const HOUR_MS: usize = 3_600_000;
 const MAX_SLOTS: usize = 16384;
-/// About twice the largest window. Providers add a slot to the drain's, and round up to a power of
-/// two, so any more would double the memory of an idle link.
-const NATIVE_SLOTS: usize = 254;
+/// What a native link can use. Providers add a slot to the drain's and round up to a power of two,
+/// so any more would double the memory of an idle link.
+const NATIVE_SLOTS: [usize; 2] = [126, 254];
 /// The unit of `max_recv_allocation`.
 const ALLOCATION_UNIT: usize = 4096;
 
@@ -95,13 +95,13 @@ pub(crate) fn register() -> Result<Registered> {
 
 /// The queues for a link that is expected to be in `mode`.
 pub(super) fn slots(mode: Mode) -> Slots {
-    let most = match mode {
-        Mode::Classic => MAX_SLOTS,
+    let [send, receive] = match mode {
+        Mode::Classic => [MAX_SLOTS; 2],
         Mode::Native => NATIVE_SLOTS,
     };
     Slots {
-        send: MAX_SEND_WR.get().min(most) as u32,
-        receive: MAX_RECV_WR.get().min(most) as u32,
+        send: MAX_SEND_WR.get().min(send) as u32,
+        receive: MAX_RECV_WR.get().min(receive) as u32,
     }
 }
 
