@@ -66,7 +66,8 @@ def ensure(name: str) -> Kernel:
         for fragment in flavour.fragments
         for line in option_lines((cache.LAB / fragment).read_text())
     ]
-    key = cache.key(tools.path.name, str(tree.path), *flavour.make_flags, *wanted)
+    compilers = tools.versions("bindgen", "binutils", "clang", "gcc", "rustc")
+    key = cache.key(*compilers, str(tree.path), *flavour.make_flags, *wanted)
     kernel = Kernel(flavour, tools, tree, cache.Entry(cache.directory("kernels") / f"{name}-{key}"))
     kernel.entry.ensure(lambda: _build(kernel, wanted), tree.revision)
     return kernel

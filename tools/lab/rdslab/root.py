@@ -2,6 +2,7 @@
 """The Debian root that holds the toolchains and QEMU, and that the guests boot from."""
 
 import os
+import re
 import ssl
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,11 @@ class Mount:
 @dataclass(frozen=True)
 class Root:
     path: Path
+
+    def versions(self, *packages: str) -> list[str]:
+        status = (self.path / "var/lib/dpkg/status").read_text()
+        installed = dict(re.findall(r"^Package: (\S+)\n(?:.+\n)*?Version: (\S+)", status, re.M))
+        return [installed[package] for package in packages]
 
     def command(
         self,
