@@ -6,7 +6,7 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 # source, and the lab needs one for each of its kernels.
 OUTPUT := $(CURDIR)/build
 
-.PHONY: modules clean demo test bench lint help
+.PHONY: modules clean demo test soak bench lint help
 
 modules:
 	@test -f '$(KDIR)/Makefile' || { \
@@ -22,13 +22,17 @@ clean:
 demo test bench lint:
 	@tools/lab/$@ $(ARGS)
 
+soak:
+	@tools/testing/selftests/rds/run_soak $(ARGS)
+
 help:
 	@echo 'make [KDIR=DIR] [LLVM=1]  build rds_rust.ko (default: for the running kernel)'
 	@echo 'make clean                remove what that built'
 	@echo 'make demo                 exchange datagrams between two guests, on rxe and siw'
 	@echo 'make test                 run the host tests, the lab tests and the selftests'
+	@echo 'make soak                 inject random faults under checked traffic'
 	@echo 'make bench                measure rds_rust beside the C module, raw verbs and TCP'
 	@echo 'make lint                 check formatting, and run the linters'
 	@echo
-	@echo 'The last four set up their own toolchain and kernels (Documentation/lab.rst),'
+	@echo 'The last five set up their own toolchain and kernels (Documentation/lab.rst),'
 	@echo 'and take options in ARGS: try ARGS=--help.'

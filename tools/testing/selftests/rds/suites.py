@@ -50,4 +50,12 @@ DISRUPTIVE = (
     "datagram.leaks",
 )
 
-SUITES = DATAGRAMS + CONFORMANCE + RDMA_OPERATIONS + DISRUPTIVE
+FAULTS = (
+    "faults.failure_modes",
+    "faults.misbehaving",
+    "faults.deadlines",
+    "faults.under_load",
+    "faults.soak",
+)
+
+SUITES = DATAGRAMS + CONFORMANCE + RDMA_OPERATIONS + DISRUPTIVE + FAULTS

@@ -24,6 +24,10 @@ def cut() -> AbstractContextManager[None]:
     return _impaired("loss 100%")
 
 
+def lossy(percent: int) -> AbstractContextManager[None]:
+    return _impaired(f"loss {percent}%")
+
+
 def delayed(milliseconds: int) -> AbstractContextManager[None]:
     """Keep a round trip below half a second: past that, rxe spends the connection's retries."""
     return _impaired(f"delay {milliseconds}ms")

@@ -1,0 +1,159 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The faults. One guest injects each, sees that it took effect, and takes it away again."""
+
+import random
+import time
+from collections.abc import Callable
+from errno import EADDRNOTAVAIL, ENOMEM
+from typing import NamedTuple
+
+from faults import injection
+from faults.refusals import until_accepted
+from faults.workload import Workload
+from lib import abi, addresses, check, device, info, lab, module, sockets, wire
+from lib.node import Node
+
+LOSS_PERCENT = 2
+LONGEST_PAUSE = 0.1
+# The workload calls these all the time. The rest are for making and ending links.
+DATA_PATH_VERBS = ("alloc_mr", "dma_map", "dma_map_sg", "map_mr_sg", "post_recv", "post_send")
+
+
+class Scene(NamedTuple):
+    node: Node
+    load: Workload
+    rng: random.Random
+
+    def pause(self) -> None:
+        """Varies what the next step meets; nothing depends on how long it is."""
+        time.sleep(self.rng.uniform(0, LONGEST_PAUSE))
+
+
+Fault = Callable[[Scene], None]
+
+
+def strike(scene: Scene, fault: Fault, acting: bool) -> tuple[float, float]:
+    """Called by both guests. Returns how long the fault lasted, and the recovery after it."""
+    start = time.monotonic()
+    if acting:
+        fault(scene)
+    running = scene.load.running
+    both_run = scene.node.swap(running) and running
+    over = time.monotonic()
+    if both_run:
+        scene.load.settle()
+    else:
+        scene.load.restart()
+    return over - start, time.monotonic() - over
+
+
+def _reset_all(scene: Scene) -> None:
+    """Unlike module.reset(), this needs no bind, which the fault might refuse."""
+    with sockets.unbound() as sock:
+        request = module.reset_request(scene.load.host, "0.0.0.0")
+        sock.setsockopt(abi.SOL_RDS, abi.RDS_CONN_RESET, request)
+
+
+def reset(scene: Scene) -> None:
+    counters = info.Counters()
+    module.reset(scene.load.host, scene.load.peer_host)
+    counters.wait_for("conn_reset")
+
+
+def repeated_reset(scene: Scene) -> None:
+    """The later ones meet the handshake, and also the connection that registers regions."""
+    reset(scene)
+    for _ in range(3):
+        time.sleep(scene.rng.uniform(0, LONGEST_PAUSE) ** 2 / LONGEST_PAUSE)
+        _reset_all(scene)
+
+
+def loss(scene: Scene) -> None:
+    dropped = wire.packets_dropped()
+    with wire.lossy(LOSS_PERCENT):
+        check.wait_until(lambda: wire.packets_dropped() > dropped)
+
+
+def blackout(scene: Scene) -> None:
+    dropped = wire.packets_dropped()
+    with wire.cut():
+        check.wait_until(lambda: wire.packets_dropped() > dropped)
+        scene.pause()
+
+
+def device_removal(scene: Scene) -> None:
+    counters = info.Counters()
+    device.remove()
+    counters.wait_for("conn_reset")
+    scene.pause()
+    device.add()
+
+
+def address_removal(scene: Scene) -> None:
+    """No event tells of it. Half the time, a reset makes the module look for the address."""
+    host = scene.load.host
+    where = f"{host}/24 dev {lab.setting('NETDEV')}"
+    lab.run(f"ip addr del {where}")
+    with sockets.unbound() as sock, check.fails(EADDRNOTAVAIL, "bind to the address"):
+        sock.bind((host, 0))
+    if scene.rng.getrandbits(1):
+        _reset_all(scene)
+    scene.pause()
+    lab.run(f"ip addr add {where}")
+    addresses.wait_until_usable(host)
+
+
+def kill(scene: Scene) -> None:
+    scene.load.kill()
+
+
+def reload(scene: Scene) -> None:
+    """The peer goes on sending throughout."""
+    scene.load.kill()
+    module.unload()
+    module.load()
+
+
+def _starve(scene: Scene, allocator: str) -> None:
+    """First the running link goes short of memory, then the making of the next."""
+    with injection.failing_allocations(allocator, times=8, percent=50) as budget:
+        budget.wait_until_spent()
+    with injection.failing_allocations(allocator, times=4, percent=20) as budget:
+        until_accepted((ENOMEM,), _reset_all, scene)
+        budget.wait_until_spent()
+
+
+def slab_failures(scene: Scene) -> None:
+    _starve(scene, "failslab")
+
+
+def page_failures(scene: Scene) -> None:
+    _starve(scene, "fail_page_alloc")
+
+
+def verb_failure(verb: str, scene: Scene) -> None:
+    if verb == "alloc_pd":
+        _device_without_a_domain()
+        return
+    with injection.failing_verb(verb, ENOMEM) as budget:
+        if verb not in DATA_PATH_VERBS:
+            # The connection that registers regions has both of its ends in this guest.
+            _reset_all(scene)
+        budget.wait_until_spent()
+
+
+def _device_without_a_domain() -> None:
+    """The module leaves such a device alone, and takes the next."""
+    device.remove()
+    with injection.failing_verb("alloc_pd", ENOMEM) as budget:
+        lab.run(
+            f"rdma link add {device.name()} type {lab.setting('PROVIDER')} "
+            f"netdev {lab.setting('NETDEV')}"
+        )
+        budget.wait_until_spent()
+    device.remove()
+    device.add()
+
+
+def any_verb_failure(scene: Scene) -> None:
+    verb_failure(scene.rng.choice(injection.verbs()), scene)

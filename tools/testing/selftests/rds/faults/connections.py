@@ -1,0 +1,32 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The module's report on its connections, in debugfs."""
+
+import re
+
+from lib import check, lab
+
+# Local address, remote address, type of service.
+Path = tuple[str, str, int]
+
+_REPORT = "/sys/kernel/debug/rds_rust/connections"
+_PHASE = re.compile(r"^<(.*),(.*),(\d+)>: (\w+)$", re.MULTILINE)
+
+
+def name(path: Path) -> str:
+    """As the log and the trace events give it."""
+    return "<{},{},{}>".format(*path)
+
+
+def phases() -> dict[Path, str]:
+    found = _PHASE.findall(lab.read(_REPORT))
+    return {(local, remote, int(tos)): phase for local, remote, tos, phase in found}
+
+
+def wait_for_phase(path: Path, *wanted: str) -> None:
+    check.wait_until(lambda: phases().get(path) in wanted)
+
+
+def ring_is_empty(path: Path) -> bool:
+    entry = lab.read(_REPORT).partition(f"{name(path)}: ")[2].partition("\n<")[0]
+    ((head, tail),) = re.findall(r"head=(\d+) tail=(\d+)", entry)
+    return bool(head == tail)

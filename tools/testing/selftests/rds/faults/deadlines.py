@@ -1,0 +1,128 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Nothing waits for ever: not for a peer that is dead or silent, and not to unload."""
+
+import time
+
+from faults import connections, crowd, rogue, states, timing
+from faults.failure_modes import PATIENCE_MS
+from faults.trace import Trace
+from lib import addresses, check, device, info, module, sysctl, traffic, wire
+from lib.case import case
+from lib.config import native
+from lib.node import Node
+
+# Both are far below their defaults, so a module that ignored them would be found out.
+CONNECT_TIMEOUT_MS = 2000
+PEER_TIMEOUT_MS = 1000
+
+
+def expect_timeout(what: str, seconds: float, setting_ms: int, default_ms: int) -> None:
+    timing.report(f"{what}, with a time-out of {setting_ms} ms", seconds)
+    check.that(0.9 * setting_ms < 1000 * seconds < default_ms, f"{what} follows the setting")
+
+
+@case(native)
+def time_out_in_every_state(node: Node) -> None:
+    rogue.take_over(node)
+    if not node.first:
+        with states.holding(node) as peers:
+            for peer in peers:
+                peer.wait_until_dropped()
+        return
+    default = sysctl.get("connect_timeout_ms")
+    sysctl.put("connect_timeout_ms", CONNECT_TIMEOUT_MS)
+    sysctl.put("peer_timeout_ms", PEER_TIMEOUT_MS)
+    with Trace("state") as trace:
+        for state, (path, phase) in states.hold(node).items():
+            ending = trace.first_ending(path)
+            check.equal(ending.phase, phase, f"phase that ended when {state}")
+            if phase == "Up":
+                check.equal(ending.cause, "the peer is silent", "cause")
+                continue
+            check.equal(ending.cause, "the handshake timed out", f"cause when {state}")
+            expect_timeout(state, ending.seconds, CONNECT_TIMEOUT_MS, default)
+        # On RoCE this one does not wait for the setting, in case the request was lost.
+        ending = trace.first_ending((node.host, states.DEAF, 0))
+        check.equal(ending[:2], ("Connecting", "the handshake timed out"), "end of a lost request")
+        timing.report("request unanswered", ending.seconds)
+    check.equal(info.counters()["ib_peer_timeout"], 1, "ib_peer_timeout")
+
+
+@case(native, seconds=60)
+def dead_peer_is_noticed_and_traffic_resumes(node: Node) -> None:
+    """The wire returns at the worst moment: just after it has swallowed a request to connect."""
+    default = sysctl.get("peer_timeout_ms")
+    sysctl.put("peer_timeout_ms", PEER_TIMEOUT_MS)
+    link = traffic.establish(node, node.fresh_link())
+    if not node.first:
+        traffic.round_trip(link, asking=False)
+        return
+    counters = info.Counters()
+    with wire.cut():
+        start = time.monotonic()
+        traffic.send_one(link, b"hello")
+        counters.wait_for("ib_peer_timeout")
+        expect_timeout("dead peer noticed", time.monotonic() - start, PEER_TIMEOUT_MS, default)
+        connections.wait_for_phase((*link.hosts, 0), "Connecting")
+    with timing.timed("traffic resumed after a blackout"):
+        traffic.receive_one(link, b"hello")
+
+
+@case(native)
+def crossed_connects_settle_in_one_round(node: Node) -> None:
+    link = node.fresh_link()
+    path, counters = (*link.hosts, 0), info.Counters()
+    with Trace("state") as trace, wire.delayed(150):
+        node.sync()
+        traffic.send_one(link, b"crossed")
+        traffic.receive_one(link, b"crossed")
+        events = trace.events(path)
+    raced, requests = counters["ib_connect_raced"], [e.note for e in events].count("Connecting")
+    check.that(raced + node.swap(raced), "the requests crossed")
+    check.equal((requests, counters["conn_reset"]), (1, 0), f"requests and drops in {events}")
+    timing.report("crossed connects, with 150 ms each way", events[-1].time - events[0].time)
+
+
+@case(native)
+def unload_in_every_state(node: Node) -> None:
+    rogue.take_over(node)
+    if not node.first:
+        with states.holding(node) as peers:
+            node.sync()
+            for peer in peers:
+                peer.wait_until_dropped()
+        return
+    sysctl.put("connect_timeout_ms", PATIENCE_MS)
+    held = dict(states.hold(node).values())
+    node.sync()
+    node.close_sockets()
+    check.that(held.items() <= connections.phases().items(), "the states are still held")
+    with timing.timed("unload in every state"):
+        module.unload()
+
+
+@case(native, seconds=120)
+def removal_and_unload_with_512_connections(node: Node) -> None:
+    """With the wire cut, neither guest hears of the other's leaving, so one crowd serves both."""
+    count = 2 * crowd.TYPES_OF_SERVICE
+    module.restart_both(node)
+    node.bind()
+    hosts = node.swap([node.host] if node.first else [node.host, addresses.fresh()])
+    if node.first:
+        with timing.timed(f"making {count} connections"):
+            crowd.gather(node, hosts)
+    node.close_sockets()
+    node.sync()
+    check.equal(crowd.size(), count, "connections")
+    node.sync()
+    with wire.cut():
+        if node.first:
+            with timing.timed(f"rdma link delete with {count} connections"):
+                device.remove()
+            check.equal(crowd.size(), 0, "connections")
+        else:
+            with timing.timed(f"unload with {count} connections"):
+                module.unload()
+    if node.first:
+        device.add()
+        module.unload()

@@ -1,0 +1,90 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The debug kernel's fault injection, confined to rds_rust."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from lib import check, lab
+from lib.config import Config
+
+DEBUGFS = "/sys/kernel/debug"
+_PREFIX = "rds_rust_"
+# From the allocator up to its caller in the module, and not much further.
+_STACK_DEPTH = 10
+
+
+def available(config: Config) -> bool:
+    return config.debug
+
+
+class Budget:
+    """The failures that have yet to happen."""
+
+    def __init__(self, directory: str) -> None:
+        self._path = f"{directory}/times"
+
+    def is_spent(self) -> bool:
+        return lab.read(self._path) == "0"
+
+    def wait_until_spent(self) -> None:
+        check.wait_until(self.is_spent)
+
+
+@contextmanager
+def failing_allocations(allocator: str, times: int, percent: int = 100) -> Iterator[Budget]:
+    start = int(lab.read("/sys/module/rds_rust/sections/.text"), 16)
+    settings = {
+        "require-start": hex(start),
+        "require-end": hex(start + _text_size()),
+        "stacktrace-depth": _STACK_DEPTH,
+        "ignore-gfp-wait": "N",
+    }
+    if allocator == "fail_page_alloc":
+        settings |= {"min-order": 0, "ignore-gfp-highmem": "N"}
+    with _armed(f"{DEBUGFS}/{allocator}", times, percent, settings) as budget:
+        yield budget
+
+
+def verbs() -> list[str]:
+    """The module's wrappers that can be made to fail, without their prefix."""
+    names = (line.split()[0] for line in lab.read(f"{DEBUGFS}/error_injection/list").splitlines())
+    return sorted(name.removeprefix(_PREFIX) for name in names if name.startswith(_PREFIX))
+
+
+@contextmanager
+def failing_verb(verb: str, errno: int, times: int = 1) -> Iterator[Budget]:
+    directory = f"{DEBUGFS}/fail_function"
+    lab.write(f"{directory}/inject", _PREFIX + verb)
+    try:
+        lab.write(f"{directory}/{_PREFIX}{verb}/retval", hex(-errno % 2**64))
+        with _armed(directory, times, 100, {}) as budget:
+            yield budget
+    finally:
+        lab.write(f"{directory}/inject", "")
+
+
+@contextmanager
+def _armed(
+    directory: str, times: int, percent: int, settings: dict[str, object]
+) -> Iterator[Budget]:
+    # A stack dump for each failure would take the serial console longer than the case.
+    for name, value in {**settings, "verbose": 0, "times": times, "probability": percent}.items():
+        lab.write(f"{directory}/{name}", value)
+    try:
+        yield Budget(directory)
+    finally:
+        lab.write(f"{directory}/probability", 0)
+
+
+@cache
+def _text_size() -> int:
+    """sysfs says where a section starts, but only the ELF file says how long it is."""
+    with open(lab.run("modinfo -n rds_rust").strip(), "rb") as file:
+        image = file.read()
+    table, size, count, strings = struct.unpack_from("<40xQ10xHHH", image)
+    sections = [struct.unpack_from("<I20xQQ", image, table + n * size) for n in range(count)]
+    names = sections[strings][1]
+    (length,) = (n for name, _, n in sections if image.startswith(b".text\0", names + name))
+    return int(length)

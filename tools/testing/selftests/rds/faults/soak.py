@@ -1,0 +1,160 @@
+# SPDX-License-Identifier: GPL-2.0
+"""A seeded random mix of faults under the workload."""
+
+import itertools
+import random
+import signal
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from statistics import mean
+from typing import NamedTuple
+
+from faults import catalogue, injection
+from faults.catalogue import Fault, Scene
+from faults.workload import Workload
+from lib import check, memory, module, traffic
+from lib.abi import KIB, MIB
+from lib.case import DEBUG_SLOWDOWN, case
+from lib.config import native
+from lib.node import Node
+
+# Each deck is shuffled and dealt to its end, so the shares hold for any seed.
+DECK: dict[Fault, int] = {
+    catalogue.reset: 5,
+    catalogue.repeated_reset: 3,
+    catalogue.reload: 4,
+    catalogue.kill: 2,
+    catalogue.loss: 2,
+    catalogue.blackout: 1,
+    catalogue.device_removal: 2,
+    catalogue.address_removal: 1,
+}
+INJECTED: dict[Fault, int] = {
+    catalogue.slab_failures: 2,
+    catalogue.page_failures: 1,
+    catalogue.any_verb_failure: 5,
+}
+
+SECONDS_TO_RECOVER = 60
+# Under large packets virtio-net's receive ring grows by 2 MiB. The slab caches move by less.
+MEMORY_NOISE = 4 * MIB
+PROGRESS_EVERY = 50
+
+
+class Plan(NamedTuple):
+    seed: int
+    faults: int | None = None
+    seconds: float | None = None
+
+
+def deal(deck: dict[Fault, int], rng: random.Random) -> Iterator[tuple[Fault, bool]]:
+    """Faults, each with whether guest 1 injects it."""
+    cards = list(Counter(deck).elements())
+    while True:
+        rng.shuffle(cards)
+        yield from ((fault, rng.random() < 0.5) for fault in cards)
+
+
+def run(node: Node, plan: Plan, deck: dict[Fault, int], say: Callable[[str], None]) -> None:
+    """Called by both guests. Guest 1 reports for the two."""
+    start = memory_without_the_module(node)
+    module.load()
+    scene = Scene(node, Workload(node, plan.seed), random.Random(f"{plan.seed} {node.first}"))
+    times: dict[str, list[tuple[float, float]]] = defaultdict(list)
+    count = 0
+    began = time.monotonic()
+    try:
+        for fault, first in itertools.islice(deal(deck, random.Random(plan.seed)), plan.faults):
+            count += 1
+            watch(node, f"fault {count} of seed {plan.seed}, {fault.__name__}")
+            times[fault.__name__].append(catalogue.strike(scene, fault, first == node.first))
+            elapsed = time.monotonic() - began
+            if node.first and count % PROGRESS_EVERY == 0:
+                say(f"{count} faults in {elapsed:.0f} s")
+            if plan.seconds is not None and max(elapsed, node.swap(elapsed)) > plan.seconds:
+                break
+    except BaseException:
+        say(f"stopped at fault {count}; this guest had {scene.load.figures()}")
+        raise
+    watch(node, "the last unload")
+    scene.load.kill()
+    end = memory_without_the_module(node, start)
+    own = scene.load.figures(), tuple(start), tuple(end)
+    theirs = node.swap(own)
+    if node.first:
+        report(say, plan.seed, time.monotonic() - began, times, [own, theirs])
+    node.sync()
+    scene.load.expect_no_harm()
+    check.equal(end.pinned_pages, start.pinned_pages, "pinned pages")
+    check.that(is_back(node, start, end), "memory came back")
+
+
+def watch(node: Node, what: str) -> None:
+    def give_up(*_: object) -> None:
+        raise check.Failure(f"hang: {what}")
+
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(SECONDS_TO_RECOVER * node.scaled(1, DEBUG_SLOWDOWN))
+
+
+class Held(NamedTuple):
+    kernel_bytes: int
+    pinned_pages: int
+
+
+def is_back(node: Node, start: Held, now: Held) -> bool:
+    """KASAN's quarantine keeps freed memory on the debug kernel, where kmemleak looks instead."""
+    return node.config.debug or now.kernel_bytes < start.kernel_bytes + MEMORY_NOISE
+
+
+def memory_without_the_module(node: Node, start: Held | None = None) -> Held:
+    def held() -> Held:
+        return Held(memory.kernel_bytes(), memory.pinned_pages())
+
+    node.sync()
+    module.unload()
+    node.sync()
+    if start:
+        end = time.monotonic() + memory.SECONDS_TO_SETTLE
+        check.wait_until(lambda: is_back(node, start, held()) or time.monotonic() > end)
+    return held()
+
+
+def report(
+    say: Callable[[str], None],
+    seed: int,
+    seconds: float,
+    times: dict[str, list[tuple[float, float]]],
+    guests: list[tuple[dict[str, int], tuple[int, ...], tuple[int, ...]]],
+) -> None:
+    total = {name: sum(figures[name] for figures, _, _ in guests) for name in guests[0][0]}
+    say(f"seed {seed}: {sum(map(len, times.values()))} faults injected in {seconds:.0f} s")
+    for name, samples in sorted(times.items()):
+        lengths, recoveries = zip(*samples, strict=True)
+        say(
+            f"{len(samples):6} {name:17} lasted {mean(lengths):.2f} s, "
+            f"recovery took {mean(recoveries):.2f} s (longest {max(recoveries):.2f} s)"
+        )
+    say(
+        "messages: {checked} checked, {lost} lost, {duplicated} duplicated, {reordered} reordered, "
+        "{corrupted} corrupted".format(**total)
+    )
+    say(f"messages still queued when their process was killed: {total['sent'] - total['checked']}")
+    say("RDMA transfers: {transfers}, of which {failed_transfers} reported failure".format(**total))
+    for guest, (_, start, end) in enumerate(guests, 1):
+        say(
+            f"guest {guest}: kernel memory {start[0] // KIB} KiB at the start, {end[0] // KIB} KiB "
+            f"at the end; pinned pages {start[1]} and {end[1]}"
+        )
+
+
+def full_deck(node: Node) -> dict[Fault, int]:
+    return DECK | INJECTED if injection.available(node.config) else DECK
+
+
+@case(native, debug=True, seconds=90)
+def short(node: Node) -> None:
+    """One deck. The debug kernel has time for one of each, and other cases inject for it."""
+    deck = node.scaled(DECK, dict.fromkeys(DECK, 1))
+    run(node, Plan(traffic.SEED, faults=sum(deck.values())), deck, print)

@@ -1,0 +1,72 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Each fault, while streams and RDMA run in both directions. The guests take turns to inject."""
+
+import random
+from functools import partial
+
+from faults import catalogue, injection, stream
+from faults.catalogue import Fault, Scene
+from faults.tally import Tally
+from faults.workload import Workload
+from lib import check, memory, traffic
+from lib.case import case
+from lib.config import native
+from lib.node import Node
+
+
+def survive(node: Node, *faults: Fault) -> None:
+    pinned = memory.pinned_pages()
+    scene = Scene(node, Workload(node), random.Random(traffic.SEED))
+    for turn, fault in enumerate(faults):
+        catalogue.strike(scene, fault, acting=node.first == (turn % 2 == 0))
+    scene.load.finish()
+    check.wait_until(lambda: memory.pinned_pages() == pinned)
+
+
+@case(native, local=True)
+def audit_notices_each_kind_of_harm(node: Node) -> None:
+    tally = Tally()
+    audit = stream.Audit(tally)
+    for number in (0, 2, 1, 2, 2, 6):
+        audit.take(stream.message(number, 100))
+    for damaged in (b"", stream.message(7, 100)[:-1], stream.message(7, 100) + b"\0", b"\7" * 50):
+        audit.take(damaged)
+    found = tally.reordered, tally.duplicated, tally.lost, tally.corrupted
+    check.equal(found, (1, 2, 3, 4), "reordered, duplicated, lost and corrupted")
+
+
+@case(native)
+def resets(node: Node) -> None:
+    survive(node, catalogue.reset, catalogue.repeated_reset)
+
+
+@case(native)
+def loss_and_blackout(node: Node) -> None:
+    survive(node, catalogue.loss, catalogue.blackout)
+
+
+@case(native)
+def device_removal(node: Node) -> None:
+    survive(node, catalogue.device_removal, catalogue.device_removal)
+
+
+@case(native)
+def address_removal(node: Node) -> None:
+    survive(node, catalogue.address_removal, catalogue.address_removal)
+
+
+@case(native)
+def kill_and_reload(node: Node) -> None:
+    survive(node, catalogue.kill, catalogue.reload)
+
+
+@case(native, injection.available, debug=True)
+def allocation_failures(node: Node) -> None:
+    survive(node, catalogue.slab_failures, catalogue.page_failures)
+
+
+@case(native, injection.available, debug=True, seconds=90)
+def each_verb_fails(node: Node) -> None:
+    verbs = injection.verbs()
+    check.that(set(catalogue.DATA_PATH_VERBS) < set(verbs), f"the verbs are listed: {verbs}")
+    survive(node, *(partial(catalogue.verb_failure, verb) for verb in verbs))
