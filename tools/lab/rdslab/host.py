@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from . import process
 from .console import LabError, step
 
 _DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
@@ -15,22 +16,23 @@ _DEBIAN_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 def check() -> None:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         raise LabError("the lab needs an x86-64 Linux host")
-    if os.geteuid() != 0:
-        raise LabError("the lab uses mount namespaces and chroot: run it as root")
     if not all(map(shutil.which, ("unshare", "setpriv", "mount"))):
         install("util-linux", "mount")
+    if os.geteuid() != 0 and subprocess.run(process.contained(["true"]), check=False).returncode:
+        raise LabError("the lab needs user namespaces: allow them, or run it as root")
 
 
 def ensure_bootstrap_tools() -> None:
-    if not (shutil.which("mmdebstrap") and _DEBIAN_KEYRING.exists()):
-        install("mmdebstrap", "debian-archive-keyring")
+    maps_ids = os.geteuid() == 0 or shutil.which("newuidmap")
+    if not (shutil.which("mmdebstrap") and _DEBIAN_KEYRING.exists() and maps_ids):
+        install("mmdebstrap", "debian-archive-keyring", "uidmap")
 
 
 def install(*packages: str) -> None:
     advice = f"install these packages and try again: {' '.join(packages)}"
-    if not shutil.which("apt-get"):
+    if os.geteuid() != 0 or not shutil.which("apt-get"):
         raise LabError(advice)
-    with step(f"installing {' and '.join(packages)} on this machine", "under a minute"):
+    with step(f"installing {', '.join(packages)} on this machine", "under a minute"):
         # One unreachable repository fails the update, and need not fail the installation.
         _apt_get("update")
         if not _apt_get("install", "--yes", "--no-install-recommends", *packages):

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """Child processes that cannot outlive the lab."""
 
+import os
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,8 @@ def contained(command: Sequence[str]) -> list[str]:
     """Wrap a command so that its processes and mounts all end with it, and it with us."""
     die_with_parent = ["setpriv", "--pdeathsig", "KILL"]
     namespaces = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    if os.geteuid() != 0:
+        namespaces.append("--map-root-user")
     return [*die_with_parent, *namespaces, "--", *command]
 
 

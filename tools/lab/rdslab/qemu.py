@@ -14,7 +14,7 @@ _ACCELERATORS = {
     # A nanosecond is one instruction.
     "icount": ("-accel", "tcg", "-cpu", "max,-erms,-fsrm", "-icount", "shift=0,sleep=off"),
 }
-_GUEST_ROOT = "/run/guest"
+GUEST_ROOT = "/run/guest"
 _SHARE = "/run/share"
 _EXPORT_OPTIONS = "security_model=none,multidevs=remap"
 _KERNEL_PARAMETERS = (
@@ -25,7 +25,6 @@ _KERNEL_PARAMETERS = (
     "panic=-1",
     # The check times the timer against a loop, and fails when the host is busy.
     "no_timer_check",
-    "root=/dev/root",
     "rootfstype=9p",
     "rootflags=trans=virtio,version=9p2000.L,cache=loose,msize=512000",
     "ro",
@@ -42,25 +41,40 @@ class Machine:
 
     def command(self, parameters: Sequence[str], devices: Sequence[str]) -> list[str]:
         mounts = [
-            Mount(self.kernel.root.path, _GUEST_ROOT),
-            Mount(self.kernel.source.path, f"{_GUEST_ROOT}/linux"),
-            Mount(self.stage, f"{_GUEST_ROOT}/lab"),
-            Mount(self.stage / "lib/modules", f"{_GUEST_ROOT}/usr/lib/modules"),
+            Mount(self.kernel.root.path, GUEST_ROOT),
+            Mount(self.kernel.source.path, f"{GUEST_ROOT}/linux"),
+            Mount(self.stage, f"{GUEST_ROOT}/lab"),
+            Mount(self.stage / "lib/modules", f"{GUEST_ROOT}/usr/lib/modules"),
             Mount(self.share, _SHARE, writable=True),
         ]
         argv = [
-            *("qemu-system-x86_64", "-M", "q35", *_ACCELERATORS[self.accelerator]),
-            *("-smp", str(self.cpus), "-m", "2G"),
-            *("-nodefaults", "-display", "none", "-no-reboot"),
-            *("-kernel", f"{_GUEST_ROOT}/lab/bzImage"),
-            *("-append", " ".join([*_KERNEL_PARAMETERS, *parameters])),
-            *("-fsdev", f"local,id=root,path={_GUEST_ROOT},readonly=on,{_EXPORT_OPTIONS}"),
-            *("-device", "virtio-9p-pci,fsdev=root,mount_tag=/dev/root"),
+            *_machine(self.accelerator, self.cpus, "/dev/root", parameters),
+            *("-m", "2G", "-kernel", f"{GUEST_ROOT}/lab/bzImage"),
             *("-fsdev", f"local,id=share,path={_SHARE},{_EXPORT_OPTIONS}"),
             *("-device", "virtio-9p-pci,fsdev=share,mount_tag=share"),
             *devices,
         ]
         return self.kernel.root.command(argv, mounts)
+
+
+def stock(release: str, accelerator: str, cpus: int) -> list[str]:
+    """Boot the Debian kernel that is installed in the guest's root, with its console on stdio."""
+    # The initramfs would wait for a root device whose name starts with /dev.
+    return [
+        *_machine(accelerator, cpus, "root", ["loglevel=5", "init=/lab/stock/init"]),
+        *("-m", "4G", "-serial", "stdio", "-kernel", f"{GUEST_ROOT}/boot/vmlinuz-{release}"),
+        *("-initrd", f"{GUEST_ROOT}/boot/initrd.img-{release}"),
+    ]
+
+
+def _machine(accelerator: str, cpus: int, root_tag: str, parameters: Sequence[str]) -> list[str]:
+    return [
+        *("qemu-system-x86_64", "-M", "q35", *_ACCELERATORS[accelerator], "-smp", str(cpus)),
+        *("-nodefaults", "-display", "none", "-no-reboot"),
+        *("-append", " ".join([*_KERNEL_PARAMETERS, f"root={root_tag}", *parameters])),
+        *("-fsdev", f"local,id=root,path={GUEST_ROOT},readonly=on,{_EXPORT_OPTIONS}"),
+        *("-device", f"virtio-9p-pci,fsdev=root,mount_tag={root_tag}"),
+    ]
 
 
 def channels(*, log: int, control: int, output: int) -> list[str]:

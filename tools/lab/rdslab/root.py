@@ -16,6 +16,8 @@ SUITE = "trixie"
 # The root is read-only once it is built, so these must exist beforehand.
 _MOUNT_POINTS = ("kernel", "lab", "linux", "out", "src", "usr/lib/modules")
 _ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin", "HOME": "/tmp", "LANG": "C.UTF-8"}
+# By way of a tar, so that the files belong to the user and not to subordinate ids.
+_UNPACK_AS_USER = 'TMPDIR=/var/tmp "$@" | tar -x --same-permissions --exclude="./dev/*" -C "$0"'
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy", "HTTPS_PROXY", "NO_PROXY")
 
 
@@ -64,7 +66,7 @@ def ensure() -> Root:
     packages = _packages()
     name = f"{SUITE}-{cache.key(*packages, *_MOUNT_POINTS)}"
     entry = cache.Entry(cache.directory("roots") / name)
-    entry.ensure(lambda: _bootstrap(entry, packages))
+    entry.ensure(lambda: bootstrap(entry, packages))
     return Root(entry.path)
 
 
@@ -73,15 +75,19 @@ def _packages() -> list[str]:
     return sorted(name for line in lines for name in line.partition("#")[0].split())
 
 
-def _bootstrap(entry: cache.Entry, packages: list[str]) -> None:
+def bootstrap(entry: cache.Entry, packages: Sequence[str], options: Sequence[str] = ()) -> None:
     host.ensure_bootstrap_tools()
     with step(f"installing Debian {SUITE} in {entry.path}", "about 2 min"):
         cache.remove_tree(entry.path)
-        command = ["mmdebstrap", "--variant=apt", f"--include={','.join(packages)}"]
-        command += [SUITE, str(entry.path)]
-        if mirror := os.environ.get("RDS_LAB_MIRROR"):
-            command.append(mirror)
-        process.run_logged(process.contained(command), entry.log)
+        mmdebstrap = ["mmdebstrap", "--variant=apt", f"--include={','.join(packages)}", *options]
+        mirror = [named] if (named := os.environ.get("RDS_LAB_MIRROR")) else []
+        if os.geteuid() == 0:
+            command = process.contained([*mmdebstrap, SUITE, str(entry.path), *mirror])
+        else:
+            entry.path.mkdir()
+            command = ["bash", "-o", "pipefail", "-c", _UNPACK_AS_USER, str(entry.path)]
+            command += [*mmdebstrap, "--mode=unshare", "--format=tar", SUITE, "-", *mirror]
+        process.run_logged(command, entry.log)
         for mount_point in _MOUNT_POINTS:
             (entry.path / mount_point).mkdir(exist_ok=True)
         # mmdebstrap copies the host's resolver, which means nothing to a guest.

@@ -2,17 +2,15 @@
 """Check formatting and run the linters."""
 
 import argparse
-import importlib.util
 import os
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from .. import cache, host, process, toolchain
-from ..console import EXIT_FAILED, say, step
+from .. import cache, host, python_tools, toolchain
+from ..console import EXIT_FAILED, say
 from . import arguments
 
 _NOT_SOURCE = {".git", ".mypy_cache", ".ruff_cache", "__pycache__", "build", "target"}
@@ -24,6 +22,7 @@ def main() -> int:
         "ruff": _ruff,
         "mypy": _mypy,
         "shellcheck": _shellcheck,
+        "sphinx": lambda: _succeeds(str(cache.LAB / "docs")),
         "rustfmt": _rustfmt,
         "clippy-sim": lambda: _clippy("sim"),
         "clippy-rds": lambda: _clippy("rds"),
@@ -45,13 +44,15 @@ def main() -> int:
 
 def _ruff() -> bool:
     files = _sources(".py", "python3")
-    checked = _succeeds(_python_tool("ruff"), "check", "--no-cache", *files)
-    return _succeeds(_python_tool("ruff"), "format", "--no-cache", "--check", *files) and checked
+    ruff = python_tools.path("ruff")
+    checked = _succeeds(ruff, "check", "--no-cache", *files)
+    return _succeeds(ruff, "format", "--no-cache", "--check", *files) and checked
 
 
 def _mypy() -> bool:
     files = [name for name in _sources(".py") if _TEST_DIRECTORIES.isdisjoint(Path(name).parts)]
-    return _succeeds(_python_tool("mypy"), f"--cache-dir={cache.checkout_output()}/mypy", *files)
+    mypy = python_tools.path("mypy")
+    return _succeeds(mypy, f"--cache-dir={cache.checkout_output()}/mypy", *files)
 
 
 def _shellcheck() -> bool:
@@ -93,22 +94,3 @@ def _is_script(path: Path, interpreter: str) -> bool:
         return False
     with path.open(errors="replace") as script:
         return re.match(rf"#!.*\b{interpreter}\b", script.readline(100)) is not None
-
-
-def _python_tool(name: str) -> str:
-    """The path of a pinned linter, which is installed in the cache on first use."""
-    requirements = cache.LAB / "lint-requirements.txt"
-    key = cache.key(sys.version, requirements.read_text())
-    linters = cache.Entry(cache.directory("linters") / key)
-
-    def install() -> None:
-        if not importlib.util.find_spec("ensurepip"):
-            host.install("python3-venv")
-        with step("installing ruff and mypy in the cache", "under a minute"):
-            venv = [sys.executable, "-m", "venv", "--clear", str(linters.path)]
-            process.run_logged(venv, linters.log)
-            pip = [str(linters.path / "bin/python"), "-m", "pip"]
-            process.run_logged([*pip, "install", "-r", str(requirements)], linters.log)
-
-    linters.ensure(install)
-    return str(linters.path / "bin" / name)

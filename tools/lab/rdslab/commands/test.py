@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from .. import cache, host, process, tally
+from .. import cache, process, root, tally
 from ..console import EXIT_FAILED, duration, say
 from . import arguments
 
@@ -26,7 +26,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     arguments.add_selection(parser, "--only", list(_SUITES), "suites")
     options = parser.parse_args()
-    host.check()
+    # Now, since a suite's user namespace has too few ids to install it.
+    root.ensure()
     os.chdir(cache.CHECKOUT)
     os.environ["PYTHONUNBUFFERED"] = "1"
     summaries = []

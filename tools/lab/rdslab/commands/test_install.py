@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Install, use and remove rds_rust in a guest that boots Debian's own kernel."""
+
+import argparse
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from .. import cache, kernel, kernel_log, kvm, process, qemu, root, stock, tally
+from ..console import EXIT_FAILED, say, step
+from ..root import Mount, Root
+
+_NOT_SOURCE = shutil.ignore_patterns(".*", "__pycache__", "target", "*.deb", "*.ko")
+# For a guest that hangs. Emulated, DKMS alone takes several minutes.
+_GUEST_SECONDS = 3600
+
+
+def main() -> int:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    tools, debian = root.ensure(), stock.ensure()
+    with cache.scratch() as work:
+        copy = work / "checkout"
+        shutil.copytree(cache.CHECKOUT, copy, ignore=_NOT_SOURCE)
+        cache.remove_tree(copy / "build")
+        _build(tools, debian, copy, work / "build.log")
+        with step("installing in the guest", "about 10 min when emulated"):
+            result = _boot(tools, debian, copy)
+    print(result)
+    return EXIT_FAILED if result.failed else 0
+
+
+def _build(tools: Root, debian: Root, copy: Path, log: Path) -> None:
+    """Outside the guest, where rebuilding the metadata would take an hour of emulation."""
+    out = Mount(copy, "/out", writable=True)
+    with step("building for Debian's kernel", "about 5 min at first"):
+        metadata = Mount(stock.metadata_cache(debian), stock.METADATA, writable=True)
+        kdir = f"/lib/modules/{stock.release(debian)}/build"
+        make = ["make", f"KDIR={kdir}", f"METADATA={stock.METADATA}", "modules", "deb"]
+        process.run_logged(debian.command(make, [out, metadata], cwd="/out"), log)
+    with step("building rdsctl and the samples", "about 2 min"):
+        cargo = Mount(cache.directory("cargo"), "/run/cargo", writable=True)
+        script = "make deb-rdsctl && make -C samples rds_send rds_receive"
+        command = tools.command(
+            ["sh", "-c", script],
+            [out, cargo],
+            cwd="/out",
+            env={"CARGO_HOME": cargo.target},
+            network=True,
+        )
+        process.run_logged(command, log)
+
+
+def _boot(tools: Root, debian: Root, copy: Path) -> tally.Tally:
+    mounts = [
+        Mount(debian.path, qemu.GUEST_ROOT),
+        Mount(cache.LAB, f"{qemu.GUEST_ROOT}/lab"),
+        Mount(copy, f"{qemu.GUEST_ROOT}/out"),
+        Mount(stock.metadata_cache(debian), f"{qemu.GUEST_ROOT}{stock.METADATA}"),
+    ]
+    cpus = min(len(os.sched_getaffinity(0)), 4)
+    machine = qemu.stock(stock.release(debian), kvm.accelerator(kernel.ensure("fast")), cpus)
+    command = tools.command(["timeout", str(_GUEST_SECONDS), *machine], mounts)
+    lines = []
+    with process.started(command, output=subprocess.PIPE) as guest:
+        assert guest.stdout is not None
+        for raw in guest.stdout:
+            lines.append(raw.decode(errors="replace").rstrip())
+            print(f"[1] {lines[-1]}", flush=True)
+        result = tally.of_suite(lines, guest.wait())
+    if report := next(filter(kernel_log.is_report, lines), None):
+        say(f"the kernel logged: {report}")
+        result += tally.Tally(failed=1)
+    return result
