@@ -326,10 +326,9 @@ int rds_rust_resolve_route(struct rdma_cm_id *id, unsigned long timeout_ms)
 	return rdma_resolve_route(id, timeout_ms);
 }
 
-int rds_rust_resolve_addr(struct rdma_cm_id *id, struct sockaddr *from, struct sockaddr *to,
-			  unsigned long timeout_ms)
+int rds_rust_resolve_addr(struct rdma_cm_id *id, struct sockaddr *to, unsigned long timeout_ms)
 {
-	return rdma_resolve_addr(id, from, to, timeout_ms);
+	return rdma_resolve_addr(id, NULL, to, timeout_ms);
 }
 
 int rds_rust_create_qp(struct rdma_cm_id *id, struct ib_pd *pd, struct ib_qp_init_attr *attr)

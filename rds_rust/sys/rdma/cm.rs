@@ -195,48 +195,44 @@ impl<H: Handler> Id<H> {
         &self.handler
     }
 
-    pub(crate) fn device(&self) -> Option<DeviceId> {
+    pub(super) fn device(&self) -> Option<DeviceId> {
         self.raw.device()
     }
 
-    /// The loan that [`Self::resolve_route`] was given.
-    pub(crate) fn routed_device(&self) -> Option<Loan<Device>> {
+    /// The loan that [`Self::resolve_address`] was given.
+    pub(crate) fn lent_device(&self) -> Option<Loan<Device>> {
         self.device.clone()
     }
 
-    /// Leads to [`Event::AddressResolved`] or [`Event::Ended`].
-    pub(crate) fn resolve_address(
-        &self,
-        from: SocketAddr,
-        to: SocketAddr,
-        timeout_ms: usize,
-    ) -> Result {
-        let (mut from, mut to) = (RawAddress::new(from), RawAddress::new(to));
-        // SAFETY: The id is valid, and the addresses are whole for their families.
-        to_result(unsafe {
-            bindings::rds_rust_resolve_addr(
-                self.raw.0,
-                from.as_mut_ptr(),
-                to.as_mut_ptr(),
-                timeout_ms,
-            )
-        })
+    /// Returns the device that serves the address.
+    pub(crate) fn bind(&self, address: SocketAddr) -> Result<DeviceId> {
+        self.raw.bind(address)?;
+        self.device().ok_or(EADDRNOTAVAIL)
     }
 
-    /// Leads to [`Event::RouteResolved`] or [`Event::Ended`].
+    /// Follows [`Self::bind`], and leads to [`Event::AddressResolved`] or [`Event::Ended`].
     ///
-    /// The id keeps the loan of its device. rdma_cm crashes if it removes a device under an id that
-    /// is looking for a route, and the id is destroyed at that moment.
-    pub(crate) fn resolve_route(
+    /// The id keeps the loan of its device. If rdma_cm removes a device under an id, it warns while
+    /// that starts to look for an address, and can crash while it looks for a route.
+    pub(crate) fn resolve_address(
         &mut self,
         device: Loan<Device>,
-        tos: u8,
+        to: SocketAddr,
         timeout_ms: usize,
     ) -> Result {
         if self.device() != Some(device.id()) {
             return Err(ENODEV);
         }
         self.device = Some(device);
+        let mut to = RawAddress::new(to);
+        // SAFETY: The id is valid and bound, and the address is whole for its family.
+        to_result(unsafe {
+            bindings::rds_rust_resolve_addr(self.raw.0, to.as_mut_ptr(), timeout_ms)
+        })
+    }
+
+    /// Leads to [`Event::RouteResolved`] or [`Event::Ended`].
+    pub(crate) fn resolve_route(&self, tos: u8, timeout_ms: usize) -> Result {
         // SAFETY: The id is valid, and rdma_cm checks its state.
         unsafe {
             bindings::rdma_set_service_type(self.raw.0, tos.into());

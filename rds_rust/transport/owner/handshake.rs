@@ -106,11 +106,10 @@ impl Owner<'_> {
         drop(state);
         let from = socket_address(&path.local, 0);
         let to = socket_address(&path.peer, handshake::port(path.peer.ip));
-        let id = self
-            .attempt
-            .id
-            .insert(Id::new(&this.node.net, this.clone())?);
-        id.resolve_address(from, to, ADDRESS_TIMEOUT_MS)
+        let id = Id::new(&this.node.net, this.clone())?;
+        let device = self.lease(id.bind(from)?)?;
+        let id = self.attempt.id.insert(id);
+        id.resolve_address(device, to, ADDRESS_TIMEOUT_MS)
     }
 
     pub(super) fn advance_handshake(&mut self) -> Result<(), Cause> {
@@ -139,11 +138,9 @@ impl Owner<'_> {
         Ok(device)
     }
 
-    fn resolve_route(&mut self) -> Result {
-        let device = self.attempt.id.as_ref().and_then(Id::device);
-        let device = self.lease(device.ok_or(ENODEV)?)?;
-        let id = self.attempt.id.as_mut().ok_or(EINVAL)?;
-        id.resolve_route(device, self.this.key.path.tos, tuning::connect_timeout_ms())
+    fn resolve_route(&self) -> Result {
+        let id = self.attempt.id.as_ref().ok_or(EINVAL)?;
+        id.resolve_route(self.this.key.path.tos, tuning::connect_timeout_ms())
     }
 
     /// Queue pairs are made in turn. If hundreds shared the CPU, all would be late, and each would
@@ -168,7 +165,7 @@ impl Owner<'_> {
 
     fn send_request(&mut self) -> Result {
         let id = self.attempt.id.take().ok_or(EINVAL)?;
-        let device = id.routed_device().ok_or(ENODEV)?;
+        let device = id.lent_device().ok_or(ENODEV)?;
         let qp = self.queue_pair(id, device, self.attempt.last_mode.unwrap_or(Mode::Native))?;
         let mut state = self.this.state.lock();
         state.lifecycle.request_sent();
