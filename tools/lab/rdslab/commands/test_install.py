@@ -37,7 +37,8 @@ def _build(tools: Root, debian: Root, copy: Path, log: Path) -> None:
         metadata = Mount(stock.metadata_cache(debian), stock.METADATA, writable=True)
         kdir = f"/lib/modules/{stock.release(debian)}/build"
         make = ["make", f"KDIR={kdir}", f"METADATA={stock.METADATA}", "modules", "deb"]
-        process.run_logged(debian.command(make, [out, metadata], cwd="/out"), log)
+        with cache.Entry(metadata.source).locked():
+            process.run_logged(debian.command(make, [out, metadata], cwd="/out"), log)
     with step("building rdsctl and the samples", "about 2 min"):
         cargo = Mount(cache.directory("cargo"), "/run/cargo", writable=True)
         script = "make deb-rdsctl && make -C samples rds_send rds_receive"
