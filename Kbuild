@@ -7,6 +7,10 @@ rds_rust-y := rds_rust/lib.o rds_rust/sys/shim.o
 CFLAGS_REMOVE_rds_rust/sys/shim.o := -Wmissing-prototypes -Wmissing-declarations
 CFLAGS_rds_rust/sys/shim.o := -I$(src)/rds_rust/sys
 
+# A static branch needs this file, which some distributions' Rust metadata lacks.
+rds-branch-asm := $(objtree)/rust/kernel/generated_arch_static_branch_asm.rs
+rustflags-y += $(if $(wildcard $(rds-branch-asm)),--cfg static_branch_asm)
+
 rds-bindings := rds_rust/sys/bindings_generated.rs
 targets += $(rds-bindings)
 

@@ -24,7 +24,10 @@ use socket::{
     Service,
     Socket, //
 };
-use sys::net::family::Family;
+use sys::{
+    alias::Alias,
+    net::family::Family, //
+};
 use transport::{
     tuning,
     Transport, //
@@ -43,6 +46,7 @@ struct Rds {
     _service: Service,
     _transport: Transport,
     _sysctls: tuning::Registered,
+    _alias: Alias,
 }
 
 impl kernel::Module for Rds {
@@ -52,6 +56,8 @@ impl kernel::Module for Rds {
                 pr_err!("AF_RDS is taken: unload rds.ko and its transports first\n");
             }
         })?;
+        // rds-stress does not start without `/sys/module/rds`.
+        let alias = Alias::new(c"rds")?;
         let sysctls = tuning::register()?;
         let transport = Transport::new()?;
         let service = Service::start(transport.fabric())?;
@@ -61,6 +67,7 @@ impl kernel::Module for Rds {
             _service: service,
             _transport: transport,
             _sysctls: sysctls,
+            _alias: alias,
         })
     }
 }

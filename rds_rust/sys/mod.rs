@@ -3,6 +3,7 @@
 //! Sound wrappers for what the `kernel` crate lacks. All of the module's `unsafe` is here, and
 //! nothing here knows RDS.
 
+pub(crate) mod alias;
 mod bindings;
 pub(crate) mod bytes;
 pub(crate) mod clock;
@@ -28,6 +29,15 @@ use kernel::{
 /// For allocations under a spinlock or in a bottom half, whose failure the caller handles.
 pub(crate) fn atomic() -> Flags {
     GFP_ATOMIC | __GFP_NOWARN
+}
+
+/// Warns in a debug build unless `holds`. `warn_on!` needs files that some distributions omit.
+#[inline]
+pub(crate) fn check(holds: bool) {
+    if cfg!(debug_assertions) && !holds {
+        // SAFETY: It can be called at any time.
+        unsafe { bindings::rds_rust_warn() }
+    }
 }
 
 pub(crate) fn random() -> u64 {

@@ -28,6 +28,7 @@ void rds_rust_counter_add(size_t index, u64 amount) { this_cpu_add(counters[inde
 u64 rds_rust_counter_on(size_t index, u32 cpu) { return READ_ONCE(per_cpu(counters[index], cpu)); }
 bool rds_rust_cpu_possible(u32 cpu) { return cpu_possible(cpu); }
 bool rds_rust_may_log(void) { return ___ratelimit(&log_limit, KBUILD_MODNAME); }
+void rds_rust_warn(void) { WARN_ON(1); }
 u64 rds_rust_local_clock(void) { return local_clock(); }
 u64 rds_rust_real_ns(void) { return ktime_get_real_ns(); }
 u64 rds_rust_monotonic_ns(void) { return ktime_get_ns(); }
@@ -66,6 +67,16 @@ void rds_rust_expedite_work(struct delayed_work *work)
 struct workqueue_struct *rds_rust_alloc_workqueue(void)
 {
 	return alloc_workqueue(KBUILD_MODNAME, WQ_UNBOUND, 0);
+}
+
+int rds_rust_link_module(const char *name)
+{
+	return sysfs_create_link_nowarn(THIS_MODULE->mkobj.kobj.parent, &THIS_MODULE->mkobj.kobj, name);
+}
+
+void rds_rust_unlink_module(const char *name)
+{
+	sysfs_remove_link(THIS_MODULE->mkobj.kobj.parent, name);
 }
 
 struct task_struct *rds_rust_kthread_create(int (*run)(void *), void *data)

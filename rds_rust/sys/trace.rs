@@ -42,7 +42,7 @@ macro_rules! events {
         impl Event for $event {
             #[inline(always)]
             fn is_enabled() -> bool {
-                #[cfg(CONFIG_TRACEPOINTS)]
+                #[cfg(all(CONFIG_TRACEPOINTS, static_branch_asm))]
                 // SAFETY: It is a tracepoint, whose key can be tested at any time.
                 return unsafe {
                     kernel::jump_label::static_branch_unlikely!(
@@ -50,6 +50,12 @@ macro_rules! events {
                         bindings::tracepoint,
                         key
                     )
+                };
+                #[cfg(all(CONFIG_TRACEPOINTS, not(static_branch_asm)))]
+                // SAFETY: As above.
+                return unsafe {
+                    let key = &raw mut bindings::[<__tracepoint_rds_rust_ $name>].key;
+                    kernel::bindings::static_key_count(key.cast()) > 0
                 };
                 #[cfg(not(CONFIG_TRACEPOINTS))]
                 false

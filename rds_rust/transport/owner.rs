@@ -130,13 +130,12 @@ impl Owner<'_> {
         );
         let phase = state.lifecycle.phase();
         let linked = matches!(phase, Phase::Opening | Phase::Up);
-        kernel::warn_on!(
-            held != (
-                phase == Phase::Resolving,
-                phase == Phase::Connecting,
-                linked
-            )
+        let expected = (
+            phase == Phase::Resolving,
+            phase == Phase::Connecting,
+            linked,
         );
+        crate::sys::check(held == expected);
     }
 
     fn trace_state(&self, state: &State, cause: Option<Cause>) {

@@ -2,15 +2,11 @@
 
 //! Rules that hardware enforces and that rxe and siw forgive, checked in debug builds.
 
+pub(super) use super::super::check;
 use kernel::sync::atomic::{
     Atomic,
     Relaxed, //
 };
-
-#[inline]
-pub(super) fn check(holds: bool) {
-    kernel::warn_on!(cfg!(debug_assertions) && !holds);
-}
 
 /// Counts a device's DMA mappings. None may be undone twice, or outlive the device.
 pub(super) struct Mappings(Atomic<usize>);

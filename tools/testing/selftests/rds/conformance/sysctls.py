@@ -3,7 +3,7 @@
 
 from errno import EINVAL
 
-from lib import abi, check, info, queues, sockets, sysctl, traffic
+from lib import abi, check, info, module, queues, sockets, sysctl, traffic
 from lib.case import case
 from lib.node import Node
 
@@ -31,6 +31,11 @@ def all_are_accepted(node: Node) -> None:
             sysctl.put(name, "words")
         check.equal(sysctl.get(name), value, name)
         sysctl.put(name, before)
+
+
+@case(local=True)
+def module_is_found_by_the_name_that_rds_stress_uses(node: Node) -> None:
+    check.that(module.loaded("rds"), "/sys/module/rds is there")
 
 
 @case(local=True)
