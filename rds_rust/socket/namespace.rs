@@ -218,6 +218,11 @@ impl Show for Namespaces {
         for entry in self.table.lock().values() {
             let node = entry.listening.node();
             seq_print!(file, "net:[{}]\n", node.net().inode());
+            entry.namespace.for_each_socket(|socket| {
+                if socket.is_congested() {
+                    seq_print!(file, "socket:[{}] congested\n", socket.sock.inode());
+                }
+            });
             node.report(file);
         }
     }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The state of each connection as text, for whoever has to find out why one is stuck.
+//!
+//! `rdsctl` reads it. A line of `name=value` fields may gain fields without breaking that.
 
 use super::{
     connection::State,
@@ -12,6 +14,9 @@ use kernel::{
     seq_file::SeqFile,
     seq_print, //
 };
+
+/// A peer decides how many of its ports are congested, so the list needs an end.
+const LISTED_PORTS: usize = 64;
 
 impl Node {
     pub(crate) fn report(&self, file: &SeqFile) {
@@ -50,11 +55,28 @@ fn report_messages(file: &SeqFile, state: &State) {
     let outbox = &state.session.outbox;
     seq_print!(
         file,
-        "  queued={} unacknowledged={} peer_congested={}\n",
+        "  queued={} unacknowledged={} failures={}",
         outbox.unposted().count(),
         outbox.posted().count(),
-        state.peer_is_congested()
+        state.lifecycle.failures()
     );
+    if let Some(map) = state.peer_map.as_ref().filter(|map| !map.is_empty()) {
+        let groups = map.occupied();
+        let ports = groups.iter().flat_map(|group| group * 64..=group * 64 + 63);
+        report_congested(file, ports.filter(|&port| map.contains(port)));
+    }
+    seq_print!(file, "\n");
+}
+
+fn report_congested(file: &SeqFile, mut ports: impl Iterator<Item = u16>) {
+    let mut lead = " peer_congested=";
+    for port in ports.by_ref().take(LISTED_PORTS) {
+        seq_print!(file, "{}{}", lead, port);
+        lead = ",";
+    }
+    if ports.next().is_some() {
+        seq_print!(file, ",...");
+    }
 }
 
 fn report_link(file: &SeqFile, endpoint: &Endpoint, starved: bool) {
