@@ -7,11 +7,26 @@ use std::{io, mem, slice};
 
 pub(crate) const SOL_RDS: c_int = 276;
 pub(crate) const SIOCRDSSETTOS: libc::Ioctl = 0x89e0;
+pub(crate) const SIOCRDSGETTOS: libc::Ioctl = 0x89e1;
 
 pub(crate) const CANCEL_SENT_TO: c_int = 1;
 pub(crate) const FREE_MR: c_int = 3;
 pub(crate) const CONG_MONITOR: c_int = 6;
+/// These two are Oracle's, which rds_rust also has.
+pub(crate) const CONN_RESET: c_int = 8;
+pub(crate) const CONN_RESET6: c_int = 11;
+
 pub(crate) const INFO_COUNTERS: c_int = 10000;
+/// Each of these is a snapshot's IPv4 form and its IPv6 form.
+pub(crate) const INFO_CONNECTIONS: [c_int; 2] = [10001, 10011];
+pub(crate) const INFO_SEND_MESSAGES: [c_int; 2] = [10003, 10012];
+pub(crate) const INFO_RETRANS_MESSAGES: [c_int; 2] = [10004, 10013];
+pub(crate) const INFO_RECV_MESSAGES: [c_int; 2] = [10005, 10014];
+pub(crate) const INFO_SOCKETS: [c_int; 2] = [10006, 10015];
+pub(crate) const INFO_IB_CONNECTIONS: [c_int; 2] = [10008, 10017];
+
+pub(crate) const CONNECTION_CONNECTING: u8 = 0x02;
+pub(crate) const CONNECTION_CONNECTED: u8 = 0x04;
 
 pub(crate) const CMSG_RDMA_ARGS: c_int = 1;
 pub(crate) const CMSG_RDMA_DEST: c_int = 2;
@@ -80,6 +95,8 @@ pub(crate) unsafe trait Plain: Sized {
 unsafe impl Plain for c_int {}
 // SAFETY: Two integers of one size.
 unsafe impl Plain for libc::timeval {}
+// SAFETY: Two integers of one size.
+unsafe impl Plain for libc::linger {}
 // SAFETY: Two `u64`.
 unsafe impl Plain for FreeMrArgs {}
 // SAFETY: Its 16 bytes are all named fields.

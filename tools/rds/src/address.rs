@@ -5,9 +5,33 @@
 use crate::abi::Plain;
 use libc::{sockaddr_in, sockaddr_in6};
 use std::{
-    mem,
-    net::{SocketAddr, SocketAddrV6},
+    io, mem,
+    net::{SocketAddr, SocketAddrV6, ToSocketAddrs},
 };
+
+/// Tries each address that `name` stands for, and returns the first success or the last error.
+pub(crate) fn try_each<T>(
+    name: impl ToSocketAddrs,
+    mut attempt: impl FnMut(Outgoing) -> io::Result<T>,
+) -> io::Result<T> {
+    let mut failure = None;
+    for address in name.to_socket_addrs()? {
+        match attempt(Outgoing::new(address)) {
+            Ok(value) => return Ok(value),
+            Err(error) => failure = Some(error),
+        }
+    }
+    Err(failure.unwrap_or_else(no_address))
+}
+
+pub(crate) fn first(name: impl ToSocketAddrs) -> io::Result<Outgoing> {
+    let address = name.to_socket_addrs()?.next();
+    address.map(Outgoing::new).ok_or_else(no_address)
+}
+
+fn no_address() -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, "the name has no address")
+}
 
 pub(crate) enum Outgoing {
     V4(sockaddr_in),
@@ -73,5 +97,36 @@ impl Incoming {
             }
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_survives_the_kernel_form() {
+        for text in ["192.0.2.1:4000", "[fe80::1%7]:258"] {
+            let address = text.parse().unwrap();
+            let mut incoming = Incoming::new();
+            match Outgoing::new(address) {
+                Outgoing::V4(v4) => incoming.v4 = v4,
+                Outgoing::V6(v6) => incoming.v6 = v6,
+            }
+            assert_eq!(incoming.get(), Some(address));
+        }
+    }
+
+    #[test]
+    fn later_addresses_are_tried_after_a_failure() {
+        let both: [SocketAddr; 2] = ["[::1]:1".parse().unwrap(), "127.0.0.1:1".parse().unwrap()];
+        let only_v4 = |address| match address {
+            Outgoing::V4(_) => Ok(()),
+            Outgoing::V6(_) => Err(io::ErrorKind::AddrNotAvailable.into()),
+        };
+        let kind = |list: &[SocketAddr]| try_each(list, only_v4).map_err(|error| error.kind());
+        assert_eq!(kind(&both), Ok(()));
+        assert_eq!(kind(&both[..1]), Err(io::ErrorKind::AddrNotAvailable));
+        assert_eq!(kind(&[]), Err(io::ErrorKind::InvalidInput));
     }
 }

@@ -6,8 +6,8 @@
 //!
 //! ```no_run
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let socket = rds::RdsSocket::bind("192.0.2.1:0".parse()?)?;
-//! socket.send_to(b"hello", "192.0.2.2:4000".parse()?)?;
+//! let socket = rds::RdsSocket::bind("192.0.2.1:0")?;
+//! socket.send_to(b"hello", "192.0.2.2:4000")?;
 //! let mut reply = [0; 64];
 //! let (length, peer) = socket.recv_from(&mut reply)?;
 //! # Ok(()) }
@@ -15,18 +15,24 @@
 //!
 //! For RDMA, one side offers a [`Buffer`] with [`RdsSocket::send_with_region`]. The other finds
 //! a [`Cookie`] on the datagram and passes it to [`RdsSocket::send_with_transfer`].
+//!
+//! [`info`] lists the kernel's connections, sockets and queues. With the feature `tokio`,
+//! `rds::tokio::RdsSocket` is the same socket for asynchronous code.
 
 mod abi;
 mod address;
 mod buffer;
-mod counters;
 mod event;
+pub mod info;
 mod message;
 mod rdma;
+mod reset;
 mod socket;
+#[cfg(feature = "tokio")]
+pub mod tokio;
 
 pub use buffer::Buffer;
-pub use counters::counters;
 pub use event::{Completion, Datagram, Event, PortSet, TransferError};
 pub use rdma::{Cookie, Direction, Refused, Region, Transfer, TransferId};
-pub use socket::RdsSocket;
+pub use reset::reset_connection;
+pub use socket::{is_congestion, RdsSocket};

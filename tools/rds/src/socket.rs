@@ -12,7 +12,7 @@ use crate::{
 use libc::c_int;
 use std::{
     io,
-    net::SocketAddr,
+    net::{SocketAddr, ToSocketAddrs},
     os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
     time::Duration,
 };
@@ -32,16 +32,46 @@ pub(crate) fn open() -> io::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
+/// Whether a send failed because the destination port is congested (`ENOBUFS`).
+pub fn is_congestion(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(libc::ENOBUFS)
+}
+
+/// Only for options whose value holds no pointer.
+pub(crate) fn set_option(
+    socket: BorrowedFd<'_>,
+    level: c_int,
+    option: c_int,
+    value: &[u8],
+) -> io::Result<()> {
+    let (data, size) = (value.as_ptr().cast(), value.len() as _);
+    // SAFETY: The kernel reads only `value`.
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, data, size) }).map(drop)
+}
+
 impl RdsSocket {
     /// Binds to the address of an RDMA device, or to loopback. Port 0 picks a free port.
-    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+    ///
+    /// Fails with `AddrNotAvailable` if no RDMA device serves the address.
+    pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
         let fd = open()?;
-        let address = address::Outgoing::new(address);
-        let name = address.as_bytes();
-        // SAFETY: The kernel reads only `name`.
-        check(unsafe { libc::bind(fd.as_raw_fd(), name.as_ptr().cast(), name.len() as _) })?;
+        address::try_each(address, |address| {
+            let name = address.as_bytes();
+            // SAFETY: The kernel reads only `name`.
+            check(unsafe { libc::bind(fd.as_raw_fd(), name.as_ptr().cast(), name.len() as _) })
+        })?;
         let in_flight = InFlight::default();
         Ok(Self { fd, in_flight })
+    }
+
+    /// Sets the destination of [`send`](Self::send). Unlike UDP, RDS still receives from anyone.
+    pub fn connect(&self, peer: impl ToSocketAddrs) -> io::Result<()> {
+        address::try_each(peer, |address| {
+            let name = address.as_bytes();
+            // SAFETY: The kernel reads only `name`.
+            check(unsafe { libc::connect(self.as_raw_fd(), name.as_ptr().cast(), name.len() as _) })
+        })
+        .map(drop)
     }
 
     /// The address and port that it is bound to.
@@ -53,18 +83,40 @@ impl RdsSocket {
         Ok(name.get().ok_or(io::ErrorKind::InvalidData)?)
     }
 
+    /// What was given to [`connect`](Self::connect), or else `NotConnected`.
+    pub fn peer_addr(&self) -> io::Result<SocketAddr> {
+        let mut name = address::Incoming::new();
+        let mut size = address::Incoming::SIZE;
+        // SAFETY: The kernel writes at most `size` bytes.
+        check(unsafe { libc::getpeername(self.as_raw_fd(), (&raw mut name).cast(), &mut size) })?;
+        Ok(name.get().ok_or(io::ErrorKind::InvalidData)?)
+    }
+
     /// Queues a whole datagram. An unreachable peer or an unbound port is not reported.
     ///
-    /// A non-blocking socket fails with `WouldBlock` if its send buffer is full, and with
-    /// `ENOBUFS` if the destination is congested. Port 0 answers with an empty datagram.
-    pub fn send_to(&self, payload: &[u8], to: SocketAddr) -> io::Result<usize> {
-        let to = address::Outgoing::new(to);
+    /// A non-blocking socket fails with `WouldBlock` if its send buffer is full, and with an error
+    /// that [`is_congestion`] if the destination is. Port 0 answers with an empty datagram.
+    pub fn send_to(&self, payload: &[u8], to: impl ToSocketAddrs) -> io::Result<usize> {
+        let to = address::first(to)?;
         let (fd, name) = (self.as_raw_fd(), to.as_bytes());
         let (data, size) = (payload.as_ptr().cast(), payload.len());
         // SAFETY: The kernel reads only `payload` and `name`.
         let sent =
             unsafe { libc::sendto(fd, data, size, 0, name.as_ptr().cast(), name.len() as _) };
         Ok(check(sent)? as usize)
+    }
+
+    /// Like [`send_to`](Self::send_to), to the address given to [`connect`](Self::connect).
+    pub fn send(&self, payload: &[u8]) -> io::Result<usize> {
+        // SAFETY: The kernel reads only `payload`.
+        let sent =
+            unsafe { libc::send(self.as_raw_fd(), payload.as_ptr().cast(), payload.len(), 0) };
+        Ok(check(sent)? as usize)
+    }
+
+    /// Like [`recv_from`](Self::recv_from), without the sender.
+    pub fn recv(&self, payload: &mut [u8]) -> io::Result<usize> {
+        self.recv_from(payload).map(|(length, _)| length)
     }
 
     /// Receives a datagram, and discards what does not fit and any notification before it.
@@ -95,6 +147,25 @@ impl RdsSocket {
     pub fn set_tos(&self, tos: u8) -> io::Result<()> {
         // SAFETY: This request reads one byte.
         check(unsafe { libc::ioctl(self.as_raw_fd(), abi::SIOCRDSSETTOS, &tos) }).map(drop)
+    }
+
+    /// The type of service.
+    pub fn tos(&self) -> io::Result<u8> {
+        let mut tos = 0u8;
+        // SAFETY: This request writes one byte.
+        check(unsafe { libc::ioctl(self.as_raw_fd(), abi::SIOCRDSGETTOS, &raw mut tos) })?;
+        Ok(tos)
+    }
+
+    /// Makes dropping the socket wait this long, in whole seconds, for its datagrams to be
+    /// acknowledged. The C module ignores it.
+    pub fn set_linger(&self, linger: Option<Duration>) -> io::Result<()> {
+        let seconds = linger.map_or(0, |time| time.as_millis().div_ceil(1000));
+        let value = libc::linger {
+            l_onoff: linger.is_some().into(),
+            l_linger: seconds.try_into().unwrap_or(c_int::MAX),
+        };
+        self.set_option(libc::SOL_SOCKET, libc::SO_LINGER, value.as_bytes())
     }
 
     /// Makes calls fail where they would wait.
@@ -144,11 +215,8 @@ impl RdsSocket {
         self.set_option(libc::SOL_SOCKET, option, value.as_bytes())
     }
 
-    /// Only for options whose value holds no address.
     pub(crate) fn set_option(&self, level: c_int, option: c_int, value: &[u8]) -> io::Result<()> {
-        let (data, size) = (value.as_ptr().cast(), value.len() as _);
-        // SAFETY: The kernel reads only `value`.
-        check(unsafe { libc::setsockopt(self.as_raw_fd(), level, option, data, size) }).map(drop)
+        set_option(self.as_fd(), level, option, value)
     }
 }
 

@@ -66,7 +66,7 @@ def _rustfmt() -> bool:
 
 def _clippy(crate: str) -> bool:
     cargo = ["cargo", "clippy", "--locked", "--manifest-path", f"tools/{crate}/Cargo.toml"]
-    return toolchain.run([*cargo, "--all-targets", "--", "-D", "warnings"]) == 0
+    return toolchain.run([*cargo, "--all-targets", "--all-features", "--", "-D", "warnings"]) == 0
 
 
 def _clippy_module() -> bool:

@@ -143,7 +143,7 @@ fn measure(
             Progress::Sample(tally) if !marks.is_empty() => tallies.push(tally),
             _ => bail!(OUT_OF_TURN),
         }
-        let counters = with_counters.then(rds::counters).transpose()?;
+        let counters = with_counters.then(rds::info::counters).transpose()?;
         marks.push(Mark {
             time: Instant::now(),
             counters: counters.unwrap_or_default(),
