@@ -3,33 +3,129 @@
 //! The command-line tool for RDS.
 
 mod bench;
+mod conns;
+mod doctor;
+mod hosts;
+mod manual;
+mod module;
+mod output;
+mod ping;
+mod probe;
+mod processes;
+mod report;
+mod reset;
+mod sockets;
+mod stats;
+mod top;
+mod units;
 
-use clap::Parser;
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
 use std::process::ExitCode;
 
-/// Work with Reliable Datagram Sockets
+/// Inspect, test and troubleshoot Reliable Datagram Sockets
+///
+/// rdsctl shows the RDS connections, sockets and counters of this network namespace, checks whether
+/// a peer can be reached, and says why not. It works with rds_rust and with the kernel's C module,
+/// and never loads either. A host is a name, an IPv4 address or an IPv6 address.
 #[derive(Parser)]
 #[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
 enum Command {
+    /// Ask a peer's RDS module for an answer
+    ///
+    /// Pings go to port 0, where the peer's kernel answers them. The time of the first includes
+    /// making the connection, if there is none.
+    Ping(ping::Options),
+    /// List connections
+    ///
+    /// There is one for each local address, peer address and type of service. Queued messages have
+    /// yet to be handed to the device; Unacked ones have been, and await the peer's acknowledgement.
+    Conns(conns::Options),
+    /// List sockets, with their processes and congestion
+    ///
+    /// Recv-Q is the bytes that are unread, and Send-Q those that are not yet acknowledged. A port
+    /// is congested from when Recv-Q passes Rcvbuf until it is below half. Only rds_rust tells, and
+    /// only root; otherwise it is judged from Recv-Q, and between the two marks shown as "maybe".
+    Sockets(sockets::Options),
+    /// Show the module's counters
+    Stats(stats::Options),
+    /// Watch traffic, connections and sockets
+    ///
+    /// The busiest come first. Space refreshes at once, and q quits.
+    Top(top::Options),
+    /// Drop connections, so that they are made anew
+    ///
+    /// No message is lost, but RDMA operations that are under way fail. It needs rds_rust and
+    /// CAP_NET_ADMIN.
+    Reset(reset::Options),
+    /// Say why this node cannot reach a peer, and what to do
+    ///
+    /// It checks the module, the route, the RDMA device, the peer's answer to a ping and the
+    /// peer's ports, and stops at the first failure. It sends nothing to any application. Run it as
+    /// root, since only root can read why a connection is stuck.
+    Doctor(doctor::Options),
     /// Generate load between two nodes, and measure it
     #[command(subcommand)]
     Bench(bench::Command),
+    /// Print the manual page
+    Man,
+    /// Print the completions for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    /// Returns whether the answer is yes.
+    fn run(self) -> Result<bool> {
+        match self {
+            Self::Ping(options) => return ping::run(&options),
+            Self::Doctor(options) => return doctor::run(&options),
+            Self::Conns(options) => conns::run(&options),
+            Self::Sockets(options) => sockets::run(&options),
+            Self::Stats(options) => stats::run(&options),
+            Self::Top(options) => top::run(&options),
+            Self::Reset(options) => reset::run(&options),
+            Self::Bench(command) => module::require().and_then(|_| command.run()),
+            Self::Man => output::print(manual::page(Cli::command())?),
+            Self::Completions { shell } => {
+                output::print(manual::completions(shell, Cli::command())?)
+            }
+        }
+        .map(|()| true)
+    }
+
+    /// As for ping(8), a command that can answer no keeps status 1 for that.
+    fn status_of_an_error(&self) -> ExitCode {
+        match self {
+            Self::Ping(_) | Self::Doctor(_) => ExitCode::from(2),
+            _ => ExitCode::FAILURE,
+        }
+    }
 }
 
 fn main() -> ExitCode {
-    let result = match Command::parse() {
-        Command::Bench(command) => command.run(),
-    };
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
+    let command = Cli::parse().command;
+    let status_of_an_error = command.status_of_an_error();
+    match command.run() {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) if error.is::<output::ReaderLeft>() => output::ReaderLeft::STATUS.into(),
         Err(error) => {
-            eprintln!("rdsctl: {error:#}");
-            ExitCode::FAILURE
+            eprintln!("rdsctl: {}", output::printable(&format!("{error:#}")));
+            status_of_an_error
         }
     }
 }
 
 #[test]
 fn the_command_line_is_consistent() {
-    <Command as clap::CommandFactory>::command().debug_assert();
+    Cli::command().debug_assert();
 }

@@ -8,8 +8,8 @@ use super::{
     report::Sample,
     sockets,
     tasks::{Run, Threads},
-    units,
 };
+use crate::units;
 use anyhow::{bail, ensure, Context, Result};
 use clap::{value_parser, Args};
 use std::{

@@ -9,7 +9,6 @@ mod report;
 mod server;
 mod sockets;
 mod tasks;
-mod units;
 
 use anyhow::Result;
 use clap::{Args, Subcommand};

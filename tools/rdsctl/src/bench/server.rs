@@ -38,7 +38,7 @@ pub fn run(options: &Options) -> Result<()> {
 fn serve(control: &mut Control) -> Result<()> {
     let plan: Plan = control.receive()?;
     let load = plan.workload.load();
-    super::units::check_message_size(load.size())?;
+    crate::units::check_message_size(load.size())?;
     let sockets = sockets::bind_all(control.local_host()?, &plan)?;
     let ports = sockets.iter().map(|socket| Ok(socket.local_addr()?.port()));
     let ports = ports.collect::<io::Result<_>>()?;

@@ -3,10 +3,8 @@
 //! Small requests beside a bulk stream on the same connection. The counted messages are the bulk.
 
 use super::{echo, number_of, Link, Load, Stream};
-use crate::bench::{
-    tasks::{task, Meter, Run, Task},
-    units,
-};
+use crate::bench::tasks::{task, Meter, Run, Task};
+use crate::units;
 use anyhow::Result;
 use clap::Args;
 use rds::RdsSocket;

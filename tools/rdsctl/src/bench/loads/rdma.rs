@@ -5,10 +5,8 @@
 //! The data ends with the request's number, which the side that gets it checks.
 
 use super::{number_of, Link, Load};
-use crate::bench::{
-    tasks::{task, Meter, Run, Task},
-    units::{self, MIN_MESSAGE},
-};
+use crate::bench::tasks::{task, Meter, Run, Task};
+use crate::units::{self, MIN_MESSAGE};
 use anyhow::{ensure, Context, Result};
 use clap::{value_parser, Args, ValueEnum};
 use rds::{Buffer, Direction, Event, RdsSocket, Transfer};

@@ -3,10 +3,8 @@
 //! Requests and replies between pairs of tasks. A request and its reply count as one message.
 
 use super::{echo, Link, Load};
-use crate::bench::{
-    tasks::{task, Meter, Run, Task},
-    units,
-};
+use crate::bench::tasks::{task, Meter, Run, Task};
+use crate::units;
 use anyhow::Result;
 use clap::{value_parser, Args};
 use rds::RdsSocket;

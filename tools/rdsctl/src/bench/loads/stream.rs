@@ -3,10 +3,8 @@
 //! Datagrams one way.
 
 use super::{Link, Load};
-use crate::bench::{
-    tasks::{task, Meter, Run, Task},
-    units,
-};
+use crate::bench::tasks::{task, Meter, Run, Task};
+use crate::units;
 use anyhow::{ensure, Context, Result};
 use clap::Args;
 use rds::RdsSocket;

@@ -18,6 +18,12 @@ pub fn message_size(text: &str) -> Result<usize> {
     check_message_size(bytes(text)?)
 }
 
+pub fn payload_size(text: &str) -> Result<usize> {
+    let size = bytes(text)?;
+    ensure!(size <= MAX_MESSAGE, "a datagram is at most 1M");
+    Ok(size)
+}
+
 pub fn check_message_size(size: usize) -> Result<usize> {
     let allowed = MIN_MESSAGE..=MAX_MESSAGE;
     ensure!(allowed.contains(&size), "a size is from 8 bytes to 1M");

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDMA devices, from sysfs.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+const CLASS: &str = "/sys/class/infiniband";
+
+pub struct Port {
+    pub device: String,
+    pub is_iwarp: bool,
+    pub is_active: bool,
+}
+
+/// The RDMA ports on a network interface.
+pub fn ports_on(interface: &str) -> Vec<Port> {
+    let mut ports = Vec::new();
+    for device in entries(Path::new(CLASS)) {
+        let Some(name) = device.file_name().and_then(|name| name.to_str()) else {
+            continue;
+        };
+        let own = entries(&device.join("ports")).filter(|port| serves(port, interface));
+        ports.extend(own.map(|port| Port {
+            device: name.into(),
+            is_iwarp: text(&device.join("node_type")).ends_with("RNIC"),
+            is_active: text(&port.join("state")).contains("ACTIVE"),
+        }));
+    }
+    ports
+}
+
+/// RoCE and iWARP name the interface beside each GID. That of IPoIB ends its address with a GID.
+fn serves(port: &Path, interface: &str) -> bool {
+    if text(&port.join("link_layer")) != "InfiniBand" {
+        return entries(&port.join("gid_attrs/ndevs")).any(|entry| text(&entry) == interface);
+    }
+    let digits = |path: PathBuf| text(&path).replace(':', "");
+    let gid = digits(port.join("gids/0"));
+    !gid.is_empty()
+        && digits(Path::new("/sys/class/net").join(interface).join("address")).ends_with(&gid)
+}
+
+fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(directory)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+}
+
+/// Reading an unused GID entry fails, which makes it empty here.
+fn text(path: &Path) -> String {
+    fs::read_to_string(path)
+        .unwrap_or_default()
+        .trim_end()
+        .into()
+}

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The checks of this node: its module, its route and its RDMA device.
+
+use super::{
+    devices::{self, Port},
+    finding::{Finding, Findings, Verdict},
+};
+use crate::{
+    hosts::{self, Family},
+    module::{self, Module},
+    probe::Probe,
+};
+use anyhow::{Context, Result};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+};
+
+const REPLACE_C: &str =
+    "Keep the C module from loading, with \"blacklist rds\" in /etc/modprobe.d \
+    and no mention in /etc/modules-load.d. Then reboot, and run \"modprobe rds_rust\". Unloading \
+    rds_rdma while it has connections can crash the kernel.";
+
+/// Returns the module, if the examination can go on.
+pub fn check_module(findings: &mut Findings) -> Result<Option<Module>> {
+    let module = module::current()?;
+    findings.add(match module {
+        Some(Module::Rust) => Finding::ok("module-loaded", "rds_rust is loaded."),
+        None => Finding::fail(
+            "module-not-loaded",
+            "No RDS module is loaded.",
+            "Run \"modprobe rds_rust\". If that fails, dmesg says why.",
+        ),
+        Some(Module::C) if module::is_loaded("rds_rdma") => Finding::note(
+            "c-module",
+            "The C module (rds.ko) serves RDS here, and rds_rust cannot load beside it.",
+            format!("Nothing, unless you want rds_rust. {REPLACE_C}"),
+        ),
+        Some(Module::C) => Finding::fail(
+            "c-module-in-the-way",
+            "The C module (rds.ko) is in the way. It has no RDMA transport loaded, and rds_rust \
+             cannot load beside it.",
+            format!(
+                "Stop the programs that \"rdsctl sockets -a\" lists, and run \"modprobe -r {}rds\" \
+                 and \"modprobe rds_rust\". Put \"blacklist rds\" in /etc/modprobe.d, or opening a \
+                 socket may load it again.",
+                if module::is_loaded("rds_tcp") { "rds_tcp " } else { "" }
+            ),
+        ),
+    });
+    Ok(module.filter(|_| findings.is_healthy()))
+}
+
+/// Returns the address to send from.
+pub fn check_route(
+    peer: SocketAddr,
+    chosen: Option<SocketAddr>,
+    findings: &mut Findings,
+) -> Option<SocketAddr> {
+    let host = peer.ip();
+    match chosen.map_or_else(|| hosts::source_for(peer), Ok) {
+        Ok(local) => {
+            findings.add(Finding::ok(
+                "source",
+                format!("Messages to {host} leave from {}.", local.ip()),
+            ));
+            Some(local)
+        }
+        Err(error) => {
+            findings.add(Finding::fail(
+                "no-route",
+                format!("There is no route to {host}: {error}."),
+                format!(
+                    "Check the address, that the interface is up, and \"ip route get {host}\"."
+                ),
+            ));
+            None
+        }
+    }
+}
+
+/// One usable address is enough, so the others are mentioned only if there is none.
+pub fn check_every_address(module: Module, family: Family, findings: &mut Findings) -> Result<()> {
+    let addresses = hosts::local_addresses()?
+        .into_iter()
+        .map(|each| each.address);
+    let addresses = addresses.filter(|&address| {
+        family.admits(address.ip()) && !address.ip().is_loopback() && !hosts::is_link_local(address)
+    });
+    let mut found = addresses
+        .map(|address| check_address(module, address))
+        .collect::<Result<Vec<_>>>()?;
+    if found.iter().any(|finding| finding.verdict != Verdict::Fail) {
+        found.retain(|finding| finding.verdict != Verdict::Fail);
+    } else if found.is_empty() {
+        found.push(Finding::fail(
+            "no-address",
+            "This node has only loopback and link-local addresses.",
+            "Give an address to an interface that \"rdma link\" lists.",
+        ));
+    }
+    found.into_iter().for_each(|finding| findings.add(finding));
+    Ok(())
+}
+
+/// Binding is the test. sysfs only helps to explain its result.
+pub fn check_address(module: Module, address: SocketAddr) -> Result<Finding> {
+    let ip = address.ip();
+    if ip.is_loopback() {
+        return Ok(Finding::ok(
+            "loopback",
+            format!("{ip} is loopback, and needs no device."),
+        ));
+    }
+    let assigned = hosts::local_addresses()?;
+    let Some(own) = assigned.iter().find(|each| each.address == address) else {
+        return Ok(Finding::fail(
+            "address-not-local",
+            format!("{ip} is not an address of this node."),
+            "Use one that \"ip address\" lists.",
+        ));
+    };
+    let binds = match Probe::bind(address) {
+        Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => false,
+        result => result
+            .map(|_| true)
+            .with_context(|| format!("cannot bind an RDS socket to {ip}"))?,
+    };
+    Ok(explain(
+        module,
+        ip,
+        &own.interface,
+        &devices::ports_on(&own.interface),
+        binds,
+    ))
+}
+
+fn explain(module: Module, ip: IpAddr, interface: &str, ports: &[Port], binds: bool) -> Finding {
+    let port = ports.iter().find(|port| port.is_active).or(ports.first());
+    match port {
+        Some(Port {
+            device,
+            is_active: false,
+            ..
+        }) => Finding::fail(
+            "link-down",
+            format!("The RDMA device {device}, which serves {ip}, is not active."),
+            format!("Check the cable and the switch, and run \"ip link set {interface} up\"."),
+        ),
+        Some(Port {
+            device,
+            is_iwarp: true,
+            ..
+        }) if module == Module::C && ports.iter().all(|port| port.is_iwarp) => Finding::fail(
+            "c-module-in-the-way",
+            format!("{ip} is on the iWARP device {device}, which the C module cannot use."),
+            REPLACE_C,
+        ),
+        Some(Port { device, .. }) if binds => Finding::ok(
+            "device",
+            format!("The RDMA device {device} serves {ip}, on {interface}."),
+        ),
+        Some(Port { device, .. }) => Finding::fail(
+            "device-unusable",
+            format!("{interface} has the RDMA device {device}, but RDS cannot bind to {ip}."),
+            "A new address takes a moment to reach the device, so try again. Outside the initial \
+             network namespace, iWARP and the C module do not work.",
+        ),
+        None if binds && module == Module::C && module::is_loaded("rds_tcp") => Finding::note(
+            "tcp-transport",
+            format!("No RDMA device serves {ip}, so the C module uses TCP."),
+            "Nothing, unless the peer runs rds_rust, which has no TCP transport.",
+        ),
+        None if binds => Finding::ok(
+            "device",
+            format!("An RDMA device serves {ip}, on {interface}."),
+        ),
+        None => Finding::fail(
+            "no-rdma-device",
+            format!("No RDMA device serves {ip}, on {interface}."),
+            format!(
+                "Use an address of an interface that \"rdma link\" lists, or load the adapter's \
+                 RDMA driver. Without an adapter, run \"rdma link add rxe_{interface} type rxe \
+                 netdev {interface}\", or the same with siw if the peer has iWARP."
+            ),
+        ),
+    }
+}

@@ -1,0 +1,310 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Pings the peer, and if it does not answer reads from the connection why not.
+
+use super::finding::Finding;
+use crate::{
+    module::Module,
+    probe::Probe,
+    report::{self, Details, Link, Path},
+};
+use anyhow::{Context, Result};
+use rds::info::{self, State};
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
+
+/// Parts of the causes that the module gives. They are the connection manager's events and their
+/// statuses: on RoCE the reason for a rejection, and otherwise an error number.
+const NOT_LISTENING: &[&str] = &["rejected (status 8)", "(status -111)"];
+const REFUSED: &[&str] = &["rejected"];
+const NOT_FOUND: &[&str] = &["address error", "route error", "(status -113)"];
+const UNANSWERED: &[&str] = &["unreachable", "(status -110)", TIMED_OUT];
+const TIMED_OUT: &str = "the handshake timed out";
+/// With the default sysctls, the attempt before the current one ended at most this long before it.
+const BACKOFF: Duration = Duration::from_secs(1);
+
+pub struct Target {
+    pub module: Module,
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
+    pub tos: u8,
+}
+
+impl Target {
+    fn path(&self) -> Path {
+        (self.local.ip(), self.peer.ip(), self.tos)
+    }
+
+    /// An error says why there are none.
+    pub fn details(&self) -> Result<Details> {
+        let details = report::read(self.module)?.connections.remove(&self.path());
+        details.context("the module does not report on this connection")
+    }
+}
+
+pub fn check(target: &Target, timeout: Duration) -> Result<Finding> {
+    let host = target.peer.ip();
+    let probe = Probe::bind(target.local)
+        .and_then(|socket| Probe::send(socket, target.peer, target.tos, &[]));
+    let probe = probe.with_context(|| format!("cannot ping {host}"))?;
+    let answered = |time: Duration| {
+        Finding::ok(
+            "peer-answers",
+            format!(
+                "{host} answers a ping in {:.3} ms.",
+                time.as_secs_f64() * 1e3
+            ),
+        )
+    };
+    // Two looks tell a link that is stuck from one that is busy.
+    if let Some(time) = probe.answer_by(probe.sent + timeout / 2)? {
+        return Ok(answered(time));
+    }
+    let earlier = target.details();
+    if let Some(time) = probe.answer_by(probe.sent + timeout)? {
+        return Ok(answered(time));
+    }
+    if probe
+        .is_acknowledged()
+        .context("cannot list the queued messages")?
+    {
+        return Ok(unanswered(host));
+    }
+    match earlier.and_then(|earlier| Ok((earlier, target.details()?))) {
+        Ok((earlier, now)) => Ok(explain(host, &earlier, &now, probe.sent.elapsed())),
+        Err(reason) => guess(target, &format!("{reason:#}")),
+    }
+}
+
+fn unanswered(host: IpAddr) -> Finding {
+    Finding::note(
+        "ping-unanswered",
+        format!("{host} acknowledged the ping, so messages reach it, but it sent no answer."),
+        format!(
+            "Check \"sysctl net.rds.ping_enable\" on {host}. If that is 1, run the doctor there, \
+             to check the way back."
+        ),
+    )
+}
+
+fn explain(host: IpAddr, earlier: &Details, now: &Details, waited: Duration) -> Finding {
+    // Between attempts, the last ending is the news however old it is.
+    let is_news = |ms_ago| now.phase == "down" || Duration::from_millis(ms_ago) <= waited + BACKOFF;
+    let recent = now.drops.iter().filter(|ending| is_news(ending.ms_ago));
+    let causes: Vec<_> = recent.map(|ending| ending.cause.as_str()).collect();
+    let ages = now
+        .drops
+        .iter()
+        .map(|ending| Duration::from_millis(ending.ms_ago));
+    let drops_meanwhile = ages.filter(|&age| age <= waited).count();
+    match &now.link {
+        Some(link) if now.phase == "up" && drops_meanwhile < 2 => {
+            let position = |link: &Link| (link.queue_pair, link.head);
+            let has_moved = earlier.link.as_ref().map(position) != Some(position(link));
+            explain_link(host, now, link, has_moved)
+        }
+        _ => explain_attempts(host, &now.phase, &causes),
+    }
+}
+
+fn explain_link(host: IpAddr, details: &Details, link: &Link, has_moved: bool) -> Finding {
+    let (queued, unacknowledged) = (details.queued, details.unacknowledged);
+    let look_there = format!(
+        "Run \"rdsctl conns -i\" and dmesg on {host}, which may be hung, out of memory or cut off. \
+         \"rdsctl reset {host}\" makes a new link, and loses no message."
+    );
+    match link.waiting.as_str() {
+        _ if has_moved && queued > 0 => Finding::fail(
+            "link-busy",
+            format!("The link to {host} is moving, but the ping is still queued, with {queued} in all."),
+            "Find the sender with \"rdsctl top\", or wait longer with -W. Traffic with another \
+             type of service has a queue of its own.",
+        ),
+        "credit" => Finding::fail(
+            "out-of-credits",
+            format!(
+                "The link to {host} is out of credits: the peer grants no more receive buffers. \
+                 Messages queued: {queued}."
+            ),
+            look_there,
+        ),
+        "slot" => Finding::fail(
+            "send-ring-full",
+            format!(
+                "The send ring to {host} is full: {} completes no sends. Messages queued: {queued}.",
+                link.device
+            ),
+            format!("Look for loss on the path, with \"rdma statistic show\". {look_there}"),
+        ),
+        "memory" => Finding::fail(
+            "out-of-memory",
+            format!("The link to {host} is waiting for memory on this node."),
+            "Free some. \"rdsctl sockets\" shows who holds unread messages.",
+        ),
+        _ => Finding::fail(
+            "peer-silent",
+            format!(
+                "The link to {host} is up, but the peer is not acknowledging. Messages waiting: {}.",
+                queued + unacknowledged
+            ),
+            look_there,
+        ),
+    }
+}
+
+/// `causes` are how the attempts ended, the latest first.
+fn explain_attempts(host: IpAddr, phase: &str, causes: &[&str]) -> Finding {
+    // An attempt can time out in any phase, so an earlier answer of the fabric says more.
+    let mut causes = causes.iter().copied();
+    let cause = match causes.next() {
+        Some(TIMED_OUT) => causes.find(|cause| cause.contains("(status ")),
+        latest => latest,
+    };
+    let detail = cause.unwrap_or(TIMED_OUT);
+    let is = |parts: &[&str]| parts.iter().any(|part| detail.contains(part));
+    if is(NOT_LISTENING) {
+        Finding::fail(
+            "peer-not-listening",
+            format!("{host} is up, but it is not listening for RDS: {detail}."),
+            format!(
+                "Run \"rdsctl doctor -I {host}\" there. Most likely it needs \"modprobe rds_rust\", \
+                 or on iWARP an RDMA device."
+            ),
+        )
+    } else if is(REFUSED) {
+        Finding::fail(
+            "peer-refuses",
+            format!("{host} refuses the connection: {detail}."),
+            format!("Look at dmesg and \"rdsctl stats connect\" on {host}."),
+        )
+    } else if is(NOT_FOUND) || cause.is_none() && phase == "resolving" {
+        Finding::fail(
+            "host-unreachable",
+            format!("{host} cannot be found on the network of the RDMA device."),
+            format!(
+                "Check the address, that the host is up (\"ping {host}\"), and that \
+                 \"ip route get {host}\" leaves by the RDMA device's interface."
+            ),
+        )
+    } else if is(UNANSWERED) {
+        Finding::fail(
+            "no-rdma-answer",
+            format!("{host} does not answer requests for an RDMA connection."),
+            format!(
+                "If \"ping {host}\" works, run \"rdsctl doctor -I {host}\" there. Both ends need \
+                 the same kind of device, and firewalls must pass UDP port 4791 for RoCE, or TCP \
+                 port {} for iWARP.",
+                if host.is_ipv4() { 18634 } else { 16385 }
+            ),
+        )
+    } else {
+        Finding::fail(
+            "link-fails",
+            format!("The link to {host} ended, and no new one has carried the ping: {detail}."),
+            format!("Look at \"rdsctl conns -i {host}\", and at dmesg on both nodes."),
+        )
+    }
+}
+
+/// With only the standard snapshots to go by.
+fn guess(target: &Target, reason: &str) -> Result<Finding> {
+    let (local, host, tos) = target.path();
+    let connections = info::connections().context("cannot list the connections")?;
+    let is_up = connections.iter().any(|each| {
+        (each.local, each.peer, each.tos.unwrap_or(0), each.state) == (local, host, tos, State::Up)
+    });
+    let state = if is_up { "is up" } else { "does not come up" };
+    Ok(Finding::fail(
+        "no-answer",
+        format!("{host} does not answer a ping, and the connection {state}. The cause is hidden: {reason}."),
+        format!("Check \"ping {host}\" and dmesg, and run \"rdsctl doctor -I {host}\" there."),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::Ending;
+
+    fn code(earlier: &Details, now: &Details) -> &'static str {
+        explain([192, 0, 2, 2].into(), earlier, now, Duration::from_secs(3)).code
+    }
+
+    fn up(waiting: &str, head: u32, queued: u64) -> Details {
+        let link = Link {
+            waiting: waiting.into(),
+            head,
+            ..Link::default()
+        };
+        Details {
+            phase: "up".into(),
+            queued,
+            link: Some(link),
+            ..Details::default()
+        }
+    }
+
+    fn ended(phase: &str, drops: &[(u64, &str)]) -> &'static str {
+        let drops = drops.iter().map(|&(ms_ago, cause)| Ending {
+            ms_ago,
+            cause: cause.into(),
+        });
+        let details = Details {
+            phase: phase.into(),
+            drops: drops.collect(),
+            ..Details::default()
+        };
+        code(&details, &details)
+    }
+
+    #[test]
+    fn a_link_that_moves_is_busy_and_not_stuck() {
+        assert_eq!(
+            code(&up("credit", 5, 9), &up("credit", 5, 9)),
+            "out-of-credits"
+        );
+        assert_eq!(code(&up("credit", 5, 9), &up("credit", 6, 9)), "link-busy");
+        assert_eq!(code(&up("slot", 5, 9), &up("slot", 5, 9)), "send-ring-full");
+        assert_eq!(
+            code(&up("memory", 5, 9), &up("memory", 5, 9)),
+            "out-of-memory"
+        );
+    }
+
+    #[test]
+    fn a_connection_that_tcp_refuses_is_not_one_that_rds_does() {
+        let codes = [
+            "connect failed (status -111)",
+            "rejected (status -104)",
+            "address error (status -110)",
+        ];
+        let codes = codes.map(|cause| ended("down", &[(1, cause)]));
+        assert_eq!(
+            codes,
+            ["peer-not-listening", "peer-refuses", "host-unreachable"]
+        );
+    }
+
+    #[test]
+    fn an_old_ending_does_not_explain_a_new_attempt() {
+        let old = [(60_000, "rejected (status 8)")];
+        assert_eq!(ended("connecting", &old), "no-rdma-answer");
+        assert_eq!(ended("down", &old), "peer-not-listening");
+    }
+
+    #[test]
+    fn a_time_out_gives_way_to_an_ending_that_says_more() {
+        let timed_out = (10, "the handshake timed out");
+        assert_eq!(ended("connecting", &[timed_out]), "no-rdma-answer");
+        assert_eq!(
+            ended("down", &[timed_out, (20, "rejected (status 28)")]),
+            "peer-refuses"
+        );
+        assert_eq!(
+            ended("down", &[(5, "the peer's reply is not usable")]),
+            "link-fails"
+        );
+    }
+}

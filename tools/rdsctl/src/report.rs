@@ -1,0 +1,302 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What rds_rust says in debugfs of the inside of its connections.
+
+use crate::module::Module;
+use anyhow::{bail, Context, Result};
+use serde::Serialize;
+use std::{
+    collections::{HashMap, HashSet},
+    fs, io,
+    net::IpAddr,
+    str::FromStr,
+};
+
+const FILE: &str = "/sys/kernel/debug/rds_rust/connections";
+const NAMESPACE: &str = "/proc/self/ns/net";
+
+/// The local address, the peer's, and the type of service.
+pub type Path = (IpAddr, IpAddr, u8);
+
+/// The part of the report that is about this network namespace.
+#[derive(Debug, Default)]
+pub struct Report {
+    pub connections: HashMap<Path, Details>,
+    /// A connection from an address to itself has both ends of its link on this node.
+    pub accepting_ends: HashMap<Path, Details>,
+    /// By inode.
+    pub congested_sockets: HashSet<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Details {
+    /// `down`, `resolving`, `connecting`, `opening` or `up`.
+    pub phase: String,
+    pub queued: u64,
+    pub unacknowledged: u64,
+    pub failures: u32,
+    pub congested_ports: Vec<u16>,
+    /// Ports higher than the last of those are congested too.
+    pub more_congested_ports: bool,
+    pub link: Option<Link>,
+    /// How the last links or attempts ended, the latest first.
+    pub drops: Vec<Ending>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Link {
+    pub mode: String,
+    pub device: String,
+    pub queue_pair: u32,
+    pub head: u32,
+    pub tail: u32,
+    pub unsignaled: u32,
+    /// A classic link has none.
+    pub credits: Option<Credits>,
+    /// `nothing`, `handshake`, `slot`, `credit`, `read`, `packing` or `memory`.
+    pub waiting: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Credits {
+    /// What this end may spend.
+    pub held: u16,
+    /// What the peer may.
+    pub granted: u16,
+    pub window: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Ending {
+    pub ms_ago: u64,
+    pub cause: String,
+}
+
+impl Details {
+    /// What the sender is waiting for.
+    pub fn waiting(&self) -> &str {
+        match &self.link {
+            Some(link) => &link.waiting,
+            None if self.queued > 0 => "link",
+            None => "nothing",
+        }
+    }
+
+    pub fn congested_list(&self) -> String {
+        let ports = self.congested_ports.iter().map(u16::to_string);
+        let more = self.more_congested_ports.then(|| "...".into());
+        ports.chain(more).collect::<Vec<_>>().join(",")
+    }
+}
+
+/// An error says, in words for the user, why there is no report.
+pub fn read(module: Module) -> Result<Report> {
+    if module == Module::C {
+        bail!("the C module does not show the inside of its connections");
+    }
+    let text = match fs::read(FILE) {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            bail!("only root can read {FILE}")
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            bail!("there is no {FILE}: mount debugfs on /sys/kernel/debug")
+        }
+        result => result.with_context(|| format!("cannot read {FILE}"))?,
+    };
+    let namespace = fs::read_link(NAMESPACE).with_context(|| format!("cannot read {NAMESPACE}"))?;
+    parse(
+        &String::from_utf8_lossy(&text),
+        &namespace.to_string_lossy(),
+    )
+}
+
+fn parse(text: &str, namespace: &str) -> Result<Report> {
+    let lines = text.lines().skip_while(|&line| line != namespace).skip(1);
+    let mut lines = lines
+        .take_while(|line| !line.starts_with("net:"))
+        .peekable();
+    let mut report = Report::default();
+    while let Some(line) = lines.next() {
+        let mut body = Vec::new();
+        while let Some(indented) = lines.next_if(|line| line.starts_with(' ')) {
+            body.push(indented.trim_start());
+        }
+        let added = report.add(line, &body);
+        added.with_context(|| format!("cannot understand \"{line}\" in {FILE}"))?;
+    }
+    Ok(report)
+}
+
+impl Report {
+    fn add(&mut self, heading: &str, body: &[&str]) -> Option<()> {
+        if let Some(rest) = heading.strip_prefix("socket:[") {
+            let inode = rest.strip_suffix("] congested")?;
+            self.congested_sockets.insert(inode.parse().ok()?);
+            return Some(());
+        }
+        let (path, rest) = heading.strip_prefix('<')?.split_once('>')?;
+        let (local, path) = path.split_once(',')?;
+        let (peer, tos) = path.split_once(',')?;
+        let path = (local.parse().ok()?, peer.parse().ok()?, tos.parse().ok()?);
+        let (end, phase) = rest.split_once(": ")?;
+        let table = match end {
+            "" => &mut self.connections,
+            _ => &mut self.accepting_ends,
+        };
+        table.insert(path, details(phase, body)?);
+        Some(())
+    }
+}
+
+fn details(phase: &str, body: &[&str]) -> Option<Details> {
+    let (mut fields, mut drops) = (Fields::default(), Vec::new());
+    for line in body {
+        if let Some(ending) = line.strip_prefix("ended ") {
+            let (age, cause) = ending.split_once(" ms ago: ")?;
+            drops.push(Ending {
+                ms_ago: age.parse().ok()?,
+                cause: cause.into(),
+            });
+        } else {
+            fields
+                .0
+                .extend(line.split(' ').filter_map(|field| field.split_once('=')));
+        }
+    }
+    let ports = fields.text("peer_congested").unwrap_or_default();
+    let listed = ports.trim_end_matches("...").split_terminator(',');
+    Some(Details {
+        phase: phase.to_lowercase(),
+        queued: fields.number("queued")?,
+        unacknowledged: fields.number("unacknowledged")?,
+        failures: fields.number("failures")?,
+        congested_ports: listed
+            .map(|port| port.parse().ok())
+            .collect::<Option<_>>()?,
+        more_congested_ports: ports.ends_with("..."),
+        link: match fields.text("mode") {
+            Some(mode) => Some(link(mode, &fields)?),
+            None => None,
+        },
+        drops,
+    })
+}
+
+fn link(mode: &str, fields: &Fields<'_>) -> Option<Link> {
+    let credits = || {
+        Some(Credits {
+            held: fields.number("credits")?,
+            granted: fields.number("granted")?,
+            window: fields.number("window")?,
+        })
+    };
+    Some(Link {
+        mode: mode.to_lowercase(),
+        device: fields.text("device")?.into(),
+        queue_pair: fields.number("qp")?,
+        head: fields.number("head")?,
+        tail: fields.number("tail")?,
+        unsignaled: fields.number("unsignaled")?,
+        credits: credits(),
+        waiting: fields.text("waiting")?.to_lowercase(),
+    })
+}
+
+#[derive(Default)]
+struct Fields<'a>(HashMap<&'a str, &'a str>);
+
+impl Fields<'_> {
+    fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name).copied()
+    }
+
+    fn number<T: FromStr>(&self, name: &str) -> Option<T> {
+        self.text(name)?.parse().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEXT: &str = "\
+net:[1]
+socket:[11] congested
+<192.0.2.1,192.0.2.2,8>: Up
+  queued=3 unacknowledged=2 failures=0 peer_congested=7,4000,...
+  mode=Native device=rxe0 qp=17
+  head=9 tail=5 unsignaled=4 credits=1 granted=6 window=8 waiting=Credit novelty=1
+  ended 1500 ms ago: rejected (status 8)
+<192.0.2.1,192.0.2.1,0> (accepting end): Down
+  queued=0 unacknowledged=0 failures=0
+net:[2]
+<2001:db8::1,2001:db8::2,0>: Resolving
+  queued=1 unacknowledged=0 failures=3
+";
+
+    fn path(local: &str, peer: &str, tos: u8) -> Path {
+        (local.parse().unwrap(), peer.parse().unwrap(), tos)
+    }
+
+    #[test]
+    fn every_field_is_read() {
+        let report = parse(TEXT, "net:[1]").unwrap();
+        let expected = Details {
+            phase: "up".into(),
+            queued: 3,
+            unacknowledged: 2,
+            failures: 0,
+            congested_ports: vec![7, 4000],
+            more_congested_ports: true,
+            link: Some(Link {
+                mode: "native".into(),
+                device: "rxe0".into(),
+                queue_pair: 17,
+                head: 9,
+                tail: 5,
+                unsignaled: 4,
+                credits: Some(Credits {
+                    held: 1,
+                    granted: 6,
+                    window: 8,
+                }),
+                waiting: "credit".into(),
+            }),
+            drops: vec![Ending {
+                ms_ago: 1500,
+                cause: "rejected (status 8)".into(),
+            }],
+        };
+        assert_eq!(
+            report.connections,
+            [(path("192.0.2.1", "192.0.2.2", 8), expected)].into()
+        );
+        assert!(report
+            .accepting_ends
+            .contains_key(&path("192.0.2.1", "192.0.2.1", 0)));
+        assert_eq!(report.congested_sockets, [11].into());
+    }
+
+    #[test]
+    fn namespaces_are_kept_apart() {
+        let report = parse(TEXT, "net:[2]").unwrap();
+        assert_eq!(
+            (report.connections.len(), report.congested_sockets.len()),
+            (1, 0)
+        );
+        assert_eq!(
+            report.connections[&path("2001:db8::1", "2001:db8::2", 0)].waiting(),
+            "link"
+        );
+        assert!(parse(TEXT, "net:[3]").unwrap().connections.is_empty());
+    }
+
+    #[test]
+    fn a_missing_field_is_an_error_and_not_a_zero() {
+        let error = parse(&TEXT.replace("head=9", ""), "net:[1]").unwrap_err();
+        assert!(
+            error.to_string().contains("<192.0.2.1,192.0.2.2,8>"),
+            "{error}"
+        );
+    }
+}
