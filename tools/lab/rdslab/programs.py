@@ -8,13 +8,26 @@ from .console import LabError
 
 _BUILD = """
 make --silent -C /src/samples O=/out/programs
-cargo build --quiet --locked --release --manifest-path /src/tools/rdsctl/Cargo.toml
-install --compare /out/cargo/release/rdsctl /out/programs
+build='cargo build --quiet --locked --release --manifest-path'
+$build /src/tools/rdsctl/Cargo.toml
+$build /src/tools/rds/Cargo.toml --all-features --examples
+cd /out/cargo/release
+install --compare rdsctl examples/guest_checks /out/programs
+for path in $(grep -l '^fn main' /src/samples/rust/*.rs); do
+    name=$(basename "$path" .rs)
+    install --compare "examples/$name" "/out/programs/rust_$name"
+done
+for path in /src/samples/python/*.py; do
+    install --compare "$path" "/out/programs/python_$(basename "$path" .py)"
+done
 """
 
 
 def build() -> Path:
-    """Return a directory that holds the samples and rdsctl."""
+    """Return a directory that holds rdsctl, the crate's checks and the samples.
+
+    Those in C are called rds_NAME, and the others rust_NAME and python_NAME.
+    """
     if toolchain.run(["sh", "-ec", _BUILD]) != 0:
         raise LabError("the samples or rdsctl did not build")
     return cache.checkout_output() / "programs"

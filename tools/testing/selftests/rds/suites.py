@@ -50,6 +50,15 @@ DISRUPTIVE = (
     "datagram.leaks",
 )
 
+# rdsctl, the rds crate and the samples. The doctor's cases are disruptive too.
+USER_SPACE = (
+    "userspace.samples",
+    "userspace.listings",
+    "userspace.reaching",
+    "userspace.top",
+    "userspace.doctor",
+)
+
 FAULTS = (
     "faults.failure_modes",
     "faults.misbehaving",
@@ -58,4 +67,4 @@ FAULTS = (
     "faults.soak",
 )
 
-SUITES = DATAGRAMS + CONFORMANCE + RDMA_OPERATIONS + DISRUPTIVE + FAULTS
+SUITES = DATAGRAMS + CONFORMANCE + RDMA_OPERATIONS + DISRUPTIVE + USER_SPACE + FAULTS
