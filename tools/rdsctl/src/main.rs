@@ -29,7 +29,7 @@ use std::process::ExitCode;
 /// a peer can be reached, and says why not. It works with rds_rust and with the kernel's C module,
 /// and never loads either. A host is a name, an IPv4 address or an IPv6 address.
 #[derive(Parser)]
-#[command(version)]
+#[command(version, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

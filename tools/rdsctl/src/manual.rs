@@ -20,6 +20,8 @@ pub fn page(command: Command) -> Result<String> {
         .manual("System Manager's Manual");
     let mut page = Vec::new();
     man.render_title(&mut page)?;
+    // A flag that is hyphenated cannot be copied.
+    page.extend(b".nh\n.ad l\n");
     man.render_name_section(&mut page)?;
     man.render_synopsis_section(&mut page)?;
     man.render_description_section(&mut page)?;
