@@ -42,10 +42,14 @@ pub fn check_module(findings: &mut Findings) -> Result<Option<Module>> {
             "The C module (rds.ko) is in the way. It has no RDMA transport loaded, and rds_rust \
              cannot load beside it.",
             format!(
-                "Stop the programs that \"rdsctl sockets -a\" lists, and run \"modprobe -r {}rds\" \
+                "Stop the programs that \"rdsctl sockets -a\" lists, and run \"rmmod {}rds\" \
                  and \"modprobe rds_rust\". Put \"blacklist rds\" in /etc/modprobe.d, or opening a \
                  socket may load it again.",
-                if module::is_loaded("rds_tcp") { "rds_tcp " } else { "" }
+                if module::is_loaded("rds_tcp") {
+                    "rds_tcp "
+                } else {
+                    ""
+                }
             ),
         ),
     });

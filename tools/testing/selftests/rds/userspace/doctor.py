@@ -98,8 +98,8 @@ def module_not_loaded_and_then_c_in_the_way(node: Node) -> None:
         check.that(not module.loaded("rds"), "rdsctl has not loaded rds.ko")
         socket.socket(abi.AF_RDS, socket.SOCK_SEQPACKET).close()
         check.that(module.loaded("rds"), "a socket does load it")
-    expect_failure(node.peer_host, "c-module-in-the-way", '"modprobe -r rds"')
-    lab.run("modprobe -r rds")
+    expect_failure(node.peer_host, "c-module-in-the-way", '"rmmod rds"')
+    lab.run("rmmod rds")
     module.load()
     expect_health("", "module-loaded", "device")
 
