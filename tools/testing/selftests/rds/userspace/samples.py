@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from lib import addresses, check, info
 from lib.case import case
-from lib.config import Config, native
+from lib.config import Config, native, siw
 from lib.node import Node
 from userspace import programs
 from userspace.programs import each_module, native_rxe
@@ -27,6 +27,11 @@ Program = subprocess.Popen[str]
 
 def each_module_and_fabric(config: Config) -> bool:
     return each_module(config) or native(config)
+
+
+def each_module_once(config: Config) -> bool:
+    """rds_rust has its turn on siw, where the other suites have the least to do."""
+    return siw(config) or (each_module(config) and not native(config))
 
 
 def pairs(node: Node, names: tuple[str, ...]) -> Iterator[str]:
@@ -76,7 +81,7 @@ def none_is_left_out(node: Node) -> None:
     check.equal(built, {*REQUEST, *CONGESTION, *RDMA, *ECHO}, "samples")
 
 
-@case(each_module)
+@case(each_module_once)
 def request(node: Node) -> None:
     for line in pairs(node, REQUEST):
         exchange(node, line, "".join(f"{n} squared is {n * n}\n" for n in range(1, 6)))
@@ -88,7 +93,7 @@ def rdma(node: Node) -> None:
         exchange(node, line, "the page holds: written by RDMA\n", "succeeded")
 
 
-@case(each_module)
+@case(each_module_once)
 def echo(node: Node) -> None:
     send = f"rds_send {node.host} {node.peer_host} {PORT} one two"
     line = send if node.first else f"rds_receive {node.host} {PORT}"
@@ -97,7 +102,7 @@ def echo(node: Node) -> None:
         exchange(node, line, "100 datagrams came back in order\n")
 
 
-@case(each_module)
+@case(each_module_once)
 def congestion(node: Node) -> None:
     """The server is stopped until the client has been refused, however slow the client is."""
     for line in pairs(node, CONGESTION):
