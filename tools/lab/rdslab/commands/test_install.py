@@ -23,6 +23,7 @@ def main() -> int:
         copy = work / "checkout"
         shutil.copytree(cache.CHECKOUT, copy, ignore=_NOT_SOURCE)
         cache.remove_tree(copy / "build")
+        (copy / "build/cargo").mkdir(parents=True)
         _build(tools, debian, copy, work / "build.log")
         with step("installing in the guest", "about 10 min when emulated"):
             result = _boot(tools, debian, copy)
@@ -31,7 +32,7 @@ def main() -> int:
 
 
 def _build(tools: Root, debian: Root, copy: Path, log: Path) -> None:
-    """Outside the guest, where rebuilding the metadata would take an hour of emulation."""
+    """Outside the guest, where rebuilding the metadata would be very slow."""
     out = Mount(copy, "/out", writable=True)
     with step("building for Debian's kernel", "about 5 min at first"):
         metadata = Mount(stock.metadata_cache(debian), stock.METADATA, writable=True)
@@ -44,7 +45,7 @@ def _build(tools: Root, debian: Root, copy: Path, log: Path) -> None:
         script = "make deb-rdsctl && make -C samples rds_send rds_receive"
         command = tools.command(
             ["sh", "-c", script],
-            [out, cargo],
+            [out, cargo, Mount(_cargo_output(), "/out/build/cargo", writable=True)],
             cwd="/out",
             env={"CARGO_HOME": cargo.target},
             network=True,
@@ -52,11 +53,16 @@ def _build(tools: Root, debian: Root, copy: Path, log: Path) -> None:
         process.run_logged(command, log)
 
 
+def _cargo_output() -> Path:
+    return cache.directory(str(cache.checkout_output()), "packaged-rdsctl")
+
+
 def _boot(tools: Root, debian: Root, copy: Path) -> tally.Tally:
     mounts = [
         Mount(debian.path, qemu.GUEST_ROOT),
         Mount(cache.LAB, f"{qemu.GUEST_ROOT}/lab"),
         Mount(copy, f"{qemu.GUEST_ROOT}/out"),
+        Mount(_cargo_output(), f"{qemu.GUEST_ROOT}/out/build/cargo"),
         Mount(stock.metadata_cache(debian), f"{qemu.GUEST_ROOT}{stock.METADATA}"),
     ]
     cpus = min(len(os.sched_getaffinity(0)), 4)
