@@ -14,6 +14,10 @@ from .kernel_log import KernelLog
 OutputSink = Callable[[int, str], None]
 
 
+def _is_set(setting: str) -> bool:
+    return os.environ.get(setting, "") not in ("", "0")
+
+
 class Channel:
     """A stream of lines from a guest, up to the end marker."""
 
@@ -56,7 +60,7 @@ class Channel:
 class Guest:
     def __init__(self, number: int, sink: OutputSink, end_marker: str) -> None:
         self.number = number
-        self.verbose = os.environ.get("RDS_LAB_KERNEL_LOG", "") not in ("", "0")
+        self.verbose = _is_set("RDS_LAB_KERNEL_LOG")
         self.log = KernelLog(show_all=self.verbose)
         # The last stage that init reported, and the command's exit status once it has one.
         self.stage = "booting"
@@ -81,7 +85,9 @@ class Guest:
         devices = qemu.channels(log=log, control=control, output=output)
         if link:
             inherited.append(link)
-            devices += qemu.network(self.number, link.fileno())
+            # With a page pool, a fault of rxe's own trips lockdep; see kernel-faults.rst.
+            page_pool = machine.kernel.flavour.name != "debug" or _is_set("RDS_LAB_PAGE_POOL")
+            devices += qemu.network(self.number, link.fileno(), page_pool=page_pool)
         # Level 5 lets warnings through. init raises it once the noise of booting is over.
         parameters = [f"loglevel={8 if self.verbose else 5}", "init=/lab/init"]
         command = machine.command([*parameters, f"RDS_GUEST={self.number}"], devices)

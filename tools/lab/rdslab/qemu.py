@@ -89,9 +89,11 @@ def channels(*, log: int, control: int, output: int) -> list[str]:
     ]
 
 
-def network(guest: int, link: int) -> list[str]:
+def network(guest: int, link: int, *, page_pool: bool) -> list[str]:
     """The guest's only network: an inherited socket whose other end is the other guest."""
+    # virtio-net does without a page pool only if each buffer holds a whole jumbo frame.
+    buffers = "" if page_pool else ",mrg_rxbuf=off,host_mtu=9000"
     return [
         *("-netdev", f"stream,id=link,server=off,addr.type=fd,addr.str={link}"),
-        *("-device", f"virtio-net-pci,netdev=link,mac=52:54:00:00:00:0{guest},romfile="),
+        *("-device", f"virtio-net-pci,netdev=link,mac=52:54:00:00:00:0{guest},romfile={buffers}"),
     ]

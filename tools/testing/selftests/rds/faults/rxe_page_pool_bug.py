@@ -4,7 +4,7 @@
 Lockdep warns of it if the network driver takes its buffers from a page pool, as virtio-net does
 with mergeable buffers. No suite runs this. From the directory of run_all:
 
-    ../../../lab/run --kernel debug -- python3 -B -m faults.rxe_page_pool_bug
+    RDS_LAB_PAGE_POOL=1 ../../../lab/run --kernel debug -- python3 -B -m faults.rxe_page_pool_bug
 """
 
 import os
