@@ -88,16 +88,19 @@ impl<T: Run> Job<T> {
         unsafe { bindings::rds_rust_queue_delayed_work(self.work.get(), delay) }
     }
 
-    /// Sees a pending run through, and lets no other follow. It sleeps.
+    /// Runs the target a last time, in the caller, and lets no other run follow. It sleeps.
+    ///
+    /// A flush would not do: [`Self::run_now`] takes a pending run from under it and queues that
+    /// again, where disabling cancels it.
     pub(crate) fn stop(&self) {
         // SAFETY: The work is initialised.
-        unsafe {
-            bindings::flush_delayed_work(self.work.get());
-            bindings::disable_delayed_work_sync(self.work.get());
-        }
+        unsafe { bindings::disable_delayed_work_sync(self.work.get()) };
         self.stopped.store(true, Release);
         // SAFETY: By the invariant it is null or an `Arc<T>`, and the work is disabled and idle.
-        drop(unsafe { Arc::<T>::try_from_foreign(self.target.xchg(ptr::null_mut(), Full)) });
+        let target = unsafe { Arc::<T>::try_from_foreign(self.target.xchg(ptr::null_mut(), Full)) };
+        if let Some(target) = target {
+            T::run(&target);
+        }
     }
 
     /// # Safety

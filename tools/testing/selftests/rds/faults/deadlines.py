@@ -101,6 +101,19 @@ def unload_in_every_state(node: Node) -> None:
         module.unload()
 
 
+@case(native, debug=True)
+def unload_just_after_the_peer(node: Node) -> None:
+    """Guest 1 is reconnecting, so events reschedule its owners while they are being stopped."""
+    module.restart_both(node)
+    if node.first:
+        crowd.gather(node, [node.peer_host], each=16)
+    node.close_sockets()
+    node.sync()
+    if node.first:
+        check.wait_until(lambda: crowd.size() == 0)
+    module.restart_both(node)
+
+
 @case(native, seconds=120)
 def removal_and_unload_with_512_connections(node: Node) -> None:
     """With the wire cut, neither guest hears of the other's leaving, so one crowd serves both."""
