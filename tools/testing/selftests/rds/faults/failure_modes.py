@@ -135,8 +135,8 @@ def starved_completions(node: Node) -> None:
 @case(native, injection.available, debug=True)
 def starved_completions_are_logged(node: Node) -> None:
     """A failed post names its connection, ring, credits, size and errno, at a limited rate."""
-    # More than the limit lets through.
-    count = 12
+    # More than the limit lets through in two of its intervals.
+    count = 24
     module.restart_both(node)
     node.bind()
     node.sync()
@@ -144,7 +144,8 @@ def starved_completions_are_logged(node: Node) -> None:
         return
     socks, log = crowd.gather(node, [node.peer_host], count), KernelLog()
     with Trace("post_failed") as trace:
-        with injection.failing_verb("post_send", EIO, times=count) as budget:
+        # The drain that follows a failure posts too.
+        with injection.failing_verb("post_send", EIO, times=2 * count) as budget:
             crowd.ping(socks, [node.peer_host])
             check.that(budget.is_spent(), "the posts failed")
         failures = trace.events()
