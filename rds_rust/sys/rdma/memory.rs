@@ -17,7 +17,10 @@ use super::{
 use core::mem::ManuallyDrop;
 use kernel::{
     alloc::Flags,
-    error::from_err_ptr,
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
     page::PAGE_SIZE,
     prelude::*, //
 };
@@ -148,7 +151,9 @@ impl Mr {
         let (list, count) = (memory.list.as_mut_ptr(), memory.mapped as c_int);
         // SAFETY: The region is idle, and the list has that many mapped entries.
         unsafe {
-            if bindings::rds_rust_map_mr_sg(self.raw, list, count) != count {
+            let mapped = bindings::rds_rust_map_mr_sg(self.raw, list, count);
+            to_result(mapped)?;
+            if mapped != count {
                 return Err(EINVAL);
             }
             bindings::rds_rust_mr_next_key(self.raw);
