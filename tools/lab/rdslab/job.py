@@ -20,6 +20,7 @@ class Job:
     cpus: int = 1
     timeout: float = 600
     solo: bool = False
+    excuse_known_faults: bool = False
 
     @property
     def guests(self) -> dict[int, str]:

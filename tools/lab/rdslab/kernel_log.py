@@ -4,8 +4,12 @@
 import re
 from collections import deque
 
+from . import known_faults
+
 _TAIL_LINES = 40
 _REPORT_LINES = 150
+# Lockdep's reports are the longest.
+_KEPT_LINES = 1000
 
 _TIMESTAMP = re.compile(r"^\[ *\d+\.\d+\] ?")
 _REPORT = re.compile(
@@ -29,6 +33,8 @@ _REPORT = re.compile(
         )
     )
 )
+# The end of a run lists the objects that it counts.
+_LEAK_COUNT = re.compile(r"kmemleak: \d+ new suspected memory leaks")
 
 
 def is_report(line: str) -> bool:
@@ -39,7 +45,7 @@ class KernelLog:
     """One guest's log. Picks out the reports, and keeps the rest for a post-mortem."""
 
     def __init__(self, *, show_all: bool) -> None:
-        self.first_report: str | None = None
+        self._reports: list[list[str]] = []
         self._show_all = show_all
         self._report_lines_left = 0
         self._unshown: deque[str] = deque(maxlen=_TAIL_LINES)
@@ -48,12 +54,23 @@ class KernelLog:
         """Take a line, and return the lines to show now."""
         self._unshown.append(line)
         if is_report(line):
-            self.first_report = self.first_report or _TIMESTAMP.sub("", line)
+            self._reports.append([])
             self._report_lines_left = _REPORT_LINES
+        if self._reports and len(self._reports[-1]) < _KEPT_LINES:
+            self._reports[-1].append(_TIMESTAMP.sub("", line))
         if not (self._show_all or self._report_lines_left):
             return []
         self._report_lines_left = max(self._report_lines_left - 1, 0)
         return self._take_unshown()
+
+    def first_report(self, *, excuse_known: bool) -> str | None:
+        for report in self._reports:
+            if not (excuse_known and (known_faults.identify(report) or _LEAK_COUNT.match(report[0]))):
+                return report[0]
+        return None
+
+    def known_faults(self) -> set[str]:
+        return {name for report in self._reports if (name := known_faults.identify(report))}
 
     def show_from_now_on(self) -> list[str]:
         """Return the tail of the log, and hold nothing back from here on."""

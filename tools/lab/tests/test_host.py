@@ -72,6 +72,35 @@ class Kernels(unittest.TestCase):
         ):
             self.assertFalse(kernel_log.is_report(line), line)
 
+    def test_only_the_known_faults_are_excused_and_only_on_request(self):
+        def verdict(lines, excuse_known=True):
+            log = kernel_log.KernelLog(show_all=False)
+            for line in lines:
+                log.add(f"[    1.000000] {line}")
+            return log.first_report(excuse_known=excuse_known)
+
+        def leak(caller):
+            stack = ["kmemleak:     kmemdup_noprof+0x20/0x40", f"kmemleak:     {caller}+0x3/0x5"]
+            return ["kmemleak: unreferenced object 0xff (size 32):", *stack]
+
+        count = ["kmemleak: 2 new suspected memory leaks (see /sys/kernel/debug/kmemleak)"]
+        order = [
+            "WARNING: SOFTIRQ-safe -> SOFTIRQ-unsafe lock order detected",
+            "ff11 (clock-AF_INET){++.?}-{3:3}, at: inet_child_forget+0x75/0x220",
+            "  siw_qp_llp_data_ready+0x88/0x200 [siw]",
+        ]
+        known = [*order, *count, *leak("cm_event_handler")]
+        self.assertIsNone(verdict(known))
+        self.assertEqual(verdict(known, excuse_known=False), order[0])
+        for other in (
+            leak("rds_rust_connect"),
+            order[:2],
+            ["BUG: KASAN: slab-use-after-free", *order[1:]],
+            ["kmemleak: more suspected memory leaks follow"],
+        ):
+            self.assertEqual(verdict([*other, *known]), other[0])
+            self.assertEqual(verdict([*known, *other]), other[0])
+
     def test_a_share_never_hides_the_system(self):
         for path in ("/", "/usr", "/usr/src/x", "/tmp", "/run/user/0", "/var"):
             self.assertEqual(stage.share_mount_point(Path(path)), "/share")

@@ -94,11 +94,15 @@ def _hear(sock: socket.socket, key: bytes) -> tuple[int, bytes]:
     return bits, sock.recv(length, socket.MSG_WAITALL)
 
 
+def request(sock: socket.socket, private_data: bytes) -> None:
+    _greet(sock, _REQUEST, (1, 1), private_data)
+
+
 def connect(source: str, host: str, port: int, private_data: bytes) -> Endpoint | None:
     sock = socket.socket()
     sock.bind((source, 0))
     sock.connect((host, port))
-    _greet(sock, _REQUEST, (1, 1), private_data)
+    request(sock, private_data)
     if _hear(sock, _REPLY)[0] & _REJECTED:
         sock.close()
         return None
