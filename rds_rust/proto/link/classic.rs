@@ -14,7 +14,10 @@ use super::{
             Outbox,
             Queue, //
         },
-        ring::Signal,
+        ring::{
+            SendRing,
+            Signal, //
+        },
         wire::{
             classic::*,
             Encoded,
@@ -70,9 +73,11 @@ pub(super) struct Classic {
     max_unasked_messages: usize,
     max_unasked_bytes: usize,
     sent_since_tick: bool,
+    /// Where the send ring's head was after the last acknowledgement frame, until that is retired.
+    ack_end: Option<u32>,
     pub(super) probe_is_due: bool,
     rewind: Rewind,
-    pub(super) ticks_without_news: u32,
+    ticks_without_news: u32,
     patience: u32,
 }
 
@@ -90,6 +95,7 @@ impl Classic {
             max_unasked_messages: settings.max_unacked_messages,
             max_unasked_bytes: settings.max_unacked_bytes,
             sent_since_tick: false,
+            ack_end: None,
             probe_is_due: false,
             rewind: Rewind::NotAsked,
             ticks_without_news: 0,
@@ -117,7 +123,7 @@ impl Classic {
                 Step::Send(self.fragment(common, outbox, message))
             }
             None if self.probe_is_due => Step::Send(probe(common, outbox)),
-            _ if common.ack_is_due => Step::Send(frame(common, Envelope::default(), 0)),
+            _ if common.ack_is_due && self.ack_end.is_none() => Step::Send(acknowledgement(common)),
             Some(_) if must_wait => Step::Stop(Wait::Handshake),
             Some(_) => Step::Operate,
             None => Step::Stop(Wait::Nothing),
@@ -202,8 +208,15 @@ impl Classic {
                     self.rewind = Rewind::Asked;
                 }
             }
-            _ => {}
+            Body::Empty => self.ack_end = Some(common.ring.head()),
+            Body::Fragment(..) | Body::Records(_) => {}
         }
+    }
+
+    pub(super) fn retired(&mut self, ring: &SendRing) {
+        self.ack_end = self.ack_end.filter(|&end| !ring.has_retired(end));
+        // A completion means that the peer's adapter has taken the frames.
+        self.ticks_without_news = 0;
     }
 
     pub(super) fn receive<Q: Queue, S: DerefMut<Target = [u8]>>(
@@ -263,6 +276,15 @@ impl Classic {
             true => Tick::PeerIsDead,
             false => Tick::Again,
         }
+    }
+}
+
+/// A C peer whose send buffer is half full asks with every message. So one answer is in flight at a
+/// time, and its completion sends the next.
+fn acknowledgement(common: &Common) -> Frame {
+    Frame {
+        signal: Signal::Routine,
+        ..frame(common, Envelope::default(), 0)
     }
 }
 

@@ -325,9 +325,8 @@ impl Link {
         self.common.ring.retire(count);
         let Common { ring, read_end, .. } = &mut self.common;
         *read_end = read_end.filter(|&end| !ring.has_retired(end));
-        // Towards a C peer a completion means that its adapter has taken the frames.
         if let (Dialect::Classic(classic), 1..) = (&mut self.dialect, count) {
-            classic.ticks_without_news = 0;
+            classic.retired(ring);
         }
     }
 

@@ -122,7 +122,8 @@ fn acknowledgements_retire_the_ring() {
             script.settle();
         }
         assert_eq!(script.deliveries(), [0, 10]);
-        assert!(script.world.sides[0].coverage.count(Event::ThrottleSignal) >= 5);
+        let count = |event| script.world.sides[0].coverage.count(event);
+        assert!(count(Event::Frame) - count(Event::Unsignaled) >= 5);
     });
 }
 

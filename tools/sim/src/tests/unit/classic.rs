@@ -4,7 +4,8 @@
 
 use crate::{
     proto::{
-        link::{Link, Tick},
+        link::{Link, Step, Tick},
+        ring::Signal,
         wire::classic::*,
         Envelope, Mode,
     },
@@ -123,6 +124,27 @@ fn an_old_number_is_a_duplicate_only_with_the_flag() {
     }
     let delivered: Vec<_> = rig.delivered.iter().map(|(e, _)| e.sequence).collect();
     assert_eq!(delivered, [5, 6, 1, 2]);
+}
+
+#[test]
+fn requests_that_come_while_an_acknowledgement_is_in_flight_share_the_next() {
+    let mut rig = Rig::open(Mode::Classic);
+    let mut answer = |sequence| {
+        rig.feed(&classic_frame(envelope(sequence, 0), 0, ACK_REQUIRED, &[]))
+            .unwrap();
+        let Step::Send(frame) = rig.link.plan(&rig.session, Some(&rig.local_map)) else {
+            return None;
+        };
+        rig.link.sent(&frame, &mut rig.session.outbox);
+        Some(frame.signal)
+    };
+    assert_eq!(
+        [1, 2, 3].map(&mut answer),
+        [Some(Signal::Routine), None, None]
+    );
+    rig.link.retire(1);
+    let acks: Vec<_> = sent(&mut rig).iter().map(|(h, _)| h.ack).collect();
+    assert_eq!(acks, [3]);
 }
 
 #[test]

@@ -21,10 +21,10 @@ QPERF_PORT = 19765
 
 def receive_during_sends(host: str) -> None:
     """Then TCP calls siw from the sender's backlog, where bottom halves are on."""
-    with subprocess.Popen(["qperf"]) as server:
-        check.wait_until(lambda: lab.run(f"ss -Hltn sport = :{QPERF_PORT}"))
-        lab.run(f"qperf {host} --use_cm 1 --time 3 --msg_size 64K rc_rdma_read_bw")
-        server.kill()
+    server = subprocess.Popen(["qperf"])
+    check.wait_until(lambda: lab.run(f"ss -Hltn sport = :{QPERF_PORT}"))
+    lab.run(f"qperf {host} --use_cm 1 --time 3 --msg_size 64K rc_rdma_read_bw")
+    server.kill()
 
 
 def close_under_a_request(address: tuple[str, int], pause: float) -> socket.socket:
