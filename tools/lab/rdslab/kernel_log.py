@@ -65,7 +65,8 @@ class KernelLog:
 
     def first_report(self, *, excuse_known: bool) -> str | None:
         for report in self._reports:
-            if not (excuse_known and (known_faults.identify(report) or _LEAK_COUNT.match(report[0]))):
+            known = known_faults.identify(report) or _LEAK_COUNT.match(report[0])
+            if not (excuse_known and known):
                 return report[0]
         return None
 

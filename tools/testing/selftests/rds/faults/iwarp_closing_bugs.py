@@ -23,7 +23,7 @@ def receive_during_sends(host: str) -> None:
     """Then TCP calls siw from the sender's backlog, where bottom halves are on."""
     server = subprocess.Popen(["qperf"])
     check.wait_until(lambda: lab.run(f"ss -Hltn sport = :{QPERF_PORT}"))
-    lab.run(f"qperf {host} --use_cm 1 --time 3 --msg_size 64K rc_rdma_read_bw")
+    lab.run(f"qperf {host} --use_cm 1 --time 3 --msg_size 64K rc_bi_bw")
     server.kill()
 
 
