@@ -221,13 +221,8 @@ def unguarded_state_duplicate_requests(node: Node) -> None:
         node.tell()
     check.equal(sock.recv(100), b"over the last link")
     check.equal(counters["conn_reset"], 2, "links replaced")
-    expect_queue_pairs(1)
+    check.equal(device.links(), 1, "links on the device")
     node.sync()
-
-
-def expect_queue_pairs(count: int) -> None:
-    found = device.resources().get("qp", 0) - device.core_resources().get("qp", 0)
-    check.equal(found, count, "queue pairs")
 
 
 @case(native, seconds=90)
@@ -258,4 +253,4 @@ def release_livelock(node: Node) -> None:
     totals = info.counters()
     check.that(totals["conn_reset"] >= newcomers * churning, "connections were dropped")
     check.equal(totals["ib_drain"], totals["conn_reset"], "releases, one for each drop")
-    expect_queue_pairs(size + newcomers)
+    check.equal(device.links(), size + newcomers, "links on the device")

@@ -36,6 +36,11 @@ def resources() -> dict[str, int]:
     return {kind: count for kind, count in counts if count}
 
 
+def links() -> int:
+    """Counted by their completion queues, since siw's queue pairs can go uncounted."""
+    return resources().get("cq", 0) - core_resources().get("cq", 0)
+
+
 def core_resources() -> dict[str, int]:
     """What the RDMA core holds by itself: on RoCE, the queue pair for management datagrams."""
     return {"pd": 1, "cq": 1, "qp": 1} if lab.setting("PROVIDER") == "rxe" else {}
