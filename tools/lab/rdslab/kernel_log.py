@@ -64,14 +64,15 @@ class KernelLog:
         return self._take_unshown()
 
     def first_report(self, *, excuse_known: bool) -> str | None:
+        faults = known_faults.found_in(self._reports)
         for report in self._reports:
-            known = known_faults.identify(report) or _LEAK_COUNT.match(report[0])
+            known = any(fault.explains(report) for fault in faults) or _LEAK_COUNT.match(report[0])
             if not (excuse_known and known):
                 return report[0]
         return None
 
     def known_faults(self) -> set[str]:
-        return {name for report in self._reports if (name := known_faults.identify(report))}
+        return {fault.name for fault in known_faults.found_in(self._reports)}
 
     def show_from_now_on(self) -> list[str]:
         """Return the tail of the log, and hold nothing back from here on."""

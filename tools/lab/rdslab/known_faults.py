@@ -11,6 +11,19 @@ class KnownFault:
     heading: str
     # Every one of these patterns is in the report.
     marks: tuple[str, ...]
+    # What else it causes. Such a report is known only beside one of the fault itself.
+    consequence: str | None = None
+
+    def is_shown_by(self, report: list[str]) -> bool:
+        return self._matches(report, self.marks)
+
+    def explains(self, report: list[str]) -> bool:
+        follows = self.consequence is not None and self._matches(report, (self.consequence,))
+        return follows or self.is_shown_by(report)
+
+    def _matches(self, report: list[str], marks: tuple[str, ...]) -> bool:
+        text = "\n".join(report)
+        return bool(re.search(self.heading, report[0])) and all(re.search(m, text) for m in marks)
 
 
 _KNOWN_FAULTS = (
@@ -20,17 +33,13 @@ _KNOWN_FAULTS = (
         (r"\(clock-AF_INET6?\)", r"\binet_child_forget\+", r"\bsiw_qp_llp_data_ready\+"),
     ),
     KnownFault(
-        "iw_cm leaks the private data of an event that it drops",
+        "iw_cm leaks a request that it drops",
         r"kmemleak: unreferenced object",
         (r"\bkmemdup\w*\+.*\n.*\bcm_event_handler\+",),
+        r"\bsiw_(cep_alloc|cm_alloc_work|recv_mpa_rr)\+(?s:.*)\bsiw_cm_work_handler\+",
     ),
 )
 
 
-def identify(report: list[str]) -> str | None:
-    """The name of the known fault that these lines report."""
-    text = "\n".join(report)
-    for fault in _KNOWN_FAULTS:
-        if re.search(fault.heading, report[0]) and all(re.search(m, text) for m in fault.marks):
-            return fault.name
-    return None
+def found_in(reports: list[list[str]]) -> list[KnownFault]:
+    return [fault for fault in _KNOWN_FAULTS if any(map(fault.is_shown_by, reports))]

@@ -89,11 +89,14 @@ class Kernels(unittest.TestCase):
             "ff11 (clock-AF_INET){++.?}-{3:3}, at: inet_child_forget+0x75/0x220",
             "  siw_qp_llp_data_ready+0x88/0x200 [siw]",
         ]
-        known = [*order, *count, *leak("cm_event_handler")]
+        endpoint = [*leak("siw_cep_alloc"), "kmemleak:     siw_cm_work_handler+0x12f/0x2400 [siw]"]
+        known = [*order, *count, *endpoint, *leak("cm_event_handler")]
         self.assertIsNone(verdict(known))
+        self.assertEqual(verdict([*count, *endpoint]), endpoint[0])
         self.assertEqual(verdict(known, excuse_known=False), order[0])
         for other in (
             leak("rds_rust_connect"),
+            leak("siw_cep_alloc"),
             order[:2],
             ["BUG: KASAN: slab-use-after-free", *order[1:]],
             ["kmemleak: more suspected memory leaks follow"],

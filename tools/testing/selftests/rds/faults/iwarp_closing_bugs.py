@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Shows, without rds_rust, the two reports that closing a busy iWARP listener can bring.
 
-Lockdep warns of siw's use of the callback lock, and kmemleak of iw_cm's private data. No suite
-runs this. From the directory of run_all:
+Lockdep warns of siw's use of the callback lock, and kmemleak of the requests that iw_cm drops. No
+suite runs this. From the directory of run_all:
 
     ../../../lab/run --provider siw --kernel debug -- python3 -B -m faults.iwarp_closing_bugs
 """
@@ -14,9 +14,10 @@ import subprocess
 import time
 
 from faults.fabric import iwarp, rdma_cm
-from lib import check, lab, module
+from lib import check, device, lab, module
 
 QPERF_PORT = 19765
+ROUNDS = 4
 
 
 def receive_during_sends(host: str) -> None:
@@ -48,8 +49,14 @@ def main() -> None:
         return
     host, ports = lab.setting("SELF"), itertools.count(5000)
     receive_during_sends(host)
-    clients = [close_under_a_request((host, next(ports)), step / 4000) for step in range(80)]
-    print(f"closed {len(clients)} listeners")
+    for _ in range(ROUNDS):
+        clients = [close_under_a_request((host, next(ports)), step / 2000) for step in range(40)]
+        for client in clients:
+            client.close()
+        print(f"closed {len(clients)} listeners")
+        # The device's list holds the endpoints, and one stray pointer hides a whole list.
+        device.remove()
+        device.create()
 
 
 if __name__ == "__main__":

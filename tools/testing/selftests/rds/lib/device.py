@@ -20,8 +20,13 @@ def remove() -> None:
     lab.run(f"rdma link delete {name()}")
 
 
-def add() -> None:
+def create() -> None:
     lab.run(f"rdma link add {name()} type {lab.setting('PROVIDER')} netdev {lab.setting('NETDEV')}")
+
+
+def add() -> None:
+    """Create it, and wait until RDS can bind to its address."""
+    create()
     addresses.wait_until_usable(lab.setting("SELF"))
 
 
