@@ -10,7 +10,7 @@ from typing import Any
 from lib import check, lab
 from lib.config import Config, native, rxe
 
-BUILT = Path(__file__).resolve().parents[1] / "build"
+BUILT = Path("build").resolve()
 _COPIES = Path("/tmp/programs")
 
 

@@ -77,7 +77,8 @@ def exchange(node: Node, line: str, client_prints: str, server_prints: str = "")
 
 @case(native_rxe, local=True)
 def none_is_left_out(node: Node) -> None:
-    built = {path.name for path in programs.BUILT.iterdir()} - {"rdsctl", "guest_checks"}
+    others = {"rdsctl", "guest_checks", "cases.tar"}
+    built = {path.name for path in programs.BUILT.iterdir()} - others
     check.equal(built, {*REQUEST, *CONGESTION, *RDMA, *ECHO}, "samples")
 
 
