@@ -24,9 +24,10 @@ _LIFETIME_SECONDS = 86_400
 
 
 def build_programs() -> Path:
-    directory = programs.build()
+    directory = cache.checkout_output() / "bench"
+    shutil.copytree(programs.build(), directory, dirs_exist_ok=True)
     compiler = ["cc", "-O2", "-Wall", "-Werror", "-shared", "-fPIC", f"-DSPEEDUP={qperf.SPEEDUP}"]
-    files = ["/src/tools/lab/workloads/qperf_clock.c", "-o", "/out/programs/qperf_clock.so"]
+    files = ["/src/tools/lab/workloads/qperf_clock.c", "-o", "/out/bench/qperf_clock.so"]
     if toolchain.run([*compiler, *files]) != 0:
         raise LabError("qperf_clock.c did not build")
     shutil.copy(_WORKLOADS / "qperf-client", directory)
