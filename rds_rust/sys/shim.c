@@ -229,6 +229,7 @@ static_assert(IB_DEVICE_NAME_MAX == 64);
 struct ib_pd *rds_rust_alloc_pd(struct ib_device *device) { return ib_alloc_pd(device, 0); }
 void rds_rust_dealloc_pd(struct ib_pd *pd) { ib_dealloc_pd(pd); }
 u32 rds_rust_local_dma_lkey(struct ib_pd *pd) { return pd->local_dma_lkey; }
+bool rds_rust_device_try_get(struct ib_device *device) { return ib_device_try_get(device); }
 void rds_rust_destroy_cq(struct ib_cq *cq) { ib_destroy_cq(cq); }
 int rds_rust_poll_cq(struct ib_cq *cq, int max, struct ib_wc *wc) { return ib_poll_cq(cq, max, wc); }
 int rds_rust_req_notify_cq(struct ib_cq *cq, u32 flags) { return ib_req_notify_cq(cq, flags); }

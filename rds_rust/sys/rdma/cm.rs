@@ -105,8 +105,18 @@ impl RawId {
 
 impl Drop for RawId {
     fn drop(&mut self) {
+        // SAFETY: The id is valid.
+        let device = unsafe { bindings::rds_rust_id_device(self.0) };
+        // rdma_cm lets a removal go on before the id has released its entry in the GID table. This
+        // reference keeps the table until it has.
+        // SAFETY: A device is not freed while it has an id.
+        let held = !device.is_null() && unsafe { bindings::rds_rust_device_try_get(device) };
         // SAFETY: The id is ours. This waits for a running handler, and no event follows.
-        unsafe { bindings::rdma_destroy_id(self.0) }
+        unsafe { bindings::rdma_destroy_id(self.0) };
+        if held {
+            // SAFETY: This is the reference that was taken above.
+            unsafe { bindings::ib_device_put(device) };
+        }
     }
 }
 

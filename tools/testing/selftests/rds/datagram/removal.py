@@ -3,11 +3,12 @@
 
 from errno import EADDRNOTAVAIL
 
-from lib import check, device, traffic, wire
+from faults.gid_release_bug import remove_past_starved
+from lib import check, device, sockets, traffic, wire
 from lib.abi import KIB
 from lib.background import Background
 from lib.case import case
-from lib.config import with_rust
+from lib.config import siw, with_rust
 from lib.lab import ABSENT
 from lib.node import Node
 
@@ -51,3 +52,14 @@ def with_blocked_callers_and_the_peer_gone(node: Node) -> None:
     device.add()
     for caller in callers:
         caller.result()
+
+
+@case(with_rust, siw, local=True, seconds=90)
+def overtakes_the_last_user_of_an_id(node: Node) -> None:
+    def bind() -> None:
+        with sockets.unbound() as sock:
+            sock.bind((node.host, 0))
+
+    for _ in range(4):
+        remove_past_starved(bind)
+        device.add()
