@@ -101,6 +101,10 @@ def address_removal(scene: Scene) -> None:
     scene.pause()
     lab.run(f"ip addr add {where}")
     addresses.wait_until_usable(host)
+    if device.management_has_failed():
+        print("met a known fault of rxe: its connection management has stopped")
+        device.remove()
+        device.add()
 
 
 def kill(scene: Scene) -> None:

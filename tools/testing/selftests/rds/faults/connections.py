@@ -3,12 +3,11 @@
 
 import re
 
-from lib import check, lab
+from lib import check, lab, module
 
 # Local address, remote address, type of service.
 Path = tuple[str, str, int]
 
-_REPORT = "/sys/kernel/debug/rds_rust/connections"
 _PHASE = re.compile(r"^<(.*),(.*),(\d+)>: (\w+)$", re.MULTILINE)
 
 
@@ -18,7 +17,7 @@ def name(path: Path) -> str:
 
 
 def phases() -> dict[Path, str]:
-    found = _PHASE.findall(lab.read(_REPORT))
+    found = _PHASE.findall(lab.read(module.REPORT))
     return {(local, remote, int(tos)): phase for local, remote, tos, phase in found}
 
 
@@ -27,6 +26,6 @@ def wait_for_phase(path: Path, *wanted: str) -> None:
 
 
 def ring_is_empty(path: Path) -> bool:
-    entry = lab.read(_REPORT).partition(f"{name(path)}: ")[2].partition("\n<")[0]
+    entry = lab.read(module.REPORT).partition(f"{name(path)}: ")[2].partition("\n<")[0]
     ((head, tail),) = re.findall(r"head=(\d+) tail=(\d+)", entry)
     return bool(head == tail)

@@ -37,7 +37,7 @@ INJECTED: dict[Fault, int] = {
 }
 
 SECONDS_TO_RECOVER = 60
-# Under large packets virtio-net's receive ring grows by 2 MiB. The slab caches move by less.
+# The slab caches and virtio-net's pool of pages move by less.
 MEMORY_NOISE = 4 * MIB
 PROGRESS_EVERY = 50
 
@@ -58,6 +58,7 @@ def deal(deck: dict[Fault, int], rng: random.Random) -> Iterator[tuple[Fault, bo
 
 def run(node: Node, plan: Plan, deck: dict[Fault, int], say: Callable[[str], None]) -> None:
     """Called by both guests. Guest 1 reports for the two."""
+    warm_the_network(node)
     start = memory_without_the_module(node)
     module.load()
     scene = Scene(node, Workload(node, plan.seed), random.Random(f"{plan.seed} {node.first}"))
@@ -88,6 +89,15 @@ def run(node: Node, plan: Plan, deck: dict[Fault, int], say: Callable[[str], Non
     scene.load.expect_no_harm()
     check.equal(end.pinned_pages, start.pinned_pages, "pinned pages")
     check.that(is_back(node, start, end), "memory came back")
+
+
+def warm_the_network(node: Node) -> None:
+    """Large packets make virtio-net's receive ring grow, once. That is not the module's memory."""
+    for sends in (node.first, not node.first):
+        if sends:
+            node.tell(bytes(node.scaled(16 * MIB, 0)))
+        else:
+            node.hear()
 
 
 def watch(node: Node, what: str) -> None:

@@ -30,6 +30,11 @@ def add() -> None:
     addresses.wait_until_usable(lab.setting("SELF"))
 
 
+def management_has_failed() -> bool:
+    """A fault of rxe, after which nothing connects until the device is added again."""
+    return "type GSI state ERR" in lab.run(f"rdma resource show qp link {name()}")
+
+
 def rxe_counter(counter: str, device: str = "") -> int:
     return int(lab.read(f"{SYSFS}/{device or name()}/ports/1/hw_counters/{counter}"))
 

@@ -8,6 +8,8 @@ import struct
 from lib import abi, check, device, lab, sockets
 from lib.node import Node
 
+REPORT = "/sys/kernel/debug/rds_rust/connections"
+
 
 def loaded(name: str = "") -> bool:
     return os.path.exists(f"/sys/module/{name or lab.setting('MODULE')}/initstate")

@@ -116,3 +116,7 @@ def _diagnose_module() -> None:
         _diagnose(
             f"{c.local} > {c.remote} tos {c.tos}: {state}, next tx {c.next_tx}, rx {c.next_rx}"
         )
+    if module.loaded("rds_rust"):
+        # These say how their last attempts ended.
+        entries = lab.read(module.REPORT).split("\n<")
+        _diagnose("\n<".join(entry for entry in entries if ": Up\n" not in entry))
