@@ -86,7 +86,8 @@ class Guest:
         if link:
             inherited.append(link)
             # With a page pool, a fault of rxe's own trips lockdep; see kernel-faults.rst.
-            page_pool = machine.kernel.flavour.name != "debug" or _is_set("RDS_LAB_PAGE_POOL")
+            default = "0" if machine.kernel.flavour.name == "debug" else "1"
+            page_pool = os.environ.get("RDS_LAB_PAGE_POOL", default) == "1"
             devices += qemu.network(self.number, link.fileno(), page_pool=page_pool)
         # Level 5 lets warnings through. init raises it once the noise of booting is over.
         parameters = [f"loglevel={8 if self.verbose else 5}", "init=/lab/init"]

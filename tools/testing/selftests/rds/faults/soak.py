@@ -37,7 +37,7 @@ INJECTED: dict[Fault, int] = {
 }
 
 SECONDS_TO_RECOVER = 60
-# The slab caches and virtio-net's pool of pages move by less.
+# The slab caches and the network's buffers move by less.
 MEMORY_NOISE = 4 * MIB
 PROGRESS_EVERY = 50
 
