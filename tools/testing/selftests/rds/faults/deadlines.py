@@ -52,7 +52,8 @@ def time_out_in_every_state(node: Node) -> None:
 def dead_peer_is_noticed_and_traffic_resumes(node: Node) -> None:
     """The wire returns at the worst moment: just after it has swallowed a request to connect."""
     default = sysctl.get("peer_timeout_ms")
-    sysctl.put("peer_timeout_ms", PEER_TIMEOUT_MS)
+    # Guest 2 may be owed an acknowledgement, and must not be the first to give up.
+    sysctl.put("peer_timeout_ms", PEER_TIMEOUT_MS if node.first else default)
     link = traffic.establish(node, node.fresh_link())
     if not node.first:
         traffic.round_trip(link, asking=False)
