@@ -64,6 +64,7 @@ FAULTS = (
     "faults.failure_modes",
     "faults.misbehaving",
     "faults.deadlines",
+    "faults.allocations",
     "faults.under_load",
     "faults.soak",
 )

@@ -3,10 +3,10 @@
 
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
-from lib import check, lab
+from lib import check, lab, sockets
 from lib.config import Config
 
 DEBUGFS = "/sys/kernel/debug"
@@ -25,6 +25,9 @@ class Budget:
     def __init__(self, directory: str) -> None:
         self._path = f"{directory}/times"
 
+    def renew(self, times: int) -> None:
+        lab.write(self._path, times)
+
     def is_spent(self) -> bool:
         return lab.read(self._path) == "0"
 
@@ -33,17 +36,36 @@ class Budget:
 
 
 @contextmanager
-def failing_allocations(allocator: str, times: int, percent: int = 100) -> Iterator[Budget]:
-    start = int(lab.read("/sys/module/rds_rust/sections/.text"), 16)
+def failing_allocations(
+    allocator: str, times: int, percent: int = 100, interval: int = 1
+) -> Iterator[Budget]:
+    ours = _text("rds_rust")
+    # siw's own error paths leak and can free the peer's listener; see kernel-faults.rst.
+    spared = _text("siw") if lab.setting("PROVIDER") == "siw" else range(0)
     settings = {
-        "require-start": hex(start),
-        "require-end": hex(start + _text_size()),
+        "require-start": hex(ours.start),
+        "require-end": hex(ours.stop),
+        "reject-start": hex(spared.start),
+        "reject-end": hex(spared.stop),
         "stacktrace-depth": _STACK_DEPTH,
         "ignore-gfp-wait": "N",
+        "interval": interval,
     }
     if allocator == "fail_page_alloc":
         settings |= {"min-order": 0, "ignore-gfp-highmem": "N"}
     with _armed(f"{DEBUGFS}/{allocator}", times, percent, settings) as budget:
+        yield budget
+
+
+@contextmanager
+def failing_nth_allocation(nth: int) -> Iterator[Budget]:
+    """Counts the slab allocations of every task, which a task's own fail-nth does not."""
+    with failing_allocations("failslab", times=1, interval=nth) as budget:
+        # The kernel's count cannot be reset, but a failure leaves it at a multiple of the interval.
+        while not budget.is_spent():
+            with suppress(OSError):
+                sockets.unbound().close()
+        budget.renew(1)
         yield budget
 
 
@@ -78,10 +100,15 @@ def _armed(
         lab.write(f"{directory}/probability", 0)
 
 
+def _text(module: str) -> range:
+    start = int(lab.read(f"/sys/module/{module}/sections/.text"), 16)
+    return range(start, start + _text_size(module))
+
+
 @cache
-def _text_size() -> int:
+def _text_size(module: str) -> int:
     """sysfs says where a section starts, but only the ELF file says how long it is."""
-    with open(lab.run("modinfo -n rds_rust").strip(), "rb") as file:
+    with open(lab.run(f"modinfo -n {module}").strip(), "rb") as file:
         image = file.read()
     table, size, count, strings = struct.unpack_from("<40xQ10xHHH", image)
     sections = [struct.unpack_from("<I20xQQ", image, table + n * size) for n in range(count)]
