@@ -141,6 +141,16 @@ impl UserMemory {
         self.pages.iter().copied().zip(extents).skip(first)
     }
 
+    pub(super) fn references(&self) -> Result<PageReferences> {
+        let mut pages = KVVec::new();
+        pages.extend_from_slice(&self.pages, GFP_KERNEL_ACCOUNT)?;
+        for &page in &pages {
+            // SAFETY: The page is pinned by the invariant.
+            unsafe { bindings::rds_rust_get_page(page) };
+        }
+        Ok(PageReferences(pages))
+    }
+
     /// How many pages from the `first` on follow each other without a gap.
     pub(super) fn unbroken_pages(&self, first: usize) -> usize {
         let extents = self.extents.get(first..).unwrap_or_default();
@@ -161,6 +171,33 @@ impl Drop for UserMemory {
                 self.writable,
             );
             bindings::mm_unaccount_pinned_pages(&mut self.charge);
+        }
+    }
+}
+
+/// Keeps pages from being reused, though they are neither pinned nor charged any more.
+///
+/// # Invariants
+///
+/// It owns a reference to each page.
+pub(super) struct PageReferences(KVVec<*mut bindings::page>);
+
+// SAFETY: A reference can be given up from any thread.
+unsafe impl Send for PageReferences {}
+// SAFETY: A shared reference changes nothing.
+unsafe impl Sync for PageReferences {}
+
+impl PageReferences {
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+}
+
+impl Drop for PageReferences {
+    fn drop(&mut self) {
+        for &page in &self.0 {
+            // SAFETY: The reference is ours by the invariant.
+            unsafe { bindings::rds_rust_put_page(page) };
         }
     }
 }

@@ -33,6 +33,8 @@ u64 rds_rust_local_clock(void) { return local_clock(); }
 u64 rds_rust_real_ns(void) { return ktime_get_real_ns(); }
 u64 rds_rust_monotonic_ns(void) { return ktime_get_ns(); }
 unsigned long rds_rust_totalram_pages(void) { return totalram_pages(); }
+void rds_rust_get_page(struct page *page) { get_page(page); }
+void rds_rust_put_page(struct page *page) { put_page(page); }
 void rds_rust_spin_lock_bh(spinlock_t *lock) { spin_lock_bh(lock); }
 int rds_rust_spin_trylock_bh(spinlock_t *lock) { return spin_trylock_bh(lock); }
 void rds_rust_spin_unlock_bh(spinlock_t *lock) { spin_unlock_bh(lock); }
@@ -196,7 +198,7 @@ int rds_rust_copy_from_sockptr(void *to, const sockptr_t *from, size_t len)
 struct rds_rust_limits {
 	u32 max_qp_wr, max_cqe, max_send_sge, max_sge_rd, max_mr, max_region_pages;
 	u32 max_initiator_depth, max_responder_resources, comp_vectors;
-	bool iwarp, regions, atomics, masked_atomics;
+	bool iwarp, siw, regions, atomics, masked_atomics;
 };
 
 void rds_rust_device_limits(struct ib_device *device, struct rds_rust_limits *limits)
@@ -212,6 +214,7 @@ void rds_rust_device_limits(struct ib_device *device, struct rds_rust_limits *li
 		.max_responder_resources = device->attrs.max_qp_rd_atom,
 		.comp_vectors = device->num_comp_vectors,
 		.iwarp = device->node_type == RDMA_NODE_RNIC,
+		.siw = device->ops.driver_id == RDMA_DRIVER_SIW,
 		.regions = device->attrs.device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS,
 		.atomics = device->attrs.atomic_cap != IB_ATOMIC_NONE,
 		.masked_atomics = device->attrs.masked_atomic_cap != IB_ATOMIC_NONE,
@@ -251,6 +254,14 @@ struct ib_cq *rds_rust_create_cq(struct ib_device *device, ib_comp_handler handl
 int rds_rust_qp_to_error(struct ib_qp *qp)
 {
 	return ib_modify_qp(qp, &(struct ib_qp_attr) { .qp_state = IB_QPS_ERR }, IB_QP_STATE);
+}
+
+bool rds_rust_qp_is_not_sending(struct ib_qp *qp)
+{
+	struct ib_qp_init_attr init_attr = {};
+	struct ib_qp_attr attr = {};
+
+	return !ib_query_qp(qp, &attr, IB_QP_STATE, &init_attr) && attr.qp_state != IB_QPS_RTS;
 }
 
 int rds_rust_post_send(struct ib_qp *qp, const struct ib_send_wr *chain)

@@ -7,7 +7,7 @@
 //! # Lock order
 //!
 //! Sleeping locks: a socket's `sender` or `reader`, or the table of namespaces, then a connection's
-//! `attempt`, then a node's `setup` or the adapter table.
+//! `attempt`, then a node's `setup` or the adapter table, and last a siw device's quarantine.
 //!
 //! Spinlocks: a node's tables, a connection's `state`, a namespace's ports or watchers, a socket's
 //! `state`, and last a local address's map or a region's slot.

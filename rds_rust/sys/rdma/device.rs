@@ -11,7 +11,8 @@ use super::{
         singleton::Singleton, //
     },
     audit::Mappings,
-    bindings, //
+    bindings,
+    quarantine::Quarantine, //
 };
 use core::marker::PhantomData;
 use kernel::{
@@ -46,6 +47,7 @@ pub(crate) struct Device {
     limits: Limits,
     name: [u8; 64],
     pub(super) audit: Mappings,
+    pub(super) quarantine: Option<Arc<Quarantine>>,
 }
 
 // SAFETY: Verbs on a device and its protection domain can be called from any thread.
@@ -83,8 +85,13 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
-        // SAFETY: It is ours, and every object in it held a loan of this device.
-        unsafe { bindings::rds_rust_dealloc_pd(self.pd) }
+        // SAFETY: The domain is ours, and every other object in it held a loan of this device.
+        unsafe {
+            if let Some(quarantine) = &self.quarantine {
+                quarantine.close();
+            }
+            bindings::rds_rust_dealloc_pd(self.pd)
+        }
     }
 }
 
@@ -144,7 +151,7 @@ impl<W: Watcher> Client<W> {
             let registered = unsafe { WATCHER.get::<Registered<W>>() }.ok_or(ENODEV)?;
             // SAFETY: The device is usable from now until `remove` returns, and that waits for the
             // value to be dropped.
-            let device = unsafe {
+            let mut device = unsafe {
                 let pd = from_err_ptr(bindings::rds_rust_alloc_pd(raw))?;
                 let mut limits = Limits::default();
                 bindings::rds_rust_device_limits(raw, &mut limits);
@@ -154,11 +161,16 @@ impl<W: Watcher> Client<W> {
                     local_key: bindings::rds_rust_local_dma_lkey(pd),
                     limits,
                     audit: Mappings::new(),
+                    quarantine: None,
                     name: bindings::rds_rust_device_name(raw)
                         .cast::<[u8; 64]>()
                         .read(),
                 }
             };
+            if device.limits.siw {
+                // SAFETY: Dropping the device closes it, before the domain goes.
+                device.quarantine = Some(unsafe { Quarantine::open(device.pd) }?);
+            }
             let lender = KBox::new(Lender::new(device)?, GFP_KERNEL)?;
             registered.watcher.added(lender.lend())?;
             // SAFETY: It may be called from `add`, and `remove` takes the data back.

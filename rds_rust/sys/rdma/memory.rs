@@ -12,7 +12,8 @@ use super::{
         self,
         dma_data_direction as Direction, //
     },
-    device::Device, //
+    device::Device,
+    quarantine::Held, //
 };
 use core::mem::ManuallyDrop;
 use kernel::{
@@ -199,6 +200,8 @@ type SyncList =
 pub(crate) struct Region {
     mr: ManuallyDrop<Mr>,
     memory: ManuallyDrop<MappedMemory>,
+    /// For the device's quarantine, if it has one.
+    held: Option<KBox<Held>>,
     start: u32,
 }
 
@@ -213,6 +216,10 @@ impl Region {
         } else if pages > limits.max_region_pages as usize {
             return Err(EMSGSIZE);
         }
+        let held = match device.quarantine {
+            Some(_) => Some(Held::new(memory.references()?)?),
+            None => None,
+        };
         let mut memory = MappedMemory::new(device, memory, 0, pages, GFP_KERNEL_ACCOUNT)?;
         let mut mr = Mr::new(device, pages)?;
         // SAFETY: The region is new, and goes before the memory both here and in `drop`.
@@ -220,6 +227,7 @@ impl Region {
         Ok(Self {
             mr: ManuallyDrop::new(mr),
             memory: ManuallyDrop::new(memory),
+            held,
             start,
         })
     }
@@ -268,11 +276,13 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         let pages = self.memory.memory.clone();
-        // SAFETY: The fields are not used again.
-        unsafe {
-            ManuallyDrop::drop(&mut self.mr);
-            ManuallyDrop::drop(&mut self.memory);
+        // SAFETY: The field is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.mr) };
+        if let (Some(held), Some(quarantine)) = (self.held.take(), &self.device().quarantine) {
+            quarantine.admit(held);
         }
+        // SAFETY: The field is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.memory) };
         // This is process context, so the pages can be unpinned before the caller goes on.
         pages.release();
     }

@@ -13,6 +13,7 @@ pub(crate) mod device;
 pub(crate) mod listener;
 pub(crate) mod memory;
 pub(crate) mod operation;
+mod quarantine;
 pub(crate) mod queue_pair;
 pub(crate) mod receive;
 pub(crate) mod send;

@@ -20,6 +20,10 @@ use super::{
     },
     device::Device,
     memory::Mr,
+    quarantine::{
+        Membership,
+        BARRIER_ID, //
+    },
     receive::{
         ReceiveBuffer,
         ReceiveQueue,
@@ -125,6 +129,7 @@ pub(crate) struct QueuePair<H: Handler> {
     raw: *mut bindings::ib_qp,
     /// Runs `rdma_connect` where that blocks.
     connector: Option<Thread>,
+    membership: Option<Membership>,
     completions: CompletionQueue<H>,
     receives: ReceiveQueue,
     pub(super) sends: SendQueue,
@@ -154,16 +159,19 @@ impl<H: Handler> QueuePair<H> {
             return Err(ENODEV);
         }
         let id = Arc::new(id, GFP_KERNEL)?;
-        // On iWARP a read takes two requests. Each queue has one more for the drain.
+        // On iWARP a read takes two requests. Each queue has one more for the drain, and on siw the
+        // send queue another for the quarantine's barrier.
         let requests_per_slot = if limits.iwarp { 2 } else { 1 };
-        let most = limits.max_qp_wr.min(limits.max_cqe / 2).saturating_sub(1);
+        let barriers = u32::from(device.quarantine.is_some());
+        let most = limits.max_qp_wr.min(limits.max_cqe / 2);
+        let most = most.saturating_sub(1 + barriers);
         let slots = Slots {
             send: wanted.send.min(most / requests_per_slot),
             receive: wanted.receive.min(most),
         };
         let max_elements = MAX_ELEMENTS.min(limits.max_send_sge as usize);
         let cap = bindings::ib_qp_cap {
-            max_send_wr: slots.send * requests_per_slot + 1,
+            max_send_wr: slots.send * requests_per_slot + 1 + barriers,
             max_recv_wr: slots.receive + 1,
             max_send_sge: max_elements as u32,
             max_recv_sge: 1,
@@ -181,11 +189,19 @@ impl<H: Handler> QueuePair<H> {
         let entries = cap.max_send_wr + cap.max_recv_wr;
         // SAFETY: `drop` destroys the queue pair first, and the device is a later field.
         let completions = unsafe { CompletionQueue::new(&device, entries, id.handler().clone()) }?;
+        let membership = device.quarantine.as_ref().map(Membership::new);
+        let membership = membership.transpose()?;
         let max_inline = Self::create(&id, &device, &completions, cap)?;
+        // SAFETY: The id is valid.
+        let raw = unsafe { bindings::rds_rust_id_qp(id.as_ptr()) };
+        if let Some(membership) = &membership {
+            // SAFETY: It has room for the barrier, and `drop` detaches it before it is destroyed.
+            unsafe { membership.attach(raw) };
+        }
         Ok(Self {
-            // SAFETY: The id is valid.
-            raw: unsafe { bindings::rds_rust_id_qp(id.as_ptr()) },
+            raw,
             connector: None,
+            membership,
             completions,
             receives,
             sends,
@@ -354,7 +370,15 @@ impl<H: Handler> QueuePair<H> {
 
     #[inline]
     pub(crate) fn poll(&mut self) -> Option<Completion> {
-        self.completions.poll().map(|entry| self.complete(entry))
+        loop {
+            let entry = self.completions.poll()?;
+            if entry.id != BARRIER_ID {
+                return Some(self.complete(entry));
+            }
+            if let Some(membership) = &self.membership {
+                membership.passed();
+            }
+        }
     }
 
     #[inline]
@@ -465,6 +489,9 @@ impl<H: Handler> QueuePair<H> {
         // unflushed.
         let (mut markers, mut clean) = unsafe {
             let stopped = bindings::rds_rust_qp_to_error(self.raw) == 0;
+            if stopped {
+                self.membership = None;
+            }
             bindings::rdma_disconnect(self.id.as_ptr());
             let posted =
                 u32::from(stopped && bindings::rds_rust_post_recv(self.raw, &receive) == 0)
@@ -482,10 +509,14 @@ impl<H: Handler> QueuePair<H> {
                 clean = false;
                 break;
             };
-            if entry.id == DRAIN_ID {
-                markers -= 1;
-            } else if let Completion::Retired(count) = self.complete(entry) {
-                retired += count;
+            match entry.id {
+                DRAIN_ID => markers -= 1,
+                BARRIER_ID => {}
+                _ => {
+                    if let Completion::Retired(count) = self.complete(entry) {
+                        retired += count;
+                    }
+                }
             }
         }
         (retired, clean)
@@ -498,6 +529,9 @@ impl<H: Handler> Drop for QueuePair<H> {
         // SAFETY: The connector has ended, so nothing else uses the queue pair. Once it is
         // destroyed the device has let go of all that was posted, even if the drain failed.
         unsafe {
+            if let Some(membership) = &self.membership {
+                membership.attach(core::ptr::null_mut());
+            }
             bindings::rdma_destroy_qp(self.id.as_ptr());
             self.sends.sweep(&self.device);
         }

@@ -63,6 +63,7 @@ USER_SPACE = (
 FAULTS = (
     "faults.failure_modes",
     "faults.misbehaving",
+    "faults.freed_regions",
     "faults.deadlines",
     "faults.allocations",
     "faults.under_load",

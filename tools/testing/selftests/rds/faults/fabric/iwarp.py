@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""iWARP over a plain TCP socket: MPA version 2 without markers or CRC, and SENDs."""
+"""iWARP over a plain TCP socket: MPA version 2 without markers or CRC, SENDs and reads."""
 
 import contextlib
 import socket
@@ -17,11 +17,17 @@ _DEPTHS = struct.Struct("!HH")
 
 # MPA length, DDP and RDMAP control, then the message's number and this segment's offset.
 _SEGMENT = struct.Struct("!HH8xII")
+# After those two: queue, number and offset, the sink, then the size, key and address to read.
+_READ_REQUEST = struct.Struct("!HH4xIII12xIIQ")
+_READ_QUEUE = 1
+_TAGGED_HEADER = 16
 _LENGTH_FIELD = 2
 _CRC = 4
 _VERSIONS = 0x0140
 _LAST = 0x4000
 _OPCODE = 0x000F
+_READ = 1
+_READ_RESPONSE = 2
 _SEND = 3
 _SEND_SOLICITED = 5
 
@@ -30,7 +36,8 @@ class Endpoint:
     def __init__(self, sock: socket.socket) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._sock = sock
-        self._sent = 0
+        self._sent = self._reads = 0
+        self.read_data = b""
         self._unparsed = self._partial = b""
         self._ended = self._solicited = False
 
@@ -40,6 +47,17 @@ class Endpoint:
         header = _SEGMENT.pack(length, _LAST | _VERSIONS | _SEND, self._sent, 0)
         with contextlib.suppress(ConnectionError):
             self._sock.sendall(header + frame + bytes(-len(frame) % 4 + _CRC))
+
+    def start_read(self, cookie: int, size: int) -> None:
+        """The answer waits in TCP until try_receive() adds it to `read_data`."""
+        self._reads += 1
+        start = _READ_REQUEST.size - _LENGTH_FIELD, _LAST | _VERSIONS | _READ
+        address, key = divmod(cookie, 2**32)
+        request = _READ_REQUEST.pack(*start, _READ_QUEUE, self._reads, 0, size, key, address)
+        self._sock.sendall(request + bytes(_CRC))
+
+    def has_waiting(self, size: int) -> bool:
+        return len(self._sock.recv(size, socket.MSG_PEEK)) == size
 
     def _read(self) -> None:
         try:
@@ -59,10 +77,12 @@ class Endpoint:
             total = end + -end % 4 + _CRC
             if len(self._unparsed) < total:
                 break
-            body, self._unparsed = self._unparsed[_SEGMENT.size : end], self._unparsed[total:]
+            segment, self._unparsed = self._unparsed[:end], self._unparsed[total:]
+            if control & _OPCODE == _READ_RESPONSE:
+                self.read_data += segment[_TAGGED_HEADER:]
             if control & _OPCODE not in (_SEND, _SEND_SOLICITED):
                 continue
-            self._partial += body
+            self._partial += segment[_SEGMENT.size :]
             if control & _LAST:
                 self._solicited |= control & _OPCODE == _SEND_SOLICITED
                 frame, self._partial = self._partial, b""
