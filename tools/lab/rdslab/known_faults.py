@@ -30,7 +30,11 @@ _KNOWN_FAULTS = (
     KnownFault(
         "siw takes a socket's callback lock with bottom halves on",
         r"SOFTIRQ-safe -> SOFTIRQ-unsafe lock order|possible irq lock inversion",
-        (r"\(clock-AF_INET6?\)", r"\binet_child_forget\+", r"\bsiw_qp_llp_data_ready\+"),
+        (
+            r"\(clock-AF_INET6?\)",
+            r"\binet_child_forget\+",
+            r"\bsiw_(qp_llp|cm_llp|rtr)_(data_ready|write_space|state_change)\+",
+        ),
     ),
     KnownFault(
         "iw_cm leaks a request that it drops",

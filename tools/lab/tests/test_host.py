@@ -92,12 +92,14 @@ class Kernels(unittest.TestCase):
         endpoint = [*leak("siw_cep_alloc"), "kmemleak:     siw_cm_work_handler+0x12f/0x2400 [siw]"]
         known = [*order, *count, *endpoint, *leak("cm_event_handler")]
         self.assertIsNone(verdict(known))
+        self.assertIsNone(verdict([*order[:2], "  siw_cm_llp_data_ready+0x82/0x190 [siw]"]))
         self.assertEqual(verdict([*count, *endpoint]), endpoint[0])
         self.assertEqual(verdict(known, excuse_known=False), order[0])
         for other in (
             leak("rds_rust_connect"),
             leak("siw_cep_alloc"),
             order[:2],
+            [*order[:2], "  siw_create_listen+0x3c1/0xaf0 [siw]"],
             ["BUG: KASAN: slab-use-after-free", *order[1:]],
             ["kmemleak: more suspected memory leaks follow"],
         ):
