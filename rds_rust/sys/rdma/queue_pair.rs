@@ -526,8 +526,9 @@ impl<H: Handler> QueuePair<H> {
 impl<H: Handler> Drop for QueuePair<H> {
     fn drop(&mut self) {
         self.drain();
-        // SAFETY: The connector has ended, so nothing else uses the queue pair. Once it is
-        // destroyed the device has let go of all that was posted, even if the drain failed.
+        // SAFETY: The connector has ended and the quarantine lets go first, so nothing else uses
+        // the queue pair. Once it is destroyed the device has let go of all that was posted, even
+        // if the drain failed.
         unsafe {
             if let Some(membership) = &self.membership {
                 membership.attach(core::ptr::null_mut());

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from faults import rogue
 from faults.fabric import iwarp
+from faults.failure_modes import PATIENCE_MS
 from faults.rogue import Rogue
 from lib import check, info, memory, rdma, sysctl, traffic
 from lib.abi import KIB, MIB
@@ -18,7 +19,6 @@ PATTERN = 1
 # The module's limit on freed pages that a connection may hold back.
 HELD_MIB = 64
 SLACK = 16 * MIB
-LONGER_THAN_THE_CASE_MS = 600_000
 
 
 def free_regions(sock: socket.socket, count: int) -> None:
@@ -29,7 +29,7 @@ def free_regions(sock: socket.socket, count: int) -> None:
 
 def free_under_a_read(node: Node) -> socket.socket:
     """Guest 1's half of `stuck_read`."""
-    sysctl.put("peer_timeout_ms", LONGER_THAN_THE_CASE_MS)
+    sysctl.put("peer_timeout_ms", PATIENCE_MS)
     rogue.expect_connection(node, 0)
     sock, buffer = node.bind(), rdma.Buffer(MIB, PATTERN)
     cookie = rdma.get_mr(sock, buffer.span())
