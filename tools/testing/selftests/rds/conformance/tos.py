@@ -49,6 +49,8 @@ def each_value_has_its_own_connection(node: Node) -> None:
         if node.first:
             sockets.set_tos(link.sock, tos)
         traffic.one_way(node, link, [5000] * (count - 1), node.first)
+    # C's accepting side delivers messages while it posts its receives, and only then says "up".
+    check.wait_until(lambda: all(c.up for c in info.connections_between(*link.hosts)))
     found = info.connections_between(*link.hosts)
-    carried = {c.tos: (c.next_tx if node.first else c.next_rx) - 1 for c in found if c.up}
+    carried = {c.tos: (c.next_tx if node.first else c.next_rx) - 1 for c in found}
     check.equal(carried, messages, "messages by type of service")
