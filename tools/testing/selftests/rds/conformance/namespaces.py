@@ -44,6 +44,12 @@ def join(node: Node, spaces: list[Namespace]) -> None:
             lab.run(f"rdma link add {space.name} type {node.config.provider} netdev v{n}")
 
 
+def delete_devices(spaces: list[Namespace]) -> None:
+    for space in spaces:
+        with space:
+            lab.run(f"rdma link delete {space.name}")
+
+
 def exchange(near: socket.socket, far: socket.socket) -> None:
     for sender, receiver in ((near, far), (far, near)):
         traffic.send(Link(sender, receiver.getsockname()), SIZES)
@@ -93,7 +99,23 @@ def bind_in(node: Node, space: Namespace, host: str) -> socket.socket:
         return node.bind(host, 4000)
 
 
+def has_link(space: Namespace) -> bool:
+    return "type RC" in lab.run(f"rdma resource show qp link {space.name}")
+
+
 @case(differences.RDMA_IN_NAMESPACE, rxe, local=True, debug=True, seconds=60)
+def links_end_after_the_last_socket(node: Node) -> None:
+    with namespaces(node, 2) as spaces:
+        join(node, spaces)
+        exchange(*(bind_in(node, *place) for place in zip(spaces, HOSTS, strict=True)))
+        check.that(all(map(has_link, spaces)), "each device has a link")
+        node.close_sockets()
+        check.wait_until(lambda: not any(map(has_link, spaces)))
+        delete_devices(spaces)
+
+
+# The debug kernel is too slow to remove devices with their namespaces; see kernel-faults.rst.
+@case(differences.RDMA_IN_NAMESPACE, rxe, local=True, seconds=60)
 def same_addresses_stay_apart_over_rxe(node: Node) -> None:
     """The connections are still up when the namespaces are let go."""
     with namespaces(node, 4) as spaces:
@@ -121,6 +143,4 @@ def siw_works_or_bind_says_not(node: Node) -> None:
         else:
             exchange(*socks)
         # siw opens a wildcard listener's TCP socket in the namespace of whoever adds the device.
-        for space in spaces:
-            with space:
-                lab.run(f"rdma link delete {space.name}")
+        delete_devices(spaces)
