@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import AbstractContextManager, nullcontext
 
 from .. import cache, process, root, tally
 from ..console import EXIT_FAILED, duration, say
@@ -32,16 +33,23 @@ def main() -> int:
     os.environ["PYTHONUNBUFFERED"] = "1"
     summaries = []
     total = tally.Tally()
-    for name in options.only:
-        say(f"running the {name} suite")
-        begun = time.monotonic()
-        result = _run(_SUITES[name])
-        summaries.append(f"{name} suite, {duration(time.monotonic() - begun)}: {result}")
-        total += result
+    with _debug_kernel_meanwhile() if "selftests" in options.only else nullcontext():
+        for name in options.only:
+            say(f"running the {name} suite")
+            begun = time.monotonic()
+            result = _run(_SUITES[name])
+            summaries.append(f"{name} suite, {duration(time.monotonic() - begun)}: {result}")
+            total += result
     for summary in summaries:
         say(summary)
     print(total)
     return EXIT_FAILED if total.failed else 0
+
+
+def _debug_kernel_meanwhile() -> AbstractContextManager[object]:
+    """Build it on the time that earlier tests leave idle. Its first user reports a failure."""
+    build = ["chrt", "--idle", "0", "tools/lab/build", "--kernel", "debug", "--no-module"]
+    return process.started(process.contained(build), output=subprocess.DEVNULL)
 
 
 def _run(command: list[str]) -> tally.Tally:
