@@ -6,7 +6,8 @@ from errno import EOPNOTSUPP
 
 from conformance.differences import ATOMICS
 from conformance.pins import balanced
-from lib import abi, check, cmsg, info, module, rdma, traffic, wire
+from faults.trace import Trace
+from lib import abi, check, cmsg, module, rdma, traffic, wire
 from lib.abi import CMSG_ATOMIC_CSWP, CMSG_ATOMIC_FADD, PAGE
 from lib.case import case
 from lib.config import rxe
@@ -60,16 +61,16 @@ def fetch_add_and_compare_swap(node: Node) -> None:
 def unsupported_kinds_are_refused_at_once(node: Node) -> None:
     link = traffic.establish(node, node.fresh_link())
     buffer, cookie = shared_word(node, link, 100)
-    counters = info.Counters()
     kinds = [abi.CMSG_MASKED_ATOMIC_FADD, abi.CMSG_MASKED_ATOMIC_CSWP]
     if not rxe(node.config):
         kinds += [CMSG_ATOMIC_FADD, CMSG_ATOMIC_CSWP]
-    if node.first:
-        for kind in kinds:
-            with check.fails(EOPNOTSUPP, kind):
-                cmsg.send(link, [rdma.atomic(kind, cookie, buffer.address, WORD, [1, 2, 4, 8])])
-    traffic.establish(node, link)
-    check.equal(counters["ib_connect_native"], 0, "connections made anew")
+    with Trace("state") as trace:
+        if node.first:
+            for kind in kinds:
+                with check.fails(EOPNOTSUPP, kind):
+                    cmsg.send(link, [rdma.atomic(kind, cookie, buffer.address, WORD, [1, 2, 4, 8])])
+        traffic.establish(node, link)
+        check.equal(trace.events((*link.hosts, 0)), [], "changes of the connection's state")
 
 
 @case(ATOMICS, rxe, debug=True, seconds=60)

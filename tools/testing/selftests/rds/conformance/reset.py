@@ -2,7 +2,9 @@
 """Oracle's RDS_CONN_RESET."""
 
 from conformance import differences
-from lib import abi, addresses, check, info, lab, module, sockets, traffic
+from faults.connections import Path
+from faults.trace import Trace
+from lib import abi, addresses, check, lab, module, sockets, traffic
 from lib.case import case
 from lib.config import native
 from lib.node import Node
@@ -20,20 +22,25 @@ def needs_cap_net_admin(node: Node) -> None:
 @case(native)
 def takes_one_connection_or_all_from_a_source(node: Node) -> None:
     host = addresses.fresh()
-    links = [node.link(host) for _ in range(2)]
+    links = [node.link(host), node.link(host), node.link()]
     sockets.set_tos(links[1].sock, 8)
+    paths = [(*link.hosts, tos) for link, tos in zip(links, (0, 8, 0), strict=True)]
 
-    def use_both() -> None:
+    def use_all() -> None:
         for link in links:
             traffic.establish(node, link)
 
-    use_both()
-    for destination, tos, dropped in ((links[0].peer[0], 8, 1), ("0.0.0.0", 0, 2)):
-        counters = info.Counters()
-        if node.acts:
-            module.reset(host, destination, tos)
-            counters.wait_for("conn_reset", dropped)
-        node.sync()
-        use_both()
-        if node.acts:
-            check.equal(counters["ib_connect_native"], dropped, "connections made anew")
+    def expect_dropped(dropped: list[Path], destination: str, tos: int) -> None:
+        with Trace("state") as trace:
+            if node.acts:
+                module.reset(host, destination, tos)
+                check.wait_until(lambda: all(map(trace.events, dropped)))
+            node.sync()
+            use_all()
+            if node.acts:
+                anew = [p for p in paths for event in trace.events(p) if event.note == "Up"]
+                check.equal(anew, dropped, "connections made anew")
+
+    use_all()
+    expect_dropped(paths[1:2], links[0].peer[0], 8)
+    expect_dropped(paths[:2], "0.0.0.0", 0)
