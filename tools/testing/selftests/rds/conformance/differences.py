@@ -59,6 +59,7 @@ PIN_PAST_MEMLOCK = Outcome(c=OK, rust=ENOMEM)
 EXPOSES_WHOLE_PAGES = Outcome(c=True, rust=False)  # of a region that covers a part of them
 UPDATE_WAKES_EVERY_SOCKET = Outcome(c=True, rust=False)  # even one that never met ENOBUFS
 UNPINS_ONLY_ON_FLUSH = Outcome(c=True, rust=False)  # RDS_FREE_MR with cookie 0
+USABLE_JUST_AFTER_FREE = Outcome(c=True, rust=False)  # a region whose offer has yet to complete
 ZERO_ADDRESSES_IN_SEND_SNAPSHOTS = Outcome(c=True, rust=False)  # 10003 and 10004
 
 # Where C stalls or has no fixed outcome, the case is planned only between two rds_rust nodes.

@@ -2,8 +2,8 @@
 """Transfers that are accepted and then fail: one status each, and the owner's memory unharmed."""
 
 from conformance import differences
-from conformance.pins import balanced
-from lib import abi, check, device, info, module, raw, rdma, sockets, traffic
+from conformance.pins import balanced, wait_until_unpinned
+from lib import abi, check, device, info, memory, module, raw, rdma, sockets, traffic
 from lib.abi import KIB, PAGE, RDMA_FENCE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_WRITE
 from lib.case import case
 from lib.config import with_rust
@@ -48,11 +48,14 @@ def expect_recovery(node: Node, link: Link, buffer: Buffer) -> None:
 def use_stale_cookie(node: Node, flags: int, recverr: bool = False) -> None:
     link, buffer = traffic.establish(node, node.fresh_link()), own_buffer(node, PAGE)
     link.sock.setsockopt(abi.SOL_RDS, abi.RDS_RECVERR, recverr)
+    level = memory.pinned_pages()
     cookie = rdma.take_offer(link) if node.first else rdma.offer(link, buffer.span())
     # The reply acknowledges the offer, which holds the region until then.
     traffic.establish(node, link)
     if not node.first:
         rdma.free_mr(link.sock, cookie, abi.RDMA_INVALIDATE)
+        if differences.USABLE_JUST_AFTER_FREE.here:
+            wait_until_unpinned(node, level)
     node.sync()
     if node.first:
         Transfer(cookie, [buffer.span()], flags, TOKEN).send(link, b"never delivered")
