@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from errno import EADDRNOTAVAIL, EOPNOTSUPP
 
 from conformance import differences
-from lib import abi, check, info, lab, sockets, traffic
+from lib import abi, check, device, info, lab, sockets, traffic
 from lib.case import case
 from lib.config import rxe, siw
 from lib.lab import LOOPBACK
@@ -47,7 +47,7 @@ def join(node: Node, spaces: list[Namespace]) -> None:
 def delete_devices(spaces: list[Namespace]) -> None:
     for space in spaces:
         with space:
-            lab.run(f"rdma link delete {space.name}")
+            device.remove(space.name)
 
 
 def exchange(near: socket.socket, far: socket.socket) -> None:
@@ -100,7 +100,7 @@ def bind_in(node: Node, space: Namespace, host: str) -> socket.socket:
 
 
 def has_link(space: Namespace) -> bool:
-    return "type RC" in lab.run(f"rdma resource show qp link {space.name}")
+    return "type RC" in device.queue_pairs(space.name)
 
 
 @case(differences.RDMA_IN_NAMESPACE, rxe, local=True, debug=True, seconds=60)

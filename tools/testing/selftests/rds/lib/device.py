@@ -16,8 +16,8 @@ def present() -> bool:
     return os.path.exists(f"{SYSFS}/{name()}")
 
 
-def remove() -> None:
-    lab.run(f"rdma link delete {name()}")
+def remove(device: str = "") -> None:
+    lab.run(f"rdma link delete {device or name()}")
 
 
 def create() -> None:
@@ -30,9 +30,13 @@ def add() -> None:
     addresses.wait_until_usable(lab.setting("SELF"))
 
 
+def queue_pairs(device: str = "") -> str:
+    return lab.run(f"rdma resource show qp link {device or name()}")
+
+
 def management_has_failed() -> bool:
     """A fault of rxe, after which nothing connects until the device is added again."""
-    return "type GSI state ERR" in lab.run(f"rdma resource show qp link {name()}")
+    return "type GSI state ERR" in queue_pairs()
 
 
 def rxe_counter(counter: str, device: str = "") -> int:
