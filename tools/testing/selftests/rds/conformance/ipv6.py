@@ -21,7 +21,7 @@ def exchange(node: Node, host: str, connecting: bool) -> None:
     check.equal([c.up for c in info.connections_between(*link.hosts)], [True])
 
 
-@case()
+@case(debug=True)
 def global_addresses(node: Node) -> None:
     exchange(node, addresses.fresh6(), node.first)
 

@@ -4,7 +4,7 @@
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from errno import EADDRNOTAVAIL, EOPNOTSUPP
+from errno import EADDRNOTAVAIL
 
 from conformance import differences
 from lib import abi, check, device, info, lab, sockets, traffic
@@ -133,14 +133,12 @@ def same_addresses_stay_apart_over_rxe(node: Node) -> None:
 
 
 @case(differences.RDMA_IN_NAMESPACE, siw, local=True, debug=True, seconds=60)
-def siw_works_or_bind_says_not(node: Node) -> None:
+def siw_is_refused_at_bind(node: Node) -> None:
+    """siw opens its TCP sockets in the initial namespace, so it cannot serve any other."""
     with namespaces(node, 2) as spaces:
         join(node, spaces)
-        try:
-            socks = [bind_in(node, *place) for place in zip(spaces, HOSTS, strict=True)]
-        except OSError as error:
-            check.that(error.errno in (EADDRNOTAVAIL, EOPNOTSUPP), f"the error is clear: {error}")
-        else:
-            exchange(*socks)
+        for space, host in zip(spaces, HOSTS, strict=True):
+            with check.fails(EADDRNOTAVAIL, f"bind to {host}"):
+                bind_in(node, space, host)
         # siw opens a wildcard listener's TCP socket in the namespace of whoever adds the device.
         delete_devices(spaces)

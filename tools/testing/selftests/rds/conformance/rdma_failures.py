@@ -6,7 +6,7 @@ from conformance.pins import balanced, wait_until_unpinned
 from lib import abi, check, device, info, memory, module, raw, rdma, sockets, traffic
 from lib.abi import KIB, PAGE, RDMA_FENCE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_WRITE
 from lib.case import case
-from lib.config import with_rust
+from lib.config import siw, with_rust
 from lib.lab import ABSENT
 from lib.node import Link, Node
 from lib.rdma import Buffer, Transfer
@@ -20,8 +20,12 @@ def own_buffer(node: Node, size: int) -> Buffer:
     return Buffer(size, INITIATOR if node.first else OWNER)
 
 
-def expect_refusal(link: Link) -> None:
-    """The owner drops the connection too, and word of that can overtake its refusal."""
+def expect_refusal(node: Node, link: Link, flags: int) -> None:
+    """The owner drops the connection too, and its disconnect can overtake its refusal."""
+    if siw(node.config) and flags & RDMA_WRITE:
+        # iWARP does not acknowledge a write, so the disconnect is all that the initiator sees.
+        rdma.expect_status(link.sock, TOKEN, abi.STATUS_DROPPED)
+        return
     ((token, status),) = rdma.statuses(link.sock)
     check.equal(token, TOKEN, "token")
     check.that(status in (abi.STATUS_REMOTE_ERROR, abi.STATUS_DROPPED), f"{status} is a failure")
@@ -59,7 +63,7 @@ def use_stale_cookie(node: Node, flags: int, recverr: bool = False) -> None:
     node.sync()
     if node.first:
         Transfer(cookie, [buffer.span()], flags, TOKEN).send(link, b"never delivered")
-        expect_refusal(link)
+        expect_refusal(node, link, flags)
     expect_recovery(node, link, buffer)
 
 
@@ -94,7 +98,7 @@ def write_beside_region(node: Node, offset: int, allowed: bool) -> None:
     elif allowed:
         traffic.receive_one(link, b"wrote")
     elif node.first:
-        expect_refusal(link)
+        expect_refusal(node, link, flags)
         expect_recovery(node, link, buffer)
     else:
         free_once_refused(node, link, cookie)

@@ -1,15 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """Registering and freeing regions, and what that does to pinned pages."""
 
+import itertools
 import os
 import resource
 import signal
 import struct
-from errno import EAGAIN, EINVAL, EPERM
+from errno import EINVAL, EPERM
 
 from conformance import differences
 from conformance.pins import balanced, wait_until_unpinned
-from lib import abi, check, cmsg, lab, memory, raw, rdma, traffic
+from lib import abi, check, cmsg, info, lab, memory, raw, rdma, traffic
 from lib.abi import KIB, MIB, PAGE, RDMA_FENCE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_WRITE
 from lib.case import case
 from lib.node import Link, Node
@@ -60,43 +61,41 @@ def cookie_travels_and_can_be_sent_again(node: Node) -> None:
 @case(debug=True)
 @balanced
 def use_once_frees_itself(node: Node) -> None:
-    link = traffic.establish(node, node.link())
-    buffer = own_buffer(node)
-    for flags in (abi.RDMA_USE_ONCE, abi.RDMA_USE_ONCE | abi.RDMA_INVALIDATE):
-        if node.first:
+    """Each node owns a region in turn, so each reads the header that says it has been used."""
+    link, level = traffic.establish(node, node.link()), memory.pinned_pages()
+    kinds = abi.RDMA_USE_ONCE, abi.RDMA_USE_ONCE | abi.RDMA_INVALIDATE
+    for writing, flags in itertools.product((node.first, not node.first), kinds):
+        buffer = Buffer(20000, 1 if writing else 2)
+        if writing:
             write_into(link, rdma.take_offer(link), buffer)
         else:
-            level = memory.pinned_pages()
             cookie = rdma.offer(link, buffer.span(), flags)
             expect_written(link, buffer)
             with check.fails(EINVAL, "a used region"):
                 rdma.free_mr(link.sock, cookie)
         # The reply acknowledges the offer, which holds the region until then.
-        traffic.establish(node, link)
-        if not node.first:
+        traffic.round_trip(link, asking=writing)
+        if not writing:
             wait_until_unpinned(node, level)
+        node.sync()
 
 
 @case()
 @balanced
 def first_call_to_a_new_peer(node: Node) -> None:
-    """It works, or gives EAGAIN and starts the connection, so that a retry does."""
+    """rds_rust takes it. C refuses it and starts to connect, and takes it once it is connected."""
     link = node.fresh_link()
     buffer = own_buffer(node)
-
-    def offered() -> bool:
-        try:
-            rdma.offer(link, buffer.span())
-        except OSError as error:
-            check.equal(error.errno, EAGAIN, "errno")
-            return False
-        return True
-
     if node.first:
         write_into(link, rdma.take_offer(link), buffer)
-    else:
-        check.wait_until(offered)
-        expect_written(link, buffer)
+        return
+    refusal = differences.MAP_BEFORE_CONNECTING.here
+    with check.fails(refusal, "the first call"):
+        rdma.offer(link, buffer.span())
+    if refusal:
+        check.wait_until(lambda: any(c.up for c in info.connections_between(*link.hosts)))
+        rdma.offer(link, buffer.span())
+    expect_written(link, buffer)
 
 
 @case(local=True)

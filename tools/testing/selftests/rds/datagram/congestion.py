@@ -81,7 +81,7 @@ def wakes_edge_triggered_epoll(node: Node) -> None:
     block_and_release(node, wait_in_edge_triggered_epoll)
 
 
-@case()
+@case(debug=True)
 def sets_above_the_limit_and_clears_below_half(node: Node) -> None:
     link, other = node.link(rcvbuf=LIMIT), node.link()
     pieces = [bytes(LIMIT // 2), bytes(1), bytes(LIMIT // 2 - 1), bytes(1)]

@@ -34,7 +34,7 @@ def from_lower_address(node: Node) -> None:
     connect(node, node.first)
 
 
-@case()
+@case(debug=True)
 def from_higher_address(node: Node) -> None:
     connect(node, not node.first)
 

@@ -86,7 +86,7 @@ def delivered_but_unacknowledged(node: Node) -> None:
     traffic.one_way(node, link, [100], node.acts)
 
 
-@case(with_rust)
+@case(with_rust, debug=True)
 def congestion_outlasts_a_reset(node: Node) -> None:
     link, other = node.link(rcvbuf=congestion.LIMIT), node.link()
     probes = node.swap(congestion.fill(link))

@@ -33,11 +33,12 @@ def large(node: Node) -> None:
     traffic.one_way(node, node.link(), node.scaled(LARGE, [64 * KIB + 1, MIB]), node.first)
 
 
-@case()
+@case(debug=True)
 def one_at_a_time(node: Node) -> None:
     """A lone message takes another path than one in a burst, and has nothing to push it out."""
     link = node.link()
-    for index, size in enumerate([0, 1, *range(8, 600, 8), *around_boundaries(8), *LARGE]):
+    step, large = node.scaled((8, LARGE), (80, [64 * KIB + 1]))
+    for index, size in enumerate([0, 1, *range(8, 600, step), *around_boundaries(step), *large]):
         traffic.round_trip(link, node.first, traffic.payload(index, size))
 
 

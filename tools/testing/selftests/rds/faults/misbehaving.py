@@ -99,7 +99,7 @@ def commit(node: Node, peer: Rogue, offence: list[bytes]) -> None:
     node.sync()
 
 
-@case(native, seconds=60)
+@case(native, debug=True, seconds=60)
 def bad_frames(node: Node) -> None:
     rogue.take_over(node)
     victim = Victim(node) if node.first else None
@@ -119,7 +119,7 @@ def bad_frames(node: Node) -> None:
             commit(node, Rogue.connected(node, tos), [frame])
 
 
-@case(native, rxe, seconds=60)
+@case(native, rxe, debug=True, seconds=60)
 def bad_classic_frames(node: Node) -> None:
     rogue.take_over(node)
     victim = Victim(node) if node.first else None
@@ -135,7 +135,7 @@ def bad_classic_frames(node: Node) -> None:
         check.equal(info.counters()["recv_drop_bad_checksum"], 1, "recv_drop_bad_checksum")
 
 
-@case(native)
+@case(native, debug=True)
 def sends_without_credit(node: Node) -> None:
     """The greeting takes guest 1's only credit, so it can never grant more."""
     rogue.take_over(node)
@@ -166,7 +166,7 @@ def bad_hellos(node: Node) -> dict[str, bytes]:
     return hellos
 
 
-@case(native)
+@case(native, debug=True)
 def bad_requests(node: Node) -> None:
     rogue.take_over(node)
     victim = Victim(node) if node.first else None
@@ -183,7 +183,7 @@ def bad_requests(node: Node) -> None:
         check.equal(info.connections_between(node.host, node.peer_host), [], "connections kept")
 
 
-@case(native)
+@case(native, debug=True)
 def ignores_congestion(node: Node) -> None:
     limit, overflow, size = 16 * KIB, 128 * KIB, 8 * KIB
     rogue.take_over(node)
@@ -215,7 +215,7 @@ def ignores_congestion(node: Node) -> None:
     node.tell()
 
 
-@case(native, seconds=60)
+@case(native, debug=True, seconds=60)
 def accepts_and_fails_at_once(node: Node) -> None:
     """Attempts come ever more slowly, the log stays quiet, and the message waits."""
     first_delay_ms, failures = 40, 6

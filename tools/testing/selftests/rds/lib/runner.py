@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Runs the planned cases in step with the other guest, and reports them in TAP."""
+"""Runs the planned cases in step with the other guest, and reports them in KTAP."""
 
 import select
 import textwrap
@@ -27,7 +27,7 @@ class Runner:
         self.config = Config(modules, lab.setting("PROVIDER"), lab.setting("KERNEL"))
 
     def run(self, cases: Sequence[Case]) -> bool:
-        print(f"TAP version 13\n1..{len(cases)}")
+        print(f"KTAP version 1\n1..{len(cases)}")
         results = []
         for number, case in enumerate(cases, 1):
             start = time.monotonic()
