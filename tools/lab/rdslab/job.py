@@ -20,7 +20,6 @@ class Job:
     cpus: int = 1
     timeout: float = 600
     solo: bool = False
-    excuse_known_faults: bool = False
 
     @property
     def guests(self) -> dict[int, str]:

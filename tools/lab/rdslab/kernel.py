@@ -1,12 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The two test kernels."""
+"""The test kernels."""
 
 import os
 import re
+import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import cache, process, root, source
+from . import cache, patches, process, root, source
 from .console import LabError, step
 from .root import Mount, Root
 from .source import Source
@@ -18,15 +20,29 @@ class Flavour:
     fragments: tuple[str, ...]
     make_flags: tuple[str, ...]
     build_time: str
+    # Debian's own build serves in place of the fragments, unless the user names a source tree.
+    packaged: bool = False
+    patched: bool = False
 
 
 FLAVOURS = {
     flavour.name: flavour
     for flavour in (
-        Flavour("fast", ("fast.config",), (), "about 11 min on two cores"),
-        Flavour("debug", ("fast.config", "debug.config"), ("LLVM=1",), "about 20 min on two cores"),
+        Flavour("fast", ("minimal.config",), (), "about 11 min on two cores", packaged=True),
+        Flavour("minimal", ("minimal.config",), (), "about 11 min on two cores"),
+        Flavour(
+            "debug",
+            ("minimal.config", "debug.config"),
+            ("LLVM=1",),
+            "about 20 min on two cores",
+            patched=True,
+        ),
     )
 }
+
+_DEBIAN = cache.LAB / "debian"
+# As in minimal.config. The self-tests and the mitigations only slow an emulated guest.
+_DEBIAN_PARAMETERS = ("preempt=full", "mitigations=off", "cryptomgr.notests")
 
 
 @dataclass(frozen=True)
@@ -41,12 +57,21 @@ class Kernel:
         return self.entry.path
 
     @property
-    def image(self) -> Path:
-        return self.build_dir / "arch/x86/boot/bzImage"
+    def packaged(self) -> bool:
+        return self.flavour.packaged and self.source.binary is not None
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return _DEBIAN_PARAMETERS if self.packaged else ()
 
     @property
     def release(self) -> str:
         return (self.build_dir / "include/config/kernel.release").read_text().strip()
+
+    def copy_boot_files(self, directory: Path) -> None:
+        shutil.copy(self.build_dir / "arch/x86/boot/bzImage", directory)
+        if self.packaged:
+            shutil.copy(self.build_dir / "initrd", directory)
 
     def mounts(self, *, writable: bool = False) -> list[Mount]:
         return [self.source.mount(), Mount(self.build_dir, "/kernel", writable)]
@@ -61,15 +86,29 @@ def ensure(name: str) -> Kernel:
     flavour = FLAVOURS[name]
     tools = root.ensure()
     tree = source.ensure(tools)
+    inputs = [*tools.versions("bindgen", "binutils", "clang", "gcc", "rustc"), str(tree.path)]
+
+    def described_by(*more: str) -> Kernel:
+        directory = cache.directory("kernels") / f"{name}-{cache.key(*inputs, *more)}"
+        return Kernel(flavour, tools, tree, cache.Entry(directory))
+
+    if flavour.packaged and (binary := tree.binary):
+        kernel = described_by()
+        recipe = [path.read_text() for path in sorted(_DEBIAN.iterdir())]
+        kernel.entry.ensure(lambda: _prepare(kernel, binary), cache.key(*recipe))
+        return kernel
     wanted = [
         line
         for fragment in flavour.fragments
         for line in option_lines((cache.LAB / fragment).read_text())
     ]
-    compilers = tools.versions("bindgen", "binutils", "clang", "gcc", "rustc")
-    key = cache.key(*compilers, str(tree.path), *flavour.make_flags, *wanted)
-    kernel = Kernel(flavour, tools, tree, cache.Entry(cache.directory("kernels") / f"{name}-{key}"))
-    kernel.entry.ensure(lambda: _build(kernel, wanted), tree.revision)
+    revision = tree.revision
+    if flavour.patched:
+        # make notices an edited patch, but not a file that is no longer patched.
+        inputs += patches.files()
+        revision += cache.key(*patches.texts().values())
+    kernel = described_by(*flavour.make_flags, *wanted)
+    kernel.entry.ensure(lambda: _build(kernel, wanted), revision)
     return kernel
 
 
@@ -83,6 +122,14 @@ def lost_options(wanted: list[str], config: str) -> list[str]:
     return [line for line in wanted if not line.startswith("#") and line not in actual]
 
 
+def _prepare(kernel: Kernel, binary: Path) -> None:
+    with step("preparing to build modules for Debian's kernel", "about 2 min"):
+        kernel.build_dir.mkdir(exist_ok=True)
+        mounts = [*kernel.mounts(writable=True), Mount(_DEBIAN, "/lab"), Mount(binary, "/src")]
+        command = kernel.root.command(["/lab/prepare", "/src", *kernel.make()], mounts)
+        process.run_logged(command, kernel.entry.log)
+
+
 def _build(kernel: Kernel, wanted: list[str]) -> None:
     """An interrupted build resumes: make keeps what it finished."""
     name = kernel.flavour.name
@@ -93,9 +140,14 @@ def _build(kernel: Kernel, wanted: list[str]) -> None:
         if lost := lost_options(wanted, (kernel.build_dir / ".config").read_text()):
             raise LabError(f"the {name} kernel's configuration lost: {', '.join(lost)}")
     with step(f"building the {name} kernel", kernel.flavour.build_time):
-        _make(kernel, "bzImage", "modules")
+        patched = []
+        if kernel.flavour.patched:
+            patches.apply(kernel.root, kernel.source.path, kernel.build_dir / "patched")
+            patched = patches.mounts(kernel.build_dir / "patched")
+        _make(kernel, "bzImage", "modules", mounts=patched)
 
 
-def _make(kernel: Kernel, *arguments: str) -> None:
+def _make(kernel: Kernel, *arguments: str, mounts: Sequence[Mount] = ()) -> None:
     command = kernel.make("-C", "/linux", "O=/kernel", *arguments)
-    process.run_logged(kernel.root.command(command, kernel.mounts(writable=True)), kernel.entry.log)
+    mounts = [*kernel.mounts(writable=True), *mounts]
+    process.run_logged(kernel.root.command(command, mounts), kernel.entry.log)

@@ -4,12 +4,8 @@
 import re
 from collections import deque
 
-from . import known_faults
-
 _TAIL_LINES = 40
 _REPORT_LINES = 150
-# Lockdep's reports are the longest.
-_KEPT_LINES = 1000
 
 _TIMESTAMP = re.compile(r"^\[ *\d+\.\d+\] ?")
 _REPORT = re.compile(
@@ -30,11 +26,11 @@ _REPORT = re.compile(
             r"INFO: trying to register non-static key",
             r"kmemleak: .*(suspected memory leak|unreferenced object)",
             r"unregister_netdevice: waiting for",
+            # From guest/init, since a checker can stop without a report of its own.
+            r"lab: (lockdep|kmemleak) is off",
         )
     )
 )
-# The end of a run lists the objects that it counts.
-_LEAK_COUNT = re.compile(r"kmemleak: \d+ new suspected memory leaks")
 
 
 def is_report(line: str) -> bool:
@@ -45,7 +41,7 @@ class KernelLog:
     """One guest's log. Picks out the reports, and keeps the rest for a post-mortem."""
 
     def __init__(self, *, show_all: bool) -> None:
-        self._reports: list[list[str]] = []
+        self.first_report: str | None = None
         self._show_all = show_all
         self._report_lines_left = 0
         self._unshown: deque[str] = deque(maxlen=_TAIL_LINES)
@@ -54,25 +50,12 @@ class KernelLog:
         """Take a line, and return the lines to show now."""
         self._unshown.append(line)
         if is_report(line):
-            self._reports.append([])
+            self.first_report = self.first_report or _TIMESTAMP.sub("", line)
             self._report_lines_left = _REPORT_LINES
-        if self._reports and len(self._reports[-1]) < _KEPT_LINES:
-            self._reports[-1].append(_TIMESTAMP.sub("", line))
         if not (self._show_all or self._report_lines_left):
             return []
         self._report_lines_left = max(self._report_lines_left - 1, 0)
         return self._take_unshown()
-
-    def first_report(self, *, excuse_known: bool) -> str | None:
-        faults = known_faults.found_in(self._reports)
-        for report in self._reports:
-            known = any(fault.explains(report) for fault in faults) or _LEAK_COUNT.match(report[0])
-            if not (excuse_known and known):
-                return report[0]
-        return None
-
-    def known_faults(self) -> set[str]:
-        return {fault.name for fault in known_faults.found_in(self._reports)}
 
     def show_from_now_on(self) -> list[str]:
         """Return the tail of the log, and hold nothing back from here on."""

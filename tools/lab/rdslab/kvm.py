@@ -2,7 +2,6 @@
 """Choosing KVM or emulation. /dev/kvm can exist and yet be unable to run a guest."""
 
 import os
-import shutil
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +11,7 @@ from .console import LabError, say
 from .kernel import Kernel
 
 # Emulation is well inside this, so a KVM that is not is of no use either.
-_PROBE_SECONDS = {"fast": 10, "debug": 30}
+_PROBE_SECONDS = {"fast": 15, "minimal": 10, "debug": 30}
 _INIT_SUCCEEDED = b"Attempted to kill init! exitcode=0x00000000"
 
 
@@ -42,7 +41,7 @@ def boots(kernel: Kernel, candidate: str, log: Path) -> bool:
     """Whether a guest gets as far as running a program."""
     with cache.scratch() as stage, log.open("wb") as output:
         (stage / "lib/modules").mkdir(parents=True)
-        shutil.copy(kernel.image, stage)
+        kernel.copy_boot_files(stage)
         machine = qemu.Machine(kernel, stage, stage, candidate)
         command = machine.command(["quiet", "init=/usr/bin/true"], ["-serial", "stdio"])
         with process.started(command, output=output) as guest, suppress(subprocess.TimeoutExpired):

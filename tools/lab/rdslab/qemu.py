@@ -47,9 +47,11 @@ class Machine:
             Mount(self.stage / "lib/modules", f"{GUEST_ROOT}/usr/lib/modules"),
             Mount(self.share, _SHARE, writable=True),
         ]
+        parameters = [*self.kernel.parameters, *parameters]
         argv = [
             *_machine(self.accelerator, self.cpus, "/dev/root", parameters),
             *("-m", "2G", "-kernel", f"{GUEST_ROOT}/lab/bzImage"),
+            *(("-initrd", f"{GUEST_ROOT}/lab/initrd") if self.kernel.packaged else ()),
             *("-fsdev", f"local,id=share,path={_SHARE},{_EXPORT_OPTIONS}"),
             *("-device", "virtio-9p-pci,fsdev=share,mount_tag=share"),
             *devices,

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from . import cache, kernel, kvm, qemu, stage
-from .console import say
 from .guest import Guest, OutputSink
 from .job import Job
 
@@ -43,9 +42,7 @@ def run(job: Job, sink: OutputSink = print_prefixed) -> list[str]:
     for guest in guests:
         if guest.status:
             problems.append(f"the command exited with {guest.status} in guest {guest.number}")
-        for fault in sorted(guest.log.known_faults()):
-            say(f"guest {guest.number} met a known fault of the kernel: {fault}")
-        if report := guest.log.first_report(excuse_known=job.excuse_known_faults):
+        if report := guest.log.first_report:
             problems.append(f"the kernel of guest {guest.number} logged: {report}")
     return problems
 

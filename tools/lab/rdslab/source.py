@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The kernel source: Debian's, or a tree that the user names."""
+"""The kernel source: Debian's, with its packaged kernel, or a tree that the user names."""
 
 import os
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ class Source:
     path: Path
     # Differs after an edit to the tree. Debian's is never edited: its path holds its version.
     revision: str = ""
+    # The unpacked packages of the kernel that Debian built from this source.
+    binary: Path | None = None
 
     def mount(self) -> Mount:
         return Mount(self.path, "/linux")
@@ -26,13 +28,18 @@ def ensure(root: Root) -> Source:
     if named := os.environ.get("RDS_LAB_KERNEL_SRC"):
         return _user_tree(Path(named).resolve())
     # A symbolic link to the point release that was current when it was fetched.
-    series = cache.Entry(cache.directory("sources") / SERIES)
+    series = cache.Entry(cache.directory("sources") / f"debian-{SERIES}")
     series.ensure(lambda: _fetch(root, series))
-    return Source(series.path.parent / series.path.readlink())
+    tree = series.path.parent / series.path.readlink()
+    return Source(tree, binary=_binary_of(tree))
+
+
+def _binary_of(tree: Path) -> Path:
+    return tree.with_name(f"{tree.name}-binary")
 
 
 def _fetch(root: Root, series: cache.Entry) -> None:
-    with step(f"fetching the Linux {SERIES} source", "about 1 min"), cache.scratch() as work:
+    with step(f"fetching Debian's Linux {SERIES}", "about 1 min"), cache.scratch() as work:
         command = root.command(
             ["/lab/fetch-source", SUITE, SERIES],
             [Mount(cache.LAB, "/lab"), Mount(work, "/out", writable=True)],
@@ -41,8 +48,9 @@ def _fetch(root: Root, series: cache.Entry) -> None:
         )
         process.run_logged(command, series.log)
         tree = series.path.with_name(f"linux-{(work / 'version').read_text().strip()}")
-        if not tree.exists():
-            (work / "linux").rename(tree)
+        for fetched, kept in ((work / "linux", tree), (work / "binary", _binary_of(tree))):
+            if not kept.exists():
+                fetched.rename(kept)
         series.path.unlink(missing_ok=True)
         series.path.symlink_to(tree.name)
 

@@ -62,7 +62,7 @@ def _copy_kernel(stage: Path, kernel: Kernel, *, with_rust: bool) -> None:
         release = kernel.release
         modules = stage / "lib/modules" / release
         modules.mkdir(parents=True)
-        shutil.copy(kernel.image, stage)
+        kernel.copy_boot_files(stage)
         for index in ("modules.builtin", "modules.builtin.modinfo", "modules.order"):
             shutil.copy(build / index, modules)
         for name in (build / "modules.order").read_text().split():

@@ -72,39 +72,15 @@ class Kernels(unittest.TestCase):
         ):
             self.assertFalse(kernel_log.is_report(line), line)
 
-    def test_only_the_known_faults_are_excused_and_only_on_request(self):
-        def verdict(lines, excuse_known=True):
-            log = kernel_log.KernelLog(show_all=False)
-            for line in lines:
-                log.add(f"[    1.000000] {line}")
-            return log.first_report(excuse_known=excuse_known)
-
-        def leak(caller):
-            stack = ["kmemleak:     kmemdup_noprof+0x20/0x40", f"kmemleak:     {caller}+0x3/0x5"]
-            return ["kmemleak: unreferenced object 0xff (size 32):", *stack]
-
-        count = ["kmemleak: 2 new suspected memory leaks (see /sys/kernel/debug/kmemleak)"]
-        order = [
-            "WARNING: SOFTIRQ-safe -> SOFTIRQ-unsafe lock order detected",
-            "ff11 (clock-AF_INET){++.?}-{3:3}, at: inet_child_forget+0x75/0x220",
-            "  siw_qp_llp_data_ready+0x88/0x200 [siw]",
-        ]
-        endpoint = [*leak("siw_cep_alloc"), "kmemleak:     siw_cm_work_handler+0x12f/0x2400 [siw]"]
-        known = [*order, *count, *endpoint, *leak("cm_event_handler")]
-        self.assertIsNone(verdict(known))
-        self.assertIsNone(verdict([*order[:2], "  siw_cm_llp_data_ready+0x82/0x190 [siw]"]))
-        self.assertEqual(verdict([*count, *endpoint]), endpoint[0])
-        self.assertEqual(verdict(known, excuse_known=False), order[0])
-        for other in (
-            leak("rds_rust_connect"),
-            leak("siw_cep_alloc"),
-            order[:2],
-            [*order[:2], "  siw_create_listen+0x3c1/0xaf0 [siw]"],
-            ["BUG: KASAN: slab-use-after-free", *order[1:]],
-            ["kmemleak: more suspected memory leaks follow"],
-        ):
-            self.assertEqual(verdict([*other, *known]), other[0])
-            self.assertEqual(verdict([*known, *other]), other[0])
+    def test_the_first_report_is_the_verdict(self):
+        log = kernel_log.KernelLog(show_all=False)
+        log.add("[    1.000000] siw: device registered")
+        self.assertIsNone(log.first_report)
+        log.add("[    2.000000] WARNING: SOFTIRQ-safe -> SOFTIRQ-unsafe lock order detected")
+        log.add("[    3.000000] lab: lockdep is off")
+        self.assertEqual(
+            log.first_report, "WARNING: SOFTIRQ-safe -> SOFTIRQ-unsafe lock order detected"
+        )
 
     def test_a_share_never_hides_the_system(self):
         for path in ("/", "/usr", "/usr/src/x", "/tmp", "/run/user/0", "/var"):

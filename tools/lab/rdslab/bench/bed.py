@@ -14,7 +14,7 @@ from .. import cache, programs, runner, toolchain
 from ..console import LabError, say
 from ..job import Job
 from . import qperf
-from .plan import Subject
+from .plan import KERNEL, Subject
 
 Answer = dict[str, Any]
 
@@ -102,6 +102,7 @@ def booted(subject: Subject, built: Path, *, solo: bool) -> Iterator[Bed]:
                 share,
                 subject.provider,
                 subject.modules,
+                KERNEL,
                 timeout=_LIFETIME_SECONDS,
                 solo=solo,
             )

@@ -4,6 +4,8 @@
 from dataclasses import dataclass
 
 SOCKET_BUFFER_BYTES = 4 << 20
+# Its configuration is ours, so figures do not move when Debian changes its own.
+KERNEL = "minimal"
 REPEATS = 5
 # How long a connection rests after a bulk stream before its memory is read.
 IDLE_SECONDS = 3

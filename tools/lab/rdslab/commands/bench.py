@@ -21,10 +21,10 @@ _MAX_REPEATS = 255
 
 def main() -> int:
     options, cells = _parse()
-    fast = kernel.ensure("fast")
+    measured = kernel.ensure(plan.KERNEL)
     if any("rust" in cell.subject.modules for cell in cells):
         # A module that does not build should stop the run before it starts.
-        with module.built(fast):
+        with module.built(measured):
             pass
     schedule = Schedule(options.repeats)
     schedule.fill(cells)
@@ -33,10 +33,10 @@ def main() -> int:
     verdicts = targets.judge(summary)
     print(report.table(summary), report.verdict_table(verdicts), sep="\n\n", flush=True)
     setup: dict[str, object] = {
-        "kernel": fast.release,
+        "kernel": measured.release,
         "host_cpu": _host_cpu(),
         "host_cores": len(os.sched_getaffinity(0)),
-        "wall_accelerator": kvm.accelerator(fast),
+        "wall_accelerator": kvm.accelerator(measured),
         "socket_buffer_bytes": plan.SOCKET_BUFFER_BYTES,
         "idle_seconds": plan.IDLE_SECONDS,
         "seconds": {cell.row.name: cell.row.seconds for cell in cells},

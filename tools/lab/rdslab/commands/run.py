@@ -32,11 +32,6 @@ def _parse() -> Job:
     add("--timeout", type=arguments.seconds, default=Job.timeout, metavar="S", help="limit for CMD")
     add("--share", type=arguments.directory, default=".", metavar="DIR", help="working directory")
     add("--solo", action="store_true", help="one guest with both addresses, timed in instructions")
-    add(
-        "--excuse-known-faults",
-        action="store_true",
-        help="pass despite the two reports of siw and iw_cm that kernel-faults.rst describes",
-    )
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args()
     command = arguments.command(options.command)
@@ -55,5 +50,4 @@ def _parse() -> Job:
         cpus=options.cpus,
         timeout=options.timeout,
         solo=options.solo,
-        excuse_known_faults=options.excuse_known_faults,
     )
