@@ -34,7 +34,7 @@ static inline struct sockaddr_in parse_address(const char *host, long port)
 static inline struct endpoint open_endpoint(int argc, char **argv)
 {
 	struct endpoint self = { .is_server = argc == 3 };
-	struct timeval patience = { .tv_sec = 10 };
+	struct timeval timeout = { .tv_sec = 10 };
 	struct sockaddr_in address;
 	char *end;
 	long port;
@@ -63,7 +63,7 @@ static inline struct endpoint open_endpoint(int argc, char **argv)
 	if (connect(self.fd, (struct sockaddr *)&address, sizeof(address)))
 		err(1, "connect");
 	/* A datagram for a port that nobody has bound is dropped silently. */
-	if (setsockopt(self.fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)))
+	if (setsockopt(self.fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)))
 		err(1, "SO_RCVTIMEO");
 	return self;
 }

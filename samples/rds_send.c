@@ -27,7 +27,7 @@ static struct sockaddr_in address(const char *text)
 
 int main(int argc, char **argv)
 {
-	struct timeval patience = { .tv_sec = 10 };
+	struct timeval timeout = { .tv_sec = 10 };
 	struct sockaddr_in local, peer;
 	char *end;
 	long port;
@@ -51,7 +51,7 @@ int main(int argc, char **argv)
 		err(1, "bind to %s", argv[1]);
 
 	/* A datagram for a port that nobody has bound is dropped silently. */
-	if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)))
+	if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)))
 		err(1, "setsockopt");
 
 	for (int i = 4; i < argc; i++) {

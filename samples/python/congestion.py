@@ -20,7 +20,7 @@ RDS_CMSG_CONG_UPDATE = 5
 
 DATAGRAMS = 100
 BUFFER_BYTES = 16 * 1024
-PATIENCE_SECONDS = 10
+TIMEOUT_SECONDS = 10
 COUNT = struct.Struct("!I")
 MASK = struct.Struct("Q")
 
@@ -43,7 +43,7 @@ def serve(sock: socket.socket) -> None:
 
 def receive(sock: socket.socket) -> bytes:
     """The next datagram. A congestion update reads as an empty one."""
-    if not select.select([sock], [], [], PATIENCE_SECONDS)[0]:
+    if not select.select([sock], [], [], TIMEOUT_SECONDS)[0]:
         raise SystemExit("the server is silent")
     payload, control, _, _ = sock.recvmsg(COUNT.size, socket.CMSG_SPACE(MASK.size))
     for level, kind, body in control:
@@ -60,7 +60,7 @@ def send_when_possible(sock: socket.socket, payload: bytes) -> None:
             return
         except BlockingIOError:
             # Being writable tells of our send buffer, not of the peer's port.
-            if not select.select([], [sock], [], PATIENCE_SECONDS)[1]:
+            if not select.select([], [sock], [], TIMEOUT_SECONDS)[1]:
                 raise SystemExit("the peer acknowledges nothing") from None
         except OSError as error:
             if error.errno != errno.ENOBUFS:

@@ -13,7 +13,7 @@ use rds::{Event, RdsSocket};
 use std::{io::ErrorKind, os::fd::AsFd, process::ExitCode, thread, time::Duration};
 
 const DATAGRAMS: u32 = 100;
-const PATIENCE_MS: u16 = 10_000;
+const TIMEOUT_MS: u16 = 10_000;
 const BUFFER_BYTES: usize = 16 * 1024;
 
 /// Counts datagrams, and answers an empty one with the count.
@@ -47,7 +47,7 @@ fn send_when_possible(socket: &RdsSocket, payload: &[u8]) -> Outcome {
             // `POLLOUT` tells of our send buffer, not of the peer's port.
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 let mut space = [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)];
-                if poll(&mut space, PATIENCE_MS)? == 0 {
+                if poll(&mut space, TIMEOUT_MS)? == 0 {
                     return Err("the peer acknowledges nothing".into());
                 }
             }

@@ -15,7 +15,7 @@ use tokio::{runtime, time::timeout};
 const DATAGRAMS: u8 = 100;
 /// Together they are more than the socket buffers hold, so sending alone would never end.
 const SIZE: usize = 16 * 1024;
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 async fn serve(socket: RdsSocket) -> Outcome {
     let mut message = vec![0; 1 << 20];
@@ -36,7 +36,7 @@ async fn ask(socket: RdsSocket) -> Outcome {
     let receive = async {
         let mut echo = [0; SIZE];
         for number in 0..DATAGRAMS {
-            let (length, _) = timeout(PATIENCE, socket.recv_from(&mut echo)).await??;
+            let (length, _) = timeout(TIMEOUT, socket.recv_from(&mut echo)).await??;
             if echo[..length] != [number; SIZE] {
                 return Err(format!("echo {number} is not what was sent").into());
             }

@@ -31,7 +31,7 @@ async fn a_congested_port_holds_up_only_its_own_senders(any_port: SocketAddr) {
     let [(sender, _), (slow, slow_port), (quick, quick_port)] = [any_port; 3].map(bind);
     slow.get_ref().set_recv_buffer_size(LIMIT).unwrap();
     sender.send_to(&[0; LIMIT + 1], slow_port).await.unwrap();
-    // The news of congestion takes a moment. Until it is here, empty datagrams get in.
+    // The congestion update takes a moment. Until it arrives, empty datagrams get in.
     let mut early = 0;
     let refusal = loop {
         ping(&sender, any_port).await;

@@ -67,11 +67,11 @@ fn snapshots_show(from: SocketAddr, to: SocketAddr) {
         .unwrap();
     assert_eq!((sender.peer, sender.send_limit), (Some(to), 50_000));
 
-    let path = (from.ip(), to.ip(), Some(3));
+    let key = (from.ip(), to.ip(), Some(3));
     let connections = info::connections().unwrap();
     let found = connections
         .iter()
-        .find(|each| (each.local, each.peer, each.tos) == path);
+        .find(|each| (each.local, each.peer, each.tos) == key);
     assert_eq!(
         found.map(|each| (each.state, each.is_rdma())),
         Some((State::Up, true))
@@ -79,6 +79,6 @@ fn snapshots_show(from: SocketAddr, to: SocketAddr) {
     let links = info::links().unwrap();
     let found = links
         .iter()
-        .find(|each| (each.local, each.peer, Some(each.tos)) == path);
+        .find(|each| (each.local, each.peer, Some(each.tos)) == key);
     assert!(found.unwrap().send_slots > 0);
 }

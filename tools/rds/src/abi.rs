@@ -91,18 +91,12 @@ pub(crate) unsafe trait Plain: Sized {
     }
 }
 
-// SAFETY: An integer.
-unsafe impl Plain for c_int {}
-// SAFETY: Two integers of one size.
-unsafe impl Plain for libc::timeval {}
-// SAFETY: Two integers of one size.
-unsafe impl Plain for libc::linger {}
-// SAFETY: Two `u64`.
+// SAFETY: It is two `u64`.
 unsafe impl Plain for FreeMrArgs {}
-// SAFETY: Its 16 bytes are all named fields.
-unsafe impl Plain for libc::sockaddr_in {}
-// SAFETY: Its 28 bytes are all named fields.
-unsafe impl Plain for libc::sockaddr_in6 {}
+// SAFETY: It is four `u64`.
+unsafe impl Plain for GetMrArgs {}
+// SAFETY: It is seven `u64`.
+unsafe impl Plain for RdmaArgs {}
 
 /// Turns a system call's -1 into its error.
 pub(crate) fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {

@@ -3,8 +3,9 @@
 //! Memory that an RDMA device may touch.
 
 use crate::abi;
+use memmap2::{MmapOptions, MmapRaw};
 use std::{
-    io, ptr, slice,
+    io, slice,
     sync::atomic::{AtomicU8, Ordering::Relaxed},
 };
 
@@ -15,33 +16,22 @@ use std::{
 ///
 /// [`Region`]: crate::Region
 #[derive(Debug)]
-pub struct Buffer {
-    start: *mut AtomicU8,
-    size: usize,
-}
-
-// SAFETY: The buffer owns its mapping, which belongs to no thread.
-unsafe impl Send for Buffer {}
-// SAFETY: Every access is atomic.
-unsafe impl Sync for Buffer {}
+pub struct Buffer(MmapRaw);
 
 impl Buffer {
     /// Maps `size` bytes, which must be more than 0. RDS moves at most 1 MiB at once.
     pub fn new(size: usize) -> io::Result<Self> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_POPULATE;
-        // SAFETY: A new anonymous mapping overlaps nothing.
-        let start = unsafe { libc::mmap(ptr::null_mut(), size, access, flags, -1, 0) };
-        if start == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
+        // memmap2 accepts an empty mapping, which mmap(2) refuses with this error.
+        if size == 0 {
+            return Err(io::Error::from_raw_os_error(libc::EINVAL));
         }
-        let start = start.cast();
-        Ok(Self { start, size })
+        let mapping = MmapOptions::new().len(size).populate().map_anon()?;
+        Ok(Self(mapping.into()))
     }
 
     /// The size in bytes.
     pub fn size(&self) -> usize {
-        self.size
+        self.0.len()
     }
 
     /// Fills `bytes` from `offset` on. Panics if that passes the end.
@@ -60,21 +50,15 @@ impl Buffer {
 
     pub(crate) fn iovec(&self) -> abi::Iovec {
         abi::Iovec {
-            addr: self.start.expose_provenance() as u64,
-            bytes: self.size as u64,
+            addr: self.0.as_mut_ptr().expose_provenance() as u64,
+            bytes: self.size() as u64,
         }
     }
 
     fn cells(&self) -> &[AtomicU8] {
         // SAFETY: The mapping is `size` initialized bytes, and lives as long as `self`.
-        unsafe { slice::from_raw_parts(self.start, self.size) }
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        // SAFETY: Nothing borrows the mapping. Pages that a device still uses stay pinned.
-        unsafe { libc::munmap(self.start.cast(), self.size) };
+        // This process reaches it only through these atomics.
+        unsafe { slice::from_raw_parts(self.0.as_mut_ptr().cast(), self.size()) }
     }
 }
 
@@ -89,6 +73,14 @@ mod tests {
         let mut tail = [1; 4];
         buffer.read_at(4996, &mut tail);
         assert_eq!(&tail, b"\0end");
+    }
+
+    #[test]
+    fn cannot_be_empty() {
+        assert_eq!(
+            Buffer::new(0).unwrap_err().raw_os_error(),
+            Some(libc::EINVAL)
+        );
     }
 
     #[test]

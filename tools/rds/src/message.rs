@@ -2,14 +2,20 @@
 
 //! `sendmsg` and `recvmsg`, with one control message at most.
 
-use crate::{abi, address, Cookie, Datagram, PortSet};
+use crate::{
+    abi::{self, Plain},
+    address, Cookie, Datagram, PortSet,
+};
 use libc::{c_int, cmsghdr};
+use socket2::{MaybeUninitSlice, MsgHdr, MsgHdrMut, Socket};
 use std::{
-    io, mem,
+    io::{self, IoSlice},
+    mem::{self, MaybeUninit},
     net::SocketAddr,
-    os::fd::{AsRawFd, BorrowedFd},
+    ptr, slice,
 };
 
+/// One control message. socket2 takes these as bytes, and leaves their layout to its caller.
 #[repr(C)]
 struct Control<T> {
     header: cmsghdr,
@@ -18,49 +24,37 @@ struct Control<T> {
 
 impl<T> Control<T> {
     fn new(kind: c_int, body: T) -> Self {
-        const { assert!(mem::offset_of!(Self, body) == size_of::<cmsghdr>()) };
+        const { assert!(size_of::<Self>() == size_of::<cmsghdr>() + size_of::<T>()) };
         // SAFETY: The header holds only integers.
         let mut header: cmsghdr = unsafe { mem::zeroed() };
-        header.cmsg_len = (size_of::<cmsghdr>() + size_of::<T>()) as _;
+        header.cmsg_len = size_of::<Self>() as _;
         header.cmsg_level = abi::SOL_RDS;
         header.cmsg_type = kind;
         Self { header, body }
     }
-
-    fn message(&mut self, data: &mut libc::iovec) -> libc::msghdr {
-        // SAFETY: The structure holds only integers and raw pointers.
-        let mut message: libc::msghdr = unsafe { mem::zeroed() };
-        message.msg_iov = data;
-        message.msg_iovlen = 1;
-        message.msg_control = (&raw mut *self).cast();
-        message.msg_controllen = size_of::<Self>() as _;
-        message
-    }
 }
+
+// SAFETY: Neither field has padding, and `new` asserts that there is none around them.
+unsafe impl<T: Plain> Plain for Control<T> {}
 
 /// Sends a datagram with a control message.
 ///
 /// # Safety
 ///
 /// The addresses in `body` must be valid for what the kernel does with a message of this `kind`.
-pub(crate) unsafe fn send<T>(
-    socket: BorrowedFd<'_>,
+pub(crate) unsafe fn send(
+    socket: &Socket,
     payload: &[u8],
     to: SocketAddr,
     kind: c_int,
-    body: T,
+    body: impl Plain,
 ) -> io::Result<()> {
-    let to = address::Outgoing::new(to);
-    let mut data = libc::iovec {
-        iov_base: payload.as_ptr().cast_mut().cast(),
-        iov_len: payload.len(),
-    };
-    let mut control = Control::new(kind, body);
-    let mut message = control.message(&mut data);
-    message.msg_name = to.as_bytes().as_ptr().cast_mut().cast();
-    message.msg_namelen = to.as_bytes().len() as _;
-    // SAFETY: What `message` points to is alive and only read. The caller answers for `body`.
-    abi::check(unsafe { libc::sendmsg(socket.as_raw_fd(), &message, 0) }).map(drop)
+    let (to, data, control) = (to.into(), [IoSlice::new(payload)], Control::new(kind, body));
+    let message = MsgHdr::new()
+        .with_addr(&to)
+        .with_buffers(&data)
+        .with_control(control.as_bytes());
+    socket.sendmsg(&message, 0).map(drop)
 }
 
 pub(crate) enum Received {
@@ -69,12 +63,8 @@ pub(crate) enum Received {
     Uncongested(PortSet),
 }
 
-pub(crate) fn receive(socket: BorrowedFd<'_>, payload: &mut [u8]) -> io::Result<Received> {
-    let mut from = address::Incoming::new();
-    let mut data = libc::iovec {
-        iov_base: payload.as_mut_ptr().cast(),
-        iov_len: payload.len(),
-    };
+pub(crate) fn receive(socket: &Socket, payload: &mut [u8]) -> io::Result<Received> {
+    let mut from = address::empty();
     // With room for one status, the kernel keeps the others queued.
     // The other bodies are a single `u64`, which lands in `user_token`.
     let body = abi::RdmaNotify {
@@ -82,11 +72,16 @@ pub(crate) fn receive(socket: BorrowedFd<'_>, payload: &mut [u8]) -> io::Result<
         status: 0,
     };
     let mut control = Control::new(0, body);
-    let mut message = control.message(&mut data);
-    message.msg_name = (&raw mut from).cast();
-    message.msg_namelen = address::Incoming::SIZE;
-    // SAFETY: What `message` points to is alive, writable and as long as it says.
-    let length = abi::check(unsafe { libc::recvmsg(socket.as_raw_fd(), &mut message, 0) })?;
+    // SAFETY: Only the kernel writes through these slices. It stores only initialized bytes, and
+    // any such bytes are valid for both values.
+    let (payload, room) = unsafe { (as_uninit(payload), as_uninit(&mut control)) };
+    let mut data = [MaybeUninitSlice::new(payload)];
+    let mut message = MsgHdrMut::new()
+        .with_addr(&mut from)
+        .with_buffers(&mut data)
+        .with_control(room);
+    let length = socket.recvmsg(&mut message, 0)?;
+    let truncated = message.flags().is_truncated();
 
     let Control { header, body } = control;
     let kind = (header.cmsg_level == abi::SOL_RDS).then_some(header.cmsg_type);
@@ -94,10 +89,21 @@ pub(crate) fn receive(socket: BorrowedFd<'_>, payload: &mut [u8]) -> io::Result<
         Some(abi::CMSG_RDMA_STATUS) => Received::Status(body),
         Some(abi::CMSG_CONG_UPDATE) => Received::Uncongested(PortSet(body.user_token)),
         _ => Received::Datagram(Datagram {
-            length: length as usize,
-            truncated: message.msg_flags & libc::MSG_TRUNC != 0,
-            from: from.get().ok_or(io::ErrorKind::InvalidData)?,
+            length,
+            truncated,
+            from: address::from_kernel(&from)?,
             cookie: (kind == Some(abi::CMSG_RDMA_DEST)).then_some(Cookie(body.user_token)),
         }),
     })
+}
+
+/// The bytes of `value`, in the form in which socket2 takes memory to receive into.
+///
+/// # Safety
+///
+/// What is written to the slice must leave a valid `T`.
+unsafe fn as_uninit<T: ?Sized>(value: &mut T) -> &mut [MaybeUninit<u8>] {
+    let size = size_of_val(value);
+    // SAFETY: The slice covers exactly `value`, and takes over its borrow.
+    unsafe { slice::from_raw_parts_mut(ptr::from_mut(value).cast(), size) }
 }

@@ -4,14 +4,13 @@
 
 use crate::{
     abi::{self, Plain},
-    message, Buffer, Completion, RdsSocket, TransferError,
+    message, socket, Buffer, Completion, RdsSocket, TransferError,
 };
 use std::{
     collections::BTreeMap,
     error::Error,
     fmt, io,
     net::SocketAddr,
-    os::fd::AsFd,
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
@@ -104,8 +103,7 @@ impl Registration<'_> {
             return Ok(());
         };
         let arguments = abi::FreeMrArgs { cookie, flags };
-        self.socket
-            .set_option(abi::SOL_RDS, abi::FREE_MR, arguments.as_bytes())
+        socket::set_option(&self.socket.socket, abi::FREE_MR, arguments.as_bytes())
     }
 }
 
@@ -171,7 +169,7 @@ impl RdsSocket {
             flags: abi::RDMA_READWRITE,
         };
         // SAFETY: The cookie is written during the call. A `Buffer` may change at any time.
-        match unsafe { message::send(self.as_fd(), payload, to, abi::CMSG_RDMA_MAP, arguments) } {
+        match unsafe { message::send(&self.socket, payload, to, abi::CMSG_RDMA_MAP, arguments) } {
             Ok(()) => Ok(Region {
                 registration: Registration {
                     socket: self,
@@ -212,7 +210,7 @@ impl RdsSocket {
             user_token: token,
         };
         // SAFETY: `local` is read during the call. A `Buffer` may change at any time.
-        match unsafe { message::send(self.as_fd(), payload, to, abi::CMSG_RDMA_ARGS, arguments) } {
+        match unsafe { message::send(&self.socket, payload, to, abi::CMSG_RDMA_ARGS, arguments) } {
             Ok(()) => Ok(TransferId(token)),
             Err(error) => {
                 let buffer = self.in_flight.take(token);

@@ -4,7 +4,7 @@
 
 use crate::{abi, socket};
 use libc::c_int;
-use std::{io, net::IpAddr, os::fd::AsFd};
+use std::{io, net::IpAddr};
 
 /// Drops the link of a connection, if there is one. Its datagrams stay queued for the next link,
 /// but RDMA transfers that are under way fail.
@@ -13,7 +13,7 @@ use std::{io, net::IpAddr, os::fd::AsFd};
 /// needs `CAP_NET_ADMIN` and rds_rust: the C module has no such option.
 pub fn reset_connection(local: IpAddr, peer: IpAddr, tos: u8) -> io::Result<()> {
     let (option, request) = request(local, peer, tos)?;
-    socket::set_option(socket::open()?.as_fd(), abi::SOL_RDS, option, &request)
+    socket::set_option(&socket::open()?, option, &request)
 }
 
 fn request(local: IpAddr, peer: IpAddr, tos: u8) -> io::Result<(c_int, Vec<u8>)> {

@@ -16,7 +16,7 @@ use std::{
     fs::File,
     io,
     net::{IpAddr, Ipv6Addr, SocketAddr},
-    os::unix::fs::MetadataExt,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
 };
 
 /// What carries all datagrams of one type of service between two addresses.
@@ -150,7 +150,7 @@ pub fn links() -> io::Result<Vec<Link>> {
 pub fn sockets() -> io::Result<Vec<Socket>> {
     let source = Source::open()?;
     let mut sockets = source.widest(abi::INFO_SOCKETS, socket)?;
-    let own = File::from(source.0).metadata()?.ino();
+    let own = File::from(OwnedFd::from(source.0)).metadata()?.ino();
     sockets.retain(|socket| socket.inode != own);
     Ok(sockets)
 }

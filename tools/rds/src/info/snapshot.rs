@@ -4,10 +4,11 @@
 
 use crate::{abi, socket};
 use libc::c_int;
+use socket2::Socket;
 use std::{
     io,
     net::{IpAddr, Ipv6Addr, SocketAddr},
-    os::fd::{AsRawFd, OwnedFd},
+    os::fd::AsRawFd,
 };
 
 /// How a snapshot writes addresses. The wide form lists IPv4 ones too, as mapped.
@@ -20,7 +21,7 @@ pub(super) enum Form {
 pub(super) type Parse<T> = fn(&mut Record<'_>) -> Option<T>;
 
 /// The unbound socket through which snapshots are taken.
-pub(super) struct Source(pub(super) OwnedFd);
+pub(super) struct Source(pub(super) Socket);
 
 impl Source {
     pub(super) fn open() -> io::Result<Self> {
