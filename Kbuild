@@ -12,7 +12,8 @@ rds-branch-asm := $(objtree)/rust/kernel/generated_arch_static_branch_asm.rs
 rustflags-y += $(if $(wildcard $(rds-branch-asm)),--cfg static_branch_asm)
 
 rds-bindings := rds_rust/sys/bindings_generated.rs
-targets += $(rds-bindings)
+rds-uapi := rds_rust/sys/uapi_generated.rs
+targets += $(rds-bindings) $(rds-uapi)
 
 # libclang gets only the flags that affect layout, since the rest may be GCC's.
 rds-bindgen-cflags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
@@ -22,13 +23,18 @@ rds-bindgen-cflags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
 	-DMODULE -D__BINDGEN__ -DKBUILD_MODNAME='"rds_rust"' -DKBUILD_BASENAME='"shim"' \
 	-I$(src)/rds_rust/sys -fno-builtin -w -Wp,-MMD,$(depfile)
 
+# The prerequisites are the C input, then a file of bindgen's options.
 quiet_cmd_rds_bindgen = BINDGEN $@
       cmd_rds_bindgen = mkdir -p $(@D); $(BINDGEN) $< \
-	$(shell grep -Ev '^$(pound)|^$$' $(src)/rds_rust/sys/bindgen_parameters) \
+	$(shell grep -Ev '^$(pound)|^$$' $(word 2,$^)) \
 	-o $@ -- $(rds-bindgen-cflags)
 
 $(obj)/$(rds-bindings): $(src)/rds_rust/sys/shim.c $(src)/rds_rust/sys/bindgen_parameters FORCE
 	$(call if_changed_dep,rds_bindgen)
 
-$(obj)/rds_rust/lib.o: $(obj)/$(rds-bindings)
+$(obj)/$(rds-uapi): $(src)/rds_rust/sys/uapi.h $(src)/rds_rust/sys/uapi_parameters FORCE
+	$(call if_changed_dep,rds_bindgen)
+
+$(obj)/rds_rust/lib.o: $(obj)/$(rds-bindings) $(obj)/$(rds-uapi)
 export RDS_RUST_BINDINGS := $(abspath $(obj)/$(rds-bindings))
+export RDS_RUST_UAPI := $(abspath $(obj)/$(rds-uapi))

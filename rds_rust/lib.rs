@@ -2,8 +2,9 @@
 
 //! Reliable datagram sockets over InfiniBand, RoCE and iWARP.
 //!
-//! Imports point one way: [`socket`] uses [`transport`], which uses [`proto`] and [`sys`].
-//! `Documentation/architecture.rst` gives the reasons.
+//! Imports point one way: [`socket`], [`netns`], [`connection`], [`transport`], [`session`], and
+//! then [`proto`] and [`sys`]. The files beside this one are leaves that any of the first five may
+//! use. `Documentation/architecture.rst` gives the reasons, and the order of the locks.
 
 #![crate_name = "rds_rust"]
 // A panic is a kernel crash.
@@ -14,24 +15,29 @@
     clippy::unwrap_used
 )]
 
+mod connection;
+mod netns;
 mod proto;
+mod session;
 mod socket;
+mod stats;
 mod sys;
+mod sysctl;
+mod time;
+mod trace;
 mod transport;
 
-use kernel::prelude::*;
-use socket::{
-    Service,
-    Socket, //
+use kernel::{
+    prelude::*,
+    sync::Arc, //
 };
+use netns::Namespaces;
+use socket::Socket;
 use sys::{
     alias::Alias,
     net::family::Family, //
 };
-use transport::{
-    tuning,
-    Transport, //
-};
+use transport::Transports;
 
 module! {
     type: Rds,
@@ -43,9 +49,9 @@ module! {
 /// The fields are dropped in this order.
 struct Rds {
     _family: Family<Socket>,
-    _service: Service,
-    _transport: Transport,
-    _sysctls: tuning::Registered,
+    _namespaces: Arc<Namespaces<Socket>>,
+    _transports: Transports,
+    _sysctls: sysctl::Registered,
     _alias: Alias,
 }
 
@@ -58,14 +64,14 @@ impl kernel::Module for Rds {
         })?;
         // rds-stress does not start without `/sys/module/rds`.
         let alias = Alias::new(c"rds")?;
-        let sysctls = tuning::register()?;
-        let transport = Transport::new()?;
-        let service = Service::start(transport.fabric())?;
-        family.open(service.namespaces())?;
+        let sysctls = sysctl::register()?;
+        let transports = Transports::new()?;
+        let namespaces = Arc::new(Namespaces::new(transports.handle())?, GFP_KERNEL)?;
+        family.open(namespaces.clone())?;
         Ok(Self {
             _family: family,
-            _service: service,
-            _transport: transport,
+            _namespaces: namespaces,
+            _transports: transports,
             _sysctls: sysctls,
             _alias: alias,
         })

@@ -2,14 +2,20 @@
 
 //! Addresses, and what names a connection.
 
+use super::Role;
 use core::{
     fmt,
-    net::IpAddr, //
+    net::{
+        IpAddr,
+        SocketAddr,
+        SocketAddrV6, //
+    }, //
 };
 
 /// An IP address. IPv4 is never held in its mapped form.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Address {
+    /// The address itself.
     pub(crate) ip: IpAddr,
     /// The interface of a link-local address; 0 for any other.
     pub(crate) scope: u32,
@@ -23,11 +29,22 @@ impl Address {
         Self { ip, scope }
     }
 
+    /// The socket address of its `port`.
+    #[inline]
+    pub(crate) fn with_port(&self, port: u16) -> SocketAddr {
+        match self.ip {
+            IpAddr::V4(ip) => (ip, port).into(),
+            IpAddr::V6(ip) => SocketAddrV6::new(ip, port, 0, self.scope).into(),
+        }
+    }
+
+    /// Whether it names one host.
     pub(crate) fn is_unicast(&self) -> bool {
         let broadcast = matches!(self.ip, IpAddr::V4(ip) if ip.is_broadcast());
         !(self.ip.is_unspecified() || self.ip.is_multicast() || broadcast)
     }
 
+    /// Whether it is link-local and does not say on which interface.
     pub(crate) fn lacks_scope(&self) -> bool {
         is_link_local(self.ip) && self.scope == 0
     }
@@ -42,15 +59,18 @@ fn is_link_local(ip: IpAddr) -> bool {
     matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
 }
 
-/// The unit of ordering: each path has one connection.
+/// What identifies a connection, which is the unit of ordering.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Path {
+pub(crate) struct ConnectionKey {
+    /// This end's address.
     pub(crate) local: Address,
+    /// The other end's address.
     pub(crate) peer: Address,
+    /// The type of service.
     pub(crate) tos: u8,
 }
 
-impl Path {
+impl ConnectionKey {
     /// The InfiniBand service level, as the C module picks it.
     pub(crate) fn service_level(&self) -> u8 {
         self.tos & 0xf
@@ -60,9 +80,18 @@ impl Path {
     pub(crate) fn is_loopback(&self) -> bool {
         self.local.ip.is_loopback() || self.peer.ip.is_loopback()
     }
+
+    /// The role of the connection that takes a request for this key. An address that talks to
+    /// itself needs both ends of a link, so it has a second connection that only accepts.
+    pub(crate) fn role_of_listener(&self) -> Role {
+        match self.local == self.peer {
+            true => Role::Passive,
+            false => Role::Active,
+        }
+    }
 }
 
-impl fmt::Display for Path {
+impl fmt::Display for ConnectionKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "<{},{},{}>", self.local.ip, self.peer.ip, self.tos)
     }

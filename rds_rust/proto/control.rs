@@ -4,18 +4,15 @@
 //!
 //! All are in the host's byte order, as `<linux/rds.h>` lays them out.
 
-pub(crate) const SOL_RDS: i32 = 276;
+const SOL_RDS: i32 = 276;
 
 const RDMA_ARGS: i32 = 1;
-pub(crate) const RDMA_DEST: i32 = 2;
+const RDMA_DEST: i32 = 2;
 const RDMA_MAP: i32 = 3;
-pub(crate) const RDMA_STATUS: i32 = 4;
-pub(crate) const CONG_UPDATE: i32 = 5;
 const ATOMIC_FADD: i32 = 6;
 const ATOMIC_CSWP: i32 = 7;
 const MASKED_ATOMIC_FADD: i32 = 8;
 const MASKED_ATOMIC_CSWP: i32 = 9;
-pub(crate) const RXPATH_LATENCY: i32 = 11;
 
 const WORD: usize = size_of::<usize>();
 /// The size of a `cmsghdr`.
@@ -25,17 +22,38 @@ pub(crate) const HEADER_LEN: usize = WORD + 8;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Invalid;
 
+/// How an operation ended, with the numbers of `RDS_CMSG_RDMA_STATUS`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Status {
+    /// It has taken effect.
+    Success = 0,
+    /// The peer refused access to its memory.
+    RemoteError = 1,
+    /// Its message was cancelled before it began.
+    Cancelled = 2,
+    /// The link ended. It may have taken effect, in whole or in part.
+    Dropped = 3,
+    /// The device reported another error.
+    OtherError = 4,
+}
+
 /// The `RDS_RDMA_*` flags. Unknown bits are ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Flags(pub(crate) u64);
 
 impl Flags {
+    /// The transfer is a write, and not a read.
     pub(crate) const WRITE: u64 = 0x01;
+    /// Freeing the region also invalidates its key at once.
     pub(crate) const INVALIDATE: u64 = 0x04;
+    /// The region is freed after the first transfer.
     pub(crate) const USE_ONCE: u64 = 0x08;
+    /// The process wants a status even on success.
     pub(crate) const NOTIFY: u64 = 0x20;
+    /// An empty message that goes with the operation is not delivered.
     pub(crate) const SILENT: u64 = 0x40;
 
+    /// Whether `flag` is set.
     pub(crate) fn has(self, flag: u64) -> bool {
         self.0 & flag != 0
     }
@@ -46,10 +64,12 @@ impl Flags {
 pub(crate) struct Cookie(pub(crate) u64);
 
 impl Cookie {
+    /// The cookie of the region with this `key`, whose first byte has the address `start`.
     pub(crate) fn new(key: u32, start: u32) -> Self {
         Self((u64::from(start) << 32) | u64::from(key))
     }
 
+    /// The region's remote key.
     pub(crate) fn key(self) -> u32 {
         self.0 as u32
     }
@@ -63,14 +83,18 @@ impl Cookie {
 /// `struct rds_get_mr_args`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct MapRequest {
+    /// Where the memory starts in the process.
     pub(crate) address: u64,
+    /// Its length in bytes.
     pub(crate) len: u64,
     /// Where the process wants the cookie, or 0.
     pub(crate) cookie_address: u64,
+    /// How the region may be used.
     pub(crate) flags: Flags,
 }
 
 impl MapRequest {
+    /// Reads the structure from the start of `data`.
     pub(crate) fn parse(data: &[u8]) -> Result<Self, Invalid> {
         let [address, len, cookie_address, flags] = words(data)?;
         Ok(Self {
@@ -85,26 +109,37 @@ impl MapRequest {
 /// What a transfer and an atomic both state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Target {
+    /// The peer's region.
     pub(crate) cookie: Cookie,
+    /// Where in the region the operation starts.
     pub(crate) offset: u64,
+    /// What to do, and what to report.
     pub(crate) flags: Flags,
+    /// The value that comes back with the status.
     pub(crate) token: u64,
 }
 
 /// `struct rds_rdma_args`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TransferRequest {
+    /// The peer's memory.
     pub(crate) target: Target,
+    /// How many of its bytes may be touched.
     pub(crate) remote_len: u64,
+    /// Where the array of `struct rds_iovec` is in the process.
     pub(crate) vectors_address: u64,
+    /// The length of that array.
     pub(crate) vectors: u64,
 }
 
 /// `struct rds_atomic_args`, with a plain operation stated as a masked one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct AtomicRequest {
+    /// The peer's memory.
     pub(crate) target: Target,
+    /// Where the process wants the old value.
     pub(crate) result_address: u64,
+    /// It is a compare-and-swap, and not a fetch-and-add.
     pub(crate) swaps: bool,
     /// The addend and its carry boundaries, or the value to compare, the new value and their masks.
     pub(crate) operands: [u64; 4],
@@ -113,15 +148,20 @@ pub(crate) struct AtomicRequest {
 /// A region that goes with a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Offer {
+    /// The process has registered it before.
     Registered(Cookie),
+    /// It is to be registered by this call.
     ToRegister(MapRequest),
 }
 
 /// What the control messages of one call ask for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Requests {
+    /// An RDMA read or write, which goes first.
     pub(crate) transfer: Option<TransferRequest>,
+    /// An atomic operation.
     pub(crate) atomic: Option<AtomicRequest>,
+    /// A region for the peer. It does not go with an operation.
     pub(crate) offer: Option<Offer>,
 }
 
@@ -136,11 +176,17 @@ impl Requests {
             }
             buffer = buffer.get(len.next_multiple_of(WORD)..).unwrap_or_default();
         }
-        let operates = requests.transfer.is_some() || requests.atomic.is_some();
-        match operates && requests.offer.is_some() {
+        match requests.targets().next().is_some() && requests.offer.is_some() {
             true => Err(Invalid),
             false => Ok(requests),
         }
+    }
+
+    /// The targets of the operations that are asked for.
+    pub(super) fn targets(&self) -> impl Iterator<Item = Target> {
+        let transfer = self.transfer.map(|request| request.target);
+        let atomic = self.atomic.map(|request| request.target);
+        transfer.into_iter().chain(atomic)
     }
 
     fn add(&mut self, kind: i32, data: &[u8]) -> Result<(), Invalid> {

@@ -1,27 +1,36 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! When a connection connects, whose attempt wins, and when it gives one up.
-//!
-//! Times are milliseconds on any clock that does not go back.
 
-use super::Mode;
+use super::{
+    address::ConnectionKey,
+    rdma::TransportType,
+    time::{
+        Duration,
+        Instant, //
+    },
+    Mode,
+    Role, //
+};
 
 /// Attempts that a connection with nothing to say makes after a drop, before it rests.
 const IDLE_ATTEMPTS: u32 = 8;
 /// A link that lasted this long was sound, even if it carried nothing.
-const SOUND_AFTER: u64 = 1000;
+const SOUND_AFTER: Duration = Duration::from_millis(1000);
 /// How long an attempt usually waits for an answer. The connection manager repeats a lost request
 /// only after four seconds, so a new attempt finds a returning fabric sooner.
-const PROMPT: u64 = 1500;
+const ANSWER_TIMEOUT: Duration = Duration::from_millis(1500);
 /// One attempt in so many waits until its deadline, for the sake of a peer that is merely slow.
-const PATIENT_EVERY: u32 = 16;
+const FULL_TIMEOUT_EVERY: u32 = 16;
 /// For this long an attempt may just be slower than the peer's next request.
-const YOUNG: u64 = 200;
+const YOUNG: Duration = Duration::from_millis(200);
 /// How far a crowd of other handshakes can put an attempt's deadline off.
-const MAX_DELAY: u64 = 60_000;
+const MAX_DELAY: Duration = Duration::from_millis(60_000);
 
+/// How far a connection has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Phase {
+    /// There is neither a link nor an attempt.
     Down,
     /// Looking for a route. The peer has heard nothing yet.
     Resolving,
@@ -29,149 +38,247 @@ pub(crate) enum Phase {
     Connecting,
     /// A link exists, and waits for the first word from the other end.
     Opening,
+    /// Messages can flow.
     Up,
+}
+
+impl Phase {
+    /// The name in debugfs. `rdsctl` parses it, so it must not change.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Down => "Down",
+            Self::Resolving => "Resolving",
+            Self::Connecting => "Connecting",
+            Self::Opening => "Opening",
+            Self::Up => "Up",
+        }
+    }
+}
+
+/// Whether a connection has a use for a link. See [`super::session::Session::demand`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Demand {
+    /// Nothing waits for one.
+    Idle,
+    /// Messages or congestion updates wait for one.
+    Pending,
+}
+
+/// What to do with a connection request from the peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Admission {
+    /// Accept it. The connection is down.
+    Accept,
+    /// End the present attempt or link, and then accept it.
+    Replace,
+    /// Reject it, since this end's own request wins.
+    Reject,
+}
+
+/// Why an attempt or a link ended, as far as that bears on the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    /// A process asked for a reset.
+    Reset,
+    /// [`Due::GiveUp`] came due.
+    HandshakeTimeout,
+    /// Anything else.
+    Other,
+}
+
+/// How an attempt or a link ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ending {
+    /// Why it ended.
+    pub(crate) reason: Reason,
+    /// A message was acknowledged over the link.
+    pub(crate) progressed: bool,
 }
 
 /// The delays between attempts.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Backoff {
-    pub(crate) min: u64,
-    pub(crate) max: u64,
+    /// The ceiling of the first delay.
+    pub(crate) min: Duration,
+    /// The ceiling of every delay.
+    pub(crate) max: Duration,
 }
 
-/// What the owner of a connection has to do.
+impl Backoff {
+    /// A delay in the upper half of the range that so many earlier `failures` allow.
+    fn delay(self, failures: u32, random: u32) -> Duration {
+        let doubled = self.min.as_millis().saturating_mul(1 << failures.min(32));
+        let ceiling = doubled.min(self.max.as_millis());
+        Duration::from_millis(ceiling - u64::from(random) % (ceiling / 2 + 1))
+    }
+}
+
+/// What the worker of a connection has to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Due {
+    /// Nothing until the next event.
     Nothing,
+    /// Start an attempt.
     Connect,
+    /// End the attempt, which has timed out.
     GiveUp,
     /// Nothing for this long.
-    After(u64),
+    After(Duration),
 }
 
+/// The phase and the timeouts of one connection.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Lifecycle {
+    role: Role,
     phase: Phase,
     /// Down: the earliest next attempt. Up: since when. Otherwise the attempt's deadline.
-    time: u64,
+    time: Instant,
     /// What the attempt's deadline can be put off to.
-    limit: u64,
+    limit: Instant,
     /// When an attempt that has had no answer is given up, if that is before its deadline.
-    answer_by: Option<u64>,
+    answer_by: Option<Instant>,
     /// Attempts since the last sound link.
     failures: u32,
     idle_attempts: u32,
     /// This attempt has already won against one of the peer's.
     crossed: bool,
-    young_until: u64,
+    young_until: Instant,
 }
 
 impl Lifecycle {
-    pub(crate) fn new() -> Self {
+    /// A connection that is down. A passive one never connects, and only accepts.
+    pub(crate) fn new(role: Role) -> Self {
         Self {
+            role,
             phase: Phase::Down,
-            time: 0,
-            limit: 0,
+            time: Instant::default(),
+            limit: Instant::default(),
             answer_by: None,
             failures: 0,
             idle_attempts: 0,
             crossed: false,
-            young_until: 0,
+            young_until: Instant::default(),
         }
     }
 
+    /// The present phase.
     pub(crate) fn phase(&self) -> Phase {
         self.phase
     }
 
+    /// The attempts that have failed since the last sound link.
     pub(crate) fn failures(&self) -> u32 {
         self.failures
     }
 
-    /// `needed` says that messages or congestion updates wait for a link.
-    pub(crate) fn due(&self, now: u64, needed: bool) -> Due {
+    /// What to do at `now`.
+    pub(crate) fn due(&self, now: Instant, demand: Demand) -> Due {
         let time = self.answer_by.map_or(self.time, |by| by.min(self.time));
         match self.phase {
             Phase::Up => Due::Nothing,
-            Phase::Down if !needed && self.idle_attempts == 0 => Due::Nothing,
-            _ if now < time => Due::After(time - now),
+            Phase::Down if self.role == Role::Passive => Due::Nothing,
+            Phase::Down if demand == Demand::Idle && self.idle_attempts == 0 => Due::Nothing,
+            _ if now < time => Due::After(time.saturating_duration_since(now)),
             Phase::Down => Due::Connect,
             _ => Due::GiveUp,
         }
     }
 
-    /// Whether a request from the peer replaces whatever this end has.
+    /// Decides on a request from a `peer` that speaks this mode.
     ///
     /// When requests cross, the lower address wins, but the C module never yields. A peer that
     /// asks a second time has not seen this end's request, so that one is stuck and gives way.
-    pub(crate) fn admits(&mut self, peer: Mode, lower_address: bool) -> bool {
+    pub(crate) fn request_arrived(
+        &mut self,
+        now: Instant,
+        key: &ConnectionKey,
+        peer: Mode,
+    ) -> Admission {
+        // An attempt that is young is not stuck, so it may win again.
+        self.crossed &= now >= self.young_until;
         let wins = self.phase == Phase::Connecting
             && peer == Mode::Native
-            && lower_address
+            && key.local.ip < key.peer.ip
             && !self.crossed;
         self.crossed |= wins;
-        !wins
+        match self.phase {
+            _ if wins => Admission::Reject,
+            Phase::Down => Admission::Accept,
+            _ => Admission::Replace,
+        }
     }
 
-    /// Precedes [`Self::admits`]. An attempt that is young is not stuck, so it may win again.
-    pub(crate) fn request_arrived(&mut self, now: u64) {
-        self.crossed &= now >= self.young_until;
+    /// Starts an attempt of this end's own, which must be up within `timeout`.
+    pub(crate) fn connect(&mut self, now: Instant, timeout: Duration) {
+        self.accept(now, timeout);
+        self.expect_prompt_answer(now);
     }
 
-    /// Starts an attempt, in either direction, that must be up by `deadline`.
-    pub(crate) fn begin(&mut self, deadline: u64) {
+    /// Starts an attempt that the peer has asked for, which must be up within `timeout`.
+    pub(crate) fn accept(&mut self, now: Instant, timeout: Duration) {
         self.phase = Phase::Resolving;
-        self.time = deadline;
-        self.limit = deadline + MAX_DELAY;
+        self.time = now + timeout;
+        self.limit = self.time + MAX_DELAY;
         self.crossed = false;
     }
 
     /// The step that was just taken is lost for good if the fabric is down.
-    pub(crate) fn expect_prompt_answer(&mut self, now: u64) {
-        let is_patient = self.failures % PATIENT_EVERY == PATIENT_EVERY - 1;
-        self.answer_by = (!is_patient).then_some(now + PROMPT);
+    fn expect_prompt_answer(&mut self, now: Instant) {
+        let waits_in_full = self.failures % FULL_TIMEOUT_EVERY == FULL_TIMEOUT_EVERY - 1;
+        self.answer_by = (!waits_in_full).then_some(now + ANSWER_TIMEOUT);
         self.young_until = now + YOUNG;
     }
 
     /// While other handshakes of this node succeed, an answer that is late is probably queued
     /// behind them, and starting again would only add to the load.
-    pub(crate) fn other_handshake_ended(&mut self, at: u64) {
-        self.answer_by = self.answer_by.map(|by| by.max(at + PROMPT));
+    pub(crate) fn other_handshake_ended(&mut self, at: Instant) {
+        self.answer_by = self.answer_by.map(|by| by.max(at + ANSWER_TIMEOUT));
         if !matches!(self.phase, Phase::Down | Phase::Up) {
-            self.time = self.time.max(at + PROMPT).min(self.limit);
+            self.time = self.time.max(at + ANSWER_TIMEOUT).min(self.limit);
         }
     }
 
-    pub(crate) fn request_sent(&mut self) {
+    /// The connection request has left.
+    pub(crate) fn request_sent(&mut self, now: Instant, transport: TransportType) {
         self.answer_by = None;
         self.phase = Phase::Connecting;
+        // On iWARP, TCP repeats the request.
+        if transport != TransportType::Iwarp {
+            self.expect_prompt_answer(now);
+        }
     }
 
+    /// The attempt has a link, which is not open yet.
     pub(crate) fn linked(&mut self) {
         self.answer_by = None;
         self.phase = Phase::Opening;
     }
 
-    pub(crate) fn opened(&mut self, now: u64) {
+    /// Messages can flow on the link.
+    pub(crate) fn opened(&mut self, now: Instant) {
         self.phase = Phase::Up;
         self.time = now;
         self.idle_attempts = IDLE_ATTEMPTS;
     }
 
-    /// Ends an attempt or a link. After a sound link, or one that made `progress`, the next attempt
-    /// follows at once; otherwise after a random delay whose ceiling doubles.
-    pub(crate) fn ended(&mut self, now: u64, progress: bool, backoff: Backoff, random: u32) {
-        let lasted = self.phase == Phase::Up && now.saturating_sub(self.time) >= SOUND_AFTER;
+    /// Ends an attempt or a link. After a reset, or a link that lasted or made progress, the next
+    /// attempt follows at once; otherwise after a `random` delay whose ceiling doubles.
+    pub(crate) fn ended(&mut self, now: Instant, ending: Ending, backoff: Backoff, random: u32) {
+        let lasted =
+            self.phase == Phase::Up && now.saturating_duration_since(self.time) >= SOUND_AFTER;
         self.phase = Phase::Down;
         self.time = now;
         self.answer_by = None;
-        if lasted || progress {
+        if lasted || ending.progressed || ending.reason == Reason::Reset {
             self.failures = 0;
             return;
         }
-        let doubled = backoff.min.saturating_mul(1 << self.failures.min(32));
-        let ceiling = doubled.min(backoff.max);
-        self.time += ceiling - u64::from(random) % (ceiling / 2 + 1);
+        let delay = match ending.reason {
+            // The wait for an answer was the delay.
+            Reason::HandshakeTimeout => Duration::ZERO,
+            Reason::Reset | Reason::Other => backoff.delay(self.failures, random),
+        };
+        self.time = now + delay;
         self.failures = self.failures.saturating_add(1);
         self.idle_attempts = self.idle_attempts.saturating_sub(1);
     }

@@ -10,24 +10,36 @@
 pub(crate) mod address;
 pub(crate) mod congestion;
 pub(crate) mod control;
-pub(crate) mod credits;
-pub(crate) mod inbox;
+pub(crate) mod handoff;
 pub(crate) mod lifecycle;
 pub(crate) mod link;
 pub(crate) mod outbox;
 pub(crate) mod quota;
-pub(crate) mod ring;
+pub(crate) mod rdma;
+pub(crate) mod sequence;
+pub(crate) mod session;
+pub(crate) mod time;
+mod violation;
 pub(crate) mod wire;
+
+pub(crate) use violation::{
+    Layout,
+    Violation, //
+};
 
 /// The largest message, and the largest RDMA transfer.
 pub(crate) const MAX_MESSAGE: usize = 1 << 20;
 
 /// What identifies a message and travels with it, in either wire mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Envelope {
+pub(crate) struct Header {
+    /// The message's number in its connection.
     pub(crate) sequence: u64,
+    /// The length of the payload in bytes.
     pub(crate) len: u32,
+    /// The sender's port.
     pub(crate) source_port: u16,
+    /// The receiver's port.
     pub(crate) dest_port: u16,
     /// A memory region that the sender offers, or 0.
     pub(crate) cookie: u64,
@@ -35,12 +47,31 @@ pub(crate) struct Envelope {
     pub(crate) used_key: Option<u32>,
 }
 
-impl Envelope {
+impl Header {
     /// A probe reaches no socket: it exists to be acknowledged.
     pub(crate) fn is_probe(&self) -> bool {
         self.source_port == 0 && self.dest_port == 0
     }
 
+    /// A ping is for port 0, which the module answers itself.
+    pub(crate) fn is_ping(&self) -> bool {
+        self.dest_port == 0 && !self.is_probe()
+    }
+
+    /// The header of the answer to this ping.
+    pub(crate) fn pong(&self) -> Self {
+        Self {
+            dest_port: self.source_port,
+            ..Self::default()
+        }
+    }
+
+    /// Whether this is the answer to a ping.
+    fn is_pong(&self) -> bool {
+        self.source_port == 0 && !self.is_probe()
+    }
+
+    /// The length of the payload, for use as an index.
     pub(crate) fn size(&self) -> usize {
         self.len as usize
     }
@@ -51,21 +82,25 @@ impl Envelope {
 pub(crate) enum Mode {
     /// The protocol of the kernel's C module.
     Classic,
-    /// Credits, packing and incarnations, between two nodes that run this module.
+    /// Credits, packing and generations, between two nodes that run this module.
     Native,
 }
 
-/// A way in which a peer broke the protocol. Each one ends the link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Violation {
-    Truncated,
-    Checksum,
-    Length,
-    Fragment,
-    Credit,
-    Acknowledgement,
-    Sequence,
-    Congestion,
-    Greeting,
-    Flags,
+impl Mode {
+    /// The name in debugfs. `rdsctl` parses it, so it must not change.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "Classic",
+            Self::Native => "Native",
+        }
+    }
+}
+
+/// The two sides of connection establishment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Role {
+    /// The side that sends the request.
+    Active,
+    /// The side that accepts it.
+    Passive,
 }

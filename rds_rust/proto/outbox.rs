@@ -4,86 +4,145 @@
 //! resend after a drop, and what a cancellation takes away.
 
 use super::{
+    control::{
+        Cookie,
+        Flags,
+        Requests, //
+    },
     wire::{
-        classic::FRAGMENT,
+        classic::FRAGMENT_SIZE,
         native::record_len, //
     },
-    Envelope, //
+    Header,
+    Violation, //
 };
 
 /// The C module's send ring. What would have fitted there survives `close`, since programs rely
 /// on that.
 const GRACE_FRAGMENTS: usize = 256;
-/// Replies that may wait for a peer that pings and does not acknowledge.
-const MAX_REPLIES: usize = 4096;
+/// Pongs that may wait for a peer that pings and does not acknowledge.
+const MAX_PONGS: usize = 4096;
 
 /// A first-in, first-out store, supplied by the caller because it allocates.
 pub(crate) trait Queue {
     /// What the caller keeps with each message.
     type Body;
 
+    /// The number of messages.
     fn len(&self) -> usize;
+    /// The message at `index`, where 0 is the oldest.
     fn get(&self, index: usize) -> Option<&Message<Self::Body>>;
+    /// Like [`Self::get`], for changing the message.
     fn get_mut(&mut self, index: usize) -> Option<&mut Message<Self::Body>>;
     /// Gives the message back if there is no memory for it.
     fn push(&mut self, message: Message<Self::Body>) -> Result<(), Message<Self::Body>>;
+    /// Removes the oldest message.
     fn pop(&mut self) -> Option<Message<Self::Body>>;
+    /// Removes the messages that `keep` refuses. It sees each once, oldest first.
     fn retain(&mut self, keep: impl FnMut(&mut Message<Self::Body>) -> bool);
 }
 
 /// How far the RDMA or atomic operation of a message has come. It precedes the message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Operation {
+    /// The message has no operation.
     None,
+    /// No request has been posted.
     Waiting,
+    /// Some requests may have been posted.
     Started,
+    /// All requests have been posted.
     Posted,
 }
 
+/// A queued message.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Message<B> {
-    pub(crate) envelope: Envelope,
+    /// What travels with it.
+    pub(crate) header: Header,
+    /// What the caller keeps with it, such as its payload.
     pub(crate) body: B,
+    /// How far its operation has come.
     pub(crate) operation: Operation,
     /// Someone waits for the acknowledgement.
     pub(crate) wants_ack: bool,
     /// Nothing but the operation goes on the wire.
     pub(crate) silent: bool,
     /// A drop discards the message instead of resending it.
-    pub(crate) fragile: bool,
+    pub(crate) no_retransmit: bool,
 }
 
 impl<B> Message<B> {
-    pub(crate) fn new(envelope: Envelope, body: B) -> Self {
+    /// A plain message. [`Outbox::push`] gives it its sequence number.
+    pub(crate) fn new(header: Header, body: B) -> Self {
         Self {
-            envelope,
+            header,
             body,
             operation: Operation::None,
             wants_ack: false,
             silent: false,
-            fragile: false,
+            no_retransmit: false,
         }
     }
 
-    pub(crate) fn awaits_operation(&self) -> bool {
+    /// A silent message whose operation registers a region. The region holds its device, so the
+    /// message must not wait for a link that may never come.
+    pub(crate) fn registration(body: B) -> Self {
+        Self {
+            operation: Operation::Waiting,
+            silent: true,
+            no_retransmit: true,
+            ..Self::new(Header::default(), body)
+        }
+    }
+
+    /// Adds what the control messages of a send ask for. `cookie` is that of an offered region.
+    /// The caller keeps the operations themselves in the body.
+    pub(crate) fn attach(&mut self, cookie: Option<Cookie>, requests: &Requests) {
+        self.header.cookie = cookie.map_or(0, |cookie| cookie.0);
+        if requests.targets().next().is_none() {
+            return;
+        }
+        self.operation = Operation::Waiting;
+        self.wants_ack = true;
+        let transfer = requests.transfer.map(|transfer| transfer.target);
+        let is_silent = requests.targets().all(|t| t.flags.has(Flags::SILENT));
+        if !is_silent || self.header.len > 0 {
+            self.header.used_key = transfer.map(|target| target.cookie.key());
+        } else if transfer.is_some_and(|target| target.flags.has(Flags::WRITE)) {
+            // On iWARP a write's completion says nothing of its arrival, so a probe follows it.
+            (self.header.source_port, self.header.dest_port) = (0, 0);
+        } else {
+            self.silent = true;
+        }
+    }
+
+    /// Whether an operation has to be posted before the message can be.
+    pub(super) fn awaits_operation(&self) -> bool {
         matches!(self.operation, Operation::Waiting | Operation::Started)
     }
 
-    fn is_reply(&self) -> bool {
-        self.envelope.source_port == 0 && self.envelope.dest_port != 0
-    }
-
     fn record_size(&self) -> usize {
-        record_len(&self.envelope) + self.envelope.size()
+        record_len(&self.header) + self.header.size()
     }
 }
 
 /// What [`Outbox::cancel`] does with a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fate {
+    /// It is taken out of the queue, unsent.
     Removed,
     /// It still leaves, but only on the present link.
     SentOnce,
+}
+
+/// Whether a connection has a link on which messages flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LinkState {
+    /// Its link is open and has not failed.
+    Up,
+    /// It has no such link.
+    Down,
 }
 
 /// Sums over the queue, kept up to date so that no decision has to walk it.
@@ -93,12 +152,12 @@ struct Totals {
     unposted_bytes: usize,
     /// How many of those have an operation.
     unposted_operations: usize,
-    replies: usize,
+    pongs: usize,
 }
 
 impl Totals {
     fn add<B>(&mut self, message: &Message<B>, posted: bool) {
-        self.replies += usize::from(message.is_reply());
+        self.pongs += usize::from(message.header.is_pong());
         if !posted {
             self.unposted_bytes += message.record_size();
             self.unposted_operations += usize::from(message.operation != Operation::None);
@@ -106,6 +165,7 @@ impl Totals {
     }
 }
 
+/// The send queue of a connection, with the present link's place in it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Outbox<Q> {
     queue: Q,
@@ -135,14 +195,17 @@ impl<Q: Queue> Outbox<Q> {
         }
     }
 
+    /// Whether no message is queued, posted or not.
     pub(crate) fn is_empty(&self) -> bool {
         self.queue.len() == 0
     }
 
+    /// The number that the next message will get.
     pub(crate) fn next_sequence(&self) -> u64 {
         self.next_sequence
     }
 
+    /// Uses up a sequence number, for a message that is not queued.
     pub(crate) fn take_sequence(&mut self) -> u64 {
         self.next_sequence += 1;
         self.next_sequence - 1
@@ -150,7 +213,7 @@ impl<Q: Queue> Outbox<Q> {
 
     /// Numbers a message and queues it.
     pub(crate) fn push(&mut self, mut message: Message<Q::Body>) -> Result<(), Message<Q::Body>> {
-        message.envelope.sequence = self.take_sequence();
+        message.header.sequence = self.take_sequence();
         let mut totals = self.totals;
         totals.add(&message, false);
         self.queue.push(message)?;
@@ -158,8 +221,9 @@ impl<Q: Queue> Outbox<Q> {
         Ok(())
     }
 
-    pub(crate) fn has_room_for_reply(&self) -> bool {
-        self.totals.replies < MAX_REPLIES
+    /// Whether another ping may be answered.
+    pub(super) fn has_room_for_pong(&self) -> bool {
+        self.totals.pongs < MAX_PONGS
     }
 
     /// The messages that are posted and wait for an acknowledgement.
@@ -167,6 +231,7 @@ impl<Q: Queue> Outbox<Q> {
         (0..self.cursor).map_while(|index| self.queue.get(index))
     }
 
+    /// Whether a posted message waits for its acknowledgement.
     pub(crate) fn has_posted(&self) -> bool {
         self.cursor > 0
     }
@@ -176,26 +241,32 @@ impl<Q: Queue> Outbox<Q> {
         (self.cursor..).map_while(|index| self.queue.get(index))
     }
 
+    /// The first message that is not posted in full.
     pub(crate) fn current(&self) -> Option<&Message<Q::Body>> {
         self.queue.get(self.cursor)
     }
 
+    /// The body of [`Self::current`].
     pub(crate) fn current_body(&mut self) -> Option<&mut Q::Body> {
         Some(&mut self.queue.get_mut(self.cursor)?.body)
     }
 
+    /// How much of the current message's payload is posted, once its header is.
     pub(crate) fn offset(&self) -> Option<usize> {
         self.offset
     }
 
+    /// The size, as native records, of what is still to be posted.
     pub(super) fn unposted_bytes(&self) -> usize {
         self.totals.unposted_bytes - self.offset.unwrap_or(0)
     }
 
+    /// Whether a message with an operation is still to be posted.
     pub(super) fn has_unposted_operation(&self) -> bool {
         self.totals.unposted_operations > 0
     }
 
+    /// The highest sequence number that any link began to post, or 0.
     pub(super) fn highest_begun(&self) -> u64 {
         self.highest_begun
     }
@@ -211,50 +282,48 @@ impl<Q: Queue> Outbox<Q> {
             let Some(message) = self.queue.get(self.cursor) else {
                 break;
             };
-            self.highest_begun = self.highest_begun.max(message.envelope.sequence);
+            self.highest_begun = self.highest_begun.max(message.header.sequence);
             self.totals.unposted_bytes -= message.record_size();
             self.totals.unposted_operations -= usize::from(message.operation != Operation::None);
             self.cursor += 1;
         }
         self.offset = offset;
         if let (Some(message), Some(_)) = (self.current(), offset) {
-            self.highest_begun = self.highest_begun.max(message.envelope.sequence);
+            self.highest_begun = self.highest_begun.max(message.header.sequence);
         }
     }
 
     /// Records that the current message's operation has been started, or posted in full. From here
     /// on the message must not be repeated.
-    pub(crate) fn advance_operation(&mut self, finished: bool) {
+    pub(super) fn advance_operation(&mut self, to: Operation) {
         let Some(message) = self.queue.get_mut(self.cursor) else {
             return;
         };
-        message.fragile = true;
-        message.operation = match finished {
-            true => Operation::Posted,
-            false => Operation::Started,
-        };
-        if finished && message.silent {
+        message.no_retransmit = true;
+        message.operation = to;
+        if to == Operation::Posted && message.silent {
             self.advance(1, None);
         }
     }
 
     /// Takes note of an acknowledgement, unless it is for something that was never sent.
-    pub(super) fn acknowledge(&mut self, sequence: u64) -> bool {
-        let plausible = self.was_begun(sequence);
-        if plausible {
-            self.acked = self.acked.max(sequence);
+    pub(super) fn acknowledge(&mut self, sequence: u64) -> Result<(), Violation> {
+        if !self.was_begun(sequence) {
+            return Err(Violation::UnsentAcknowledged(sequence));
         }
-        plausible
+        self.acked = self.acked.max(sequence);
+        Ok(())
     }
 
     /// Skips what the peer's greeting has acknowledged.
     pub(super) fn skip_acknowledged(&mut self) {
         let skipped = self.unposted().take_while(|message| {
-            self.is_acknowledged(message.envelope.sequence) && !message.awaits_operation()
+            self.is_acknowledged(message.header.sequence) && !message.awaits_operation()
         });
         self.advance(skipped.count(), None);
     }
 
+    /// Whether the peer has acknowledged this message on the present link.
     pub(crate) fn is_acknowledged(&self, sequence: u64) -> bool {
         sequence <= self.acked
     }
@@ -262,49 +331,51 @@ impl<Q: Queue> Outbox<Q> {
     /// Removes the oldest message if it is done with.
     pub(crate) fn pop_acknowledged(&mut self) -> Option<Message<Q::Body>> {
         let oldest = self.posted().next()?;
-        if !oldest.silent && !self.is_acknowledged(oldest.envelope.sequence) {
+        if !oldest.silent && !self.is_acknowledged(oldest.header.sequence) {
             return None;
         }
         let message = self.queue.pop()?;
         self.cursor -= 1;
-        self.totals.replies -= usize::from(message.is_reply());
+        self.totals.pongs -= usize::from(message.header.is_pong());
         Some(message)
     }
 
-    /// Prepares for the next link: everything is to be posted again, except what is fragile.
+    /// Prepares for the next link: everything is to be posted again, except the messages that
+    /// are not retransmitted. Those are passed to `discarded` and removed.
     pub(crate) fn rewind(&mut self, mut discarded: impl FnMut(&mut Message<Q::Body>)) {
         (self.cursor, self.offset, self.acked) = (0, None, 0);
         self.filter(|_, message| {
-            if message.fragile {
+            if message.no_retransmit {
                 discarded(message);
             }
-            !message.fragile
+            !message.no_retransmit
         });
     }
 
     /// Cancels the messages that `chosen` picks, and tells `cancelled` what became of each.
     ///
-    /// A message that is partly posted is finished. On a `live` link, so are those that the C
-    /// module would have posted by now.
+    /// A message that is partly posted is finished. On a `link` that is up, so are those that the
+    /// C module would have posted by now.
     pub(crate) fn cancel(
         &mut self,
-        live: bool,
+        link: LinkState,
         chosen: impl Fn(&Message<Q::Body>) -> bool,
         mut cancelled: impl FnMut(&mut Message<Q::Body>, Fate),
     ) {
         let (cursor, begun) = (self.cursor, self.offset.is_some());
+        let live = link == LinkState::Up;
         let mut grace = if live { GRACE_FRAGMENTS } else { 0 };
         self.filter(|index, message| {
-            let under_way = index == cursor && (begun || message.fragile && live);
+            let under_way = index == cursor && (begun || message.no_retransmit && live);
             let spared = index < cursor || under_way || grace > 0;
             if index >= cursor {
-                let fragments = message.envelope.size().div_ceil(FRAGMENT).max(1);
+                let fragments = message.header.size().div_ceil(FRAGMENT_SIZE).max(1);
                 grace = grace.saturating_sub(fragments);
             }
             if !chosen(message) {
                 return true;
             }
-            message.fragile = true;
+            message.no_retransmit = true;
             let fate = if spared {
                 Fate::SentOnce
             } else {

@@ -4,32 +4,43 @@
 
 use super::{
     regions::Spent,
-    Name,
     Socket,
     State, //
 };
 use crate::{
+    netns::Name,
     proto::{
         congestion::bit_of,
         quota::{
             self,
+            Overflow,
             Usage,
             MESSAGE_OVERHEAD, //
         }, //
     },
-    sys::clock,
-    transport::{
-        deque::Deque,
-        stats::Counter,
-        tuning,
-        Data,
-        Delivery,
-        Payload,
-        Ports,
-        Receiver,
-        Refusal,
-        Stash, //
+    session::{
+        delivery::{
+            Data,
+            Delivery,
+            PortChange,
+            Ports,
+            Receiver,
+            Refusal, //
+        },
+        payload::{
+            FragCache,
+            Payload, //
+        }, //
     },
+    stats::Counter,
+    sys::{
+        clock::{
+            self,
+            LocalInstant, //
+        },
+        deque::Deque, //
+    },
+    sysctl, //
 };
 use kernel::{
     prelude::*,
@@ -37,6 +48,7 @@ use kernel::{
         Atomic,
         Relaxed, //
     },
+    time::Delta, //
 };
 
 /// The memory that has been queued, by all sockets, on ports that were congested already.
@@ -46,10 +58,10 @@ static OVERFLOW: Atomic<usize> = Atomic::new(0);
 #[derive(Default)]
 pub(super) struct Extras {
     pub(super) cookie: u64,
-    /// When it was queued, by the real-time clock.
-    pub(super) timestamp: Option<u64>,
-    /// When it began to arrive, and when it was queued, by the local clock.
-    pub(super) trace: Option<[u64; 2]>,
+    /// When it was queued, as the time since 1970.
+    pub(super) timestamp: Option<Delta>,
+    /// When it began to arrive, and when it was queued.
+    pub(super) trace: Option<[LocalInstant; 2]>,
     /// A region that this message has used up.
     pub(super) spent: Option<Spent>,
 }
@@ -87,7 +99,7 @@ pub(super) struct Inbound {
     /// The oldest message, if a reader has put it back.
     returned: Option<Datagram>,
     queue: Deque<Datagram>,
-    stash: Stash,
+    cache: FragCache,
     /// These include a message that a reader has taken and not consumed.
     usage: Usage,
     memory: usize,
@@ -102,7 +114,7 @@ impl Default for Inbound {
         Self {
             returned: None,
             queue: Deque::new(),
-            stash: Stash::default(),
+            cache: FragCache::default(),
             usage: Usage::default(),
             memory: 0,
             last_buffer: 0,
@@ -135,7 +147,7 @@ impl Inbound {
     #[inline]
     fn store(&mut self, data: Data<'_>) -> Result<(Payload, usize)> {
         match data {
-            Data::Borrowed(bytes) => Ok((self.stash.copy(bytes)?, bytes.len())),
+            Data::Borrowed(bytes) => Ok((self.cache.copy(bytes)?, bytes.len())),
             Data::Shared(payload) => {
                 let mut memory = 0;
                 for slice in payload.slices() {
@@ -150,25 +162,31 @@ impl Inbound {
 }
 
 impl Receiver for Socket {
-    fn deliver(&self, delivery: Delivery<'_>) -> Result<bool, Refusal> {
-        let (envelope, limit) = (delivery.envelope, self.sock.receive_limit());
+    fn deliver(&self, delivery: Delivery<'_>) -> Result<PortChange, Refusal> {
+        let (header, limit) = (delivery.header, self.sock.receive_limit());
         let state = &mut *self.state.lock();
         if state.closed {
             Counter::RecvDropDeadSock.count();
-            return Ok(false);
+            return Ok(PortChange::None);
         }
         let overflows = state.inbound.congested;
-        if state.inbound.memory > quota::hard_limit(limit)
-            || overflows && OVERFLOW.load(Relaxed) > tuning::max_overflow()
-        {
+        let overflow = overflows.then(|| Overflow {
+            used: OVERFLOW.load(Relaxed),
+            max: sysctl::max_overflow(),
+        });
+        if quota::is_overrun(state.inbound.memory, limit, overflow) {
             Counter::RecvOverrun.count();
             return Err(Refusal::Overrun);
         }
+        state
+            .inbound
+            .queue
+            .reserve()
+            .map_err(|_| Refusal::NoMemory)?;
         let no_memory = |_| Refusal::NoMemory;
-        state.inbound.queue.reserve().map_err(no_memory)?;
         let mut extras = self.extras(state, &delivery).map_err(no_memory)?;
         let (payload, memory) = state.inbound.store(delivery.data).map_err(no_memory)?;
-        if let (Some(key), Some(extras)) = (envelope.used_key, &mut extras) {
+        if let (Some(key), Some(extras)) = (header.used_key, &mut extras) {
             extras.spent = state.regions.used(key);
         }
 
@@ -179,12 +197,12 @@ impl Receiver for Socket {
         let datagram = Datagram {
             payload,
             from: Name {
-                port: envelope.source_port,
-                address: delivery.path.peer,
+                port: header.source_port,
+                address: delivery.key.peer,
             },
-            sequence: envelope.sequence,
-            len: envelope.len,
-            tos: delivery.path.tos,
+            sequence: header.sequence,
+            len: header.len,
+            tos: delivery.key.tos,
             extras,
             memory: memory as u32,
             overflows,
@@ -194,11 +212,14 @@ impl Receiver for Socket {
             .queue
             .push(datagram)
             .map_err(|_| Refusal::NoMemory)?;
-        state.inbound.usage.add(Usage::message(envelope.size()));
+        state.inbound.usage.add(Usage::message(header.size()));
         state.inbound.memory += memory;
         Counter::RecvQueued.count();
-        Counter::RecvBytesAdded.add(envelope.size());
-        Ok(!overflows && self.update_congestion(&mut state.inbound, limit))
+        Counter::RecvBytesAdded.add(header.size());
+        match !overflows && self.update_congestion(&mut state.inbound, limit) {
+            true => Ok(PortChange::Congested),
+            false => Ok(PortChange::None),
+        }
     }
 
     fn wake(&self) {
@@ -217,14 +238,14 @@ impl Socket {
             self.sock.timestamp().is_some(),
             state.inbound.stages.count > 0,
         );
-        let envelope = delivery.envelope;
-        if !(stamps || traces || envelope.cookie != 0 || envelope.used_key.is_some()) {
+        let header = delivery.header;
+        if !(stamps || traces || header.cookie != 0 || header.used_key.is_some()) {
             return Ok(None);
         }
         let extras = Extras {
-            cookie: envelope.cookie,
-            timestamp: stamps.then(clock::real_ns),
-            trace: traces.then(|| [delivery.arrived, clock::local_ns()]),
+            cookie: header.cookie,
+            timestamp: stamps.then(clock::since_epoch),
+            trace: traces.then(|| [delivery.arrived, LocalInstant::now()]),
             spent: None,
         };
         Ok(Some(KBox::new(extras, crate::sys::atomic())?))
@@ -250,10 +271,8 @@ impl Socket {
     /// Tells senders, near and far, that the port is clear. No lock may be held.
     fn announce_clear(&self) {
         if let Ok(binding) = self.bound() {
-            if let Some(local) = &binding.local {
-                local.publish(self.node());
-            }
-            self.member.cleared(bit_of(binding.name.port));
+            self.namespace.publish_congestion(&binding.name.address);
+            self.namespace.wake_senders(bit_of(binding.name.port));
         }
     }
 

@@ -2,79 +2,82 @@
 
 //! The `RDS_INFO_*` snapshots, in the layouts of `<linux/rds.h>`.
 
-use super::{
-    Name,
-    Socket, //
-};
+use super::Socket;
 use crate::{
+    connection::{
+        ConnectionInfo,
+        MessageList, //
+    },
+    netns::Name,
     proto::{
-        address::Path,
+        address::ConnectionKey,
         lifecycle::Phase,
-        wire::Encoded,
-        Envelope, //
+        Header, //
     },
-    sys::net::option::OptionOut,
-    transport::{
-        snapshot::ConnectionView,
-        stats, //
+    stats,
+    sys::{
+        net::option::OptionOut,
+        uapi::*, //
     },
+    transport::LinkInfo, //
 };
 use core::net::{
     IpAddr,
     Ipv6Addr, //
 };
 use kernel::prelude::*;
-
-const COUNTER_NAME_LEN: usize = 32;
-const TRANSPORT_NAME_LEN: usize = 16;
-const SENDING: u8 = 0x01;
-const CONNECTING: u8 = 0x02;
-const CONNECTED: u8 = 0x04;
-
-type Row = Encoded<92>;
+use zerocopy::Immutable;
 
 #[derive(Clone, Copy)]
 enum Kind {
     Counters,
     Connections,
-    Unposted,
-    Posted,
+    Sent(MessageList),
     Received,
     Sockets,
     Links,
 }
 
+/// The two families of structures.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Layout {
+    /// `rds_info_*`, which leave out whatever has a local IPv6 address.
+    V4,
+    /// `rds6_info_*`, which list IPv4 addresses as mapped.
+    V6,
+}
+
 /// Collects the rows that fit in memory allocated ahead, and counts all.
 struct Table {
-    /// Addresses take 16 bytes, and IPv4 ones are listed as mapped.
-    wide: bool,
+    layout: Layout,
     bytes: KVVec<u8>,
     needed: usize,
 }
 
 /// Returns the size of a row, as the C module does.
 pub(super) fn get(socket: &Socket, name: i32, mut value: OptionOut<'_>) -> Result<i32> {
-    let (kind, wide, row_len) = match name {
-        10000 => (Kind::Counters, false, 40),
-        10001 => (Kind::Connections, false, 42),
-        10003 => (Kind::Unposted, false, 26),
-        10004 => (Kind::Posted, false, 26),
-        10005 => (Kind::Received, false, 26),
-        10006 => (Kind::Sockets, false, 28),
-        10008 => (Kind::Links, false, 68),
-        10011 => (Kind::Connections, true, 65),
-        10012 => (Kind::Unposted, true, 50),
-        10013 => (Kind::Posted, true, 50),
-        10014 => (Kind::Received, true, 50),
-        10015 => (Kind::Sockets, true, 52),
-        10017 => (Kind::Links, true, 92),
+    use {Kind::*, Layout::*, MessageList::*};
+    let (kind, layout, row_len) = match name {
+        RDS_INFO_COUNTERS => (Counters, V4, size_of::<rds_info_counter>()),
+        RDS_INFO_CONNECTIONS => (Connections, V4, size_of::<rds_info_connection>()),
+        RDS_INFO_SEND_MESSAGES => (Sent(Unposted), V4, size_of::<rds_info_message>()),
+        RDS_INFO_RETRANS_MESSAGES => (Sent(Posted), V4, size_of::<rds_info_message>()),
+        RDS_INFO_RECV_MESSAGES => (Received, V4, size_of::<rds_info_message>()),
+        RDS_INFO_SOCKETS => (Sockets, V4, size_of::<rds_info_socket>()),
+        RDS_INFO_IB_CONNECTIONS => (Links, V4, size_of::<rds_info_rdma_connection>()),
+        RDS6_INFO_CONNECTIONS => (Connections, V6, size_of::<rds6_info_connection>()),
+        RDS6_INFO_SEND_MESSAGES => (Sent(Unposted), V6, size_of::<rds6_info_message>()),
+        RDS6_INFO_RETRANS_MESSAGES => (Sent(Posted), V6, size_of::<rds6_info_message>()),
+        RDS6_INFO_RECV_MESSAGES => (Received, V6, size_of::<rds6_info_message>()),
+        RDS6_INFO_SOCKETS => (Sockets, V6, size_of::<rds6_info_socket>()),
+        RDS6_INFO_IB_CONNECTIONS => (Links, V6, size_of::<rds6_info_rdma_connection>()),
         _ => return Err(ENOPROTOOPT),
     };
     // The rows are collected under spinlocks, so a first pass finds out how many there are.
     let (room, mut capacity) = (value.len(), 0);
     loop {
         let mut table = Table {
-            wide,
+            layout,
             bytes: KVVec::with_capacity(capacity, GFP_KERNEL_ACCOUNT)?,
             needed: 0,
         };
@@ -84,122 +87,125 @@ pub(super) fn get(socket: &Socket, name: i32, mut value: OptionOut<'_>) -> Resul
             return Err(ENOSPC);
         } else if table.needed == table.bytes.len() {
             value.append(&table.bytes)?;
-            return Ok(row_len);
+            return Ok(row_len as i32);
         }
         capacity = room.min(table.needed * 2);
     }
 }
 
+/// Adds a row in the table's layout, unless that leaves out the first address. The two structures
+/// share the names of their fields, and any that is not given is zero.
+macro_rules! add_row {
+    ($table:expr, $v4:ident | $v6:ident {
+        [$local:ident: $local_ip:expr, $peer:ident: $peer_ip:expr],
+        $($field:ident: $value:expr,)*
+    } $(and in V4 { $only:ident: $only_value:expr })?) => {
+        #[allow(clippy::needless_update, reason = "only some of the structures have more fields")]
+        match $table.layout {
+            Layout::V4 if !$local_ip.is_ipv4() => {}
+            Layout::V4 => $table.add(&$v4 {
+                $local: v4($local_ip),
+                $peer: v4($peer_ip),
+                $($field: $value,)*
+                $($only: $only_value,)?
+                ..Default::default()
+            }),
+            Layout::V6 => $table.add(&$v6 {
+                $local: v6($local_ip),
+                $peer: v6($peer_ip),
+                $($field: $value,)*
+                ..Default::default()
+            }),
+        }
+    };
+}
+
 impl Table {
     fn fill(&mut self, socket: &Socket, kind: Kind) {
-        let node = socket.node();
+        let (connections, sockets) = (socket.namespace.connections(), socket.namespace.sockets());
         match kind {
             Kind::Counters => stats::all().for_each(|(name, value)| {
-                self.add(
-                    Row::new()
-                        .put(&padded::<COUNTER_NAME_LEN>(name))
-                        .put(value.as_bytes()),
-                );
+                let name = padded(name);
+                self.add(&rds_info_counter { name, value });
             }),
-            Kind::Connections => node
-                .view_connections()
-                .for_each(|view| self.connection(&view)),
-            Kind::Links => node.view_connections().for_each(|view| self.link(view)),
-            Kind::Unposted => {
-                node.view_messages(false, |path, envelope| self.message(path, envelope))
-            }
-            Kind::Posted => node.view_messages(true, |path, envelope| self.message(path, envelope)),
-            Kind::Received => socket
-                .member
-                .for_each_socket(|socket| self.received(socket)),
-            Kind::Sockets => socket.member.for_each_socket(|socket| self.socket(socket)),
+            Kind::Connections => connections
+                .active()
+                .for_each(|c| self.connection(&c.info())),
+            Kind::Links => connections.active().for_each(|c| self.link(&c.info())),
+            Kind::Sent(list) => connections.iter(None).for_each(|connection| {
+                connection.for_each_message(list, |header| self.message(connection.key(), header));
+            }),
+            Kind::Received => sockets.for_each(|socket| self.received(socket)),
+            Kind::Sockets => sockets.for_each(|socket| self.socket(socket)),
         }
     }
 
-    fn add(&mut self, row: &Row) {
-        self.needed += row.bytes().len();
+    fn add(&mut self, row: &(impl IntoBytes + Immutable)) {
+        self.needed += row.as_bytes().len();
         if self.needed <= self.bytes.capacity() {
             // It is within the capacity, so nothing is allocated and nothing can fail.
-            let _ = self.bytes.extend_from_slice(row.bytes(), GFP_NOWAIT);
+            let _ = self.bytes.extend_from_slice(row.as_bytes(), GFP_NOWAIT);
         }
     }
 
-    fn lists(&self, local: IpAddr) -> bool {
-        self.wide || local.is_ipv4()
-    }
-
-    fn put_addresses(&self, row: &mut Row, addresses: [IpAddr; 2]) {
-        for ip in addresses {
-            match ip {
-                IpAddr::V4(ip) if self.wide => row.put(&ip.to_ipv6_mapped().octets()),
-                IpAddr::V4(ip) => row.put(&ip.octets()),
-                IpAddr::V6(ip) if self.wide => row.put(&ip.octets()),
-                IpAddr::V6(_) => row.put(&[0; 4]),
-            };
-        }
-    }
-
-    fn connection(&mut self, view: &ConnectionView) {
-        let path = &view.path;
-        if !self.lists(path.local.ip) {
-            return;
-        }
-        let flags = match view.phase {
+    fn connection(&mut self, info: &ConnectionInfo) {
+        let key = &info.key;
+        let flags = match info.phase {
             Phase::Down => 0,
-            Phase::Resolving | Phase::Connecting | Phase::Opening => CONNECTING,
-            Phase::Up if view.sending => CONNECTED | SENDING,
-            Phase::Up => CONNECTED,
+            Phase::Resolving | Phase::Connecting | Phase::Opening => {
+                RDS_INFO_CONNECTION_FLAG_CONNECTING
+            }
+            Phase::Up if info.sending => {
+                RDS_INFO_CONNECTION_FLAG_CONNECTED | RDS_INFO_CONNECTION_FLAG_SENDING
+            }
+            Phase::Up => RDS_INFO_CONNECTION_FLAG_CONNECTED,
         };
-        let transport = if path.is_loopback() {
+        let transport = if key.is_loopback() {
             "loopback"
         } else {
             "infiniband"
         };
-        let mut row = Row::new();
-        row.put(view.next_sent.as_bytes())
-            .put(view.next_received.as_bytes());
-        self.put_addresses(&mut row, [path.local.ip, path.peer.ip]);
-        row.put(&padded::<TRANSPORT_NAME_LEN>(transport))
-            .put(&[flags]);
-        if !self.wide {
-            row.put(&[path.tos]);
-        }
-        self.add(&row);
+        add_row!(self, rds_info_connection | rds6_info_connection {
+            [laddr: key.local.ip, faddr: key.peer.ip],
+            next_tx_seq: info.next_sent,
+            next_rx_seq: info.next_received,
+            transport: padded(transport),
+            flags: flags as u8,
+        } and in V4 { tos: key.tos });
     }
 
-    fn link(&mut self, view: ConnectionView) {
-        let (path, link) = (view.path, view.link.unwrap_or_default());
-        if !self.lists(path.local.ip) || path.is_loopback() {
-            return;
-        }
-        let sizes = [
-            link.send_slots,
-            link.receive_slots,
-            link.max_elements,
-            link.max_regions,
-            link.max_region_pages,
-        ];
-        let mut row = Row::new();
-        self.put_addresses(&mut row, [path.local.ip, path.peer.ip]);
-        row.put(link.gids.as_bytes()).put(sizes.as_bytes());
-        // The service level, padding, and the size of a cache that this module does not have.
-        row.put(&[path.tos, path.service_level(), 0, 0])
-            .put(&[0; 4]);
-        self.add(&row);
+    fn link(&mut self, info: &ConnectionInfo) {
+        let key = &info.key;
+        let link = match info.link {
+            _ if key.is_loopback() => return,
+            Some(LinkInfo::Rdma(link)) => link,
+            None => Default::default(),
+        };
+        let [local_gid, peer_gid] = link.gids;
+        add_row!(self, rds_info_rdma_connection | rds6_info_rdma_connection {
+            [src_addr: key.local.ip, dst_addr: key.peer.ip],
+            src_gid: local_gid,
+            dst_gid: peer_gid,
+            max_send_wr: link.send_slots,
+            max_recv_wr: link.receive_slots,
+            max_send_sge: link.max_sges,
+            rdma_mr_max: link.max_regions,
+            rdma_mr_size: link.max_region_pages,
+            tos: key.tos,
+            sl: key.service_level(),
+        });
     }
 
-    /// The envelope's source port is the local one.
-    fn message(&mut self, path: &Path, envelope: &Envelope) {
-        if !self.lists(path.local.ip) {
-            return;
-        }
-        let mut row = Row::new();
-        row.put(envelope.sequence.as_bytes())
-            .put(envelope.len.as_bytes());
-        self.put_addresses(&mut row, [path.local.ip, path.peer.ip]);
-        row.put(&envelope.source_port.to_be_bytes())
-            .put(&envelope.dest_port.to_be_bytes());
-        self.add(row.put(&[0, path.tos]));
+    /// The header's source port is the local one.
+    fn message(&mut self, key: &ConnectionKey, header: &Header) {
+        add_row!(self, rds_info_message | rds6_info_message {
+            [laddr: key.local.ip, faddr: key.peer.ip],
+            seq: header.sequence,
+            len: header.len,
+            lport: header.source_port.to_be(),
+            fport: header.dest_port.to_be(),
+            tos: key.tos,
+        });
     }
 
     fn received(&mut self, socket: &Socket) {
@@ -207,40 +213,51 @@ impl Table {
             return;
         };
         for datagram in socket.state.lock().inbound.iter() {
-            let path = Path {
+            let key = ConnectionKey {
                 local: binding.name.address,
                 peer: datagram.from.address,
                 tos: datagram.tos,
             };
-            let envelope = Envelope {
+            let header = Header {
                 sequence: datagram.sequence,
                 len: datagram.len,
                 source_port: binding.name.port,
                 dest_port: datagram.from.port,
-                ..Envelope::default()
+                ..Header::default()
             };
-            self.message(&path, &envelope);
+            self.message(&key, &header);
         }
     }
 
     fn socket(&mut self, socket: &Socket) {
-        let names = [
-            socket.bound().ok().map(|binding| binding.name),
-            socket.state.lock().peer,
-        ];
+        let own = socket.bound().ok().map(|binding| binding.name);
+        let peer = socket.state.lock().peer;
         let ip =
             |name: Option<Name>| name.map_or(Ipv6Addr::UNSPECIFIED.into(), |name| name.address.ip);
-        if !self.lists(ip(names[0])) {
-            return;
-        }
-        let mut row = Row::new();
-        row.put((socket.sock.send_limit() as u32).as_bytes());
-        self.put_addresses(&mut row, names.map(ip));
-        for name in names {
-            row.put(&name.map_or(0, |name| name.port).to_be_bytes());
-        }
-        row.put((socket.sock.receive_limit() as u32).as_bytes());
-        self.add(row.put(socket.sock.inode().as_bytes()));
+        let port = |name: Option<Name>| name.map_or(0, |name| name.port.to_be());
+        add_row!(self, rds_info_socket | rds6_info_socket {
+            [bound_addr: ip(own), connected_addr: ip(peer)],
+            bound_port: port(own),
+            connected_port: port(peer),
+            sndbuf: socket.sock.send_limit() as u32,
+            rcvbuf: socket.sock.receive_limit() as u32,
+            inum: socket.sock.inode(),
+        });
+    }
+}
+
+/// An address as a `__be32`. One that has no such form is 0.
+fn v4(ip: IpAddr) -> u32 {
+    match ip {
+        IpAddr::V4(ip) => ip.to_bits().to_be(),
+        IpAddr::V6(_) => 0,
+    }
+}
+
+fn v6(ip: IpAddr) -> in6_addr {
+    match ip {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped().into(),
+        IpAddr::V6(ip) => ip.into(),
     }
 }
 

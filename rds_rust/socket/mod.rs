@@ -8,21 +8,29 @@ mod congestion;
 mod inbound;
 mod info;
 mod names;
-mod namespace;
 mod operations;
 mod options;
 mod receive;
 mod regions;
 mod send;
 
-pub(crate) use namespace::Service;
-
 use crate::{
+    connection::Host,
+    netns::{
+        Member,
+        Name,
+        Namespace,
+        Namespaces, //
+    },
     proto::{
         address::Address,
-        quota::Usage, //
+        congestion::Watch,
+        quota::SendBuffer, //
     },
+    session::congestion::LocalCongestion,
     sys::{
+        cleanup::CleanupQueue,
+        counted::CountedRef,
         lock::{
             new_bh_lock,
             BhLock, //
@@ -31,7 +39,10 @@ use crate::{
             address::RawAddress,
             family::{
                 poll,
-                Protocol, //
+                End,
+                Protocol,
+                AF_RDS,
+                SOCK_SEQPACKET, //
             },
             message::{
                 Incoming,
@@ -47,13 +58,8 @@ use crate::{
                 WaitQueue, //
             }, //
         }, //
-    },
-    transport::{
-        LocalAddress,
-        Node, //
-    },
+    }, //
 };
-use congestion::Watch;
 use inbound::Inbound;
 use kernel::{
     new_mutex,
@@ -62,31 +68,23 @@ use kernel::{
         Arc,
         Mutex,
         SetOnce, //
-    },
-};
-use namespace::{
-    Membership,
-    Namespaces, //
+    }, //
 };
 use operations::Statuses;
 use regions::Regions;
 use send::Sending;
 
-const AF_RDS: u32 = 21;
-const SOCK_SEQPACKET: u32 = 5;
-
-/// An address and a port.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Name {
-    /// First, because it is the cheaper to compare.
-    port: u16,
-    address: Address,
-}
-
 struct Binding {
     name: Name,
-    /// A loopback address has none.
-    local: Option<Arc<LocalAddress>>,
+    /// The congested ports of the address. A loopback address has no such map.
+    local: Option<Arc<LocalCongestion>>,
+}
+
+impl Binding {
+    /// The address, if an RDMA device serves it.
+    fn rdma_address(&self) -> Option<Address> {
+        self.local.as_ref().map(|_| self.name.address)
+    }
 }
 
 /// What the transport reaches from its bottom halves, and what sleepers wait for.
@@ -94,7 +92,7 @@ struct Binding {
 struct State {
     inbound: Inbound,
     /// What has been sent and not yet acknowledged.
-    outbound: Usage,
+    outbound: SendBuffer,
     statuses: Statuses,
     watch: Watch,
     regions: Regions,
@@ -103,10 +101,11 @@ struct State {
     closed: bool,
 }
 
+/// One `AF_RDS` socket.
 #[pin_data]
 pub(crate) struct Socket {
     sock: Sock,
-    member: Membership,
+    namespace: Arc<Namespace<Socket>>,
     binding: SetOnce<Binding>,
     /// Serialises sending, and the calls that change how a socket sends.
     #[pin]
@@ -119,13 +118,9 @@ pub(crate) struct Socket {
 }
 
 impl Socket {
-    fn node(&self) -> &Arc<Node> {
-        self.member.node()
-    }
-
-    /// Tells it from every other socket.
-    fn id(&self) -> usize {
-        core::ptr::from_ref(self).addr()
+    /// Where pinned pages and regions are freed that are let go of in atomic context.
+    fn cleanup(&self) -> &CountedRef<CleanupQueue> {
+        self.namespace.transports().cleanup()
     }
 
     fn bound(&self) -> Result<&Binding> {
@@ -136,10 +131,10 @@ impl Socket {
 impl Protocol for Socket {
     const FAMILY: u32 = AF_RDS;
 
-    type Shared = Namespaces;
+    type Shared = Namespaces<Self>;
 
     fn create(
-        namespaces: Arc<Namespaces>,
+        namespaces: Arc<Namespaces<Self>>,
         sock: Sock,
         kind: u32,
         protocol: i32,
@@ -147,29 +142,29 @@ impl Protocol for Socket {
         if kind != SOCK_SEQPACKET || protocol != 0 {
             return Err(ESOCKTNOSUPPORT);
         }
-        let member = Namespaces::join(namespaces, sock.net())?;
-        let namespace = member.clone();
+        let namespace = namespaces.get(&sock.net())?;
         let socket = pin_init!(Self {
             sock,
-            member,
+            namespace,
             binding: SetOnce::new(),
             sender <- new_mutex!(Sending::default(), "rds socket sender"),
             reader <- new_mutex!((), "rds socket reader"),
             state <- new_bh_lock!(State::default(), c"rds socket"),
         });
-        let socket = Arc::pin_init(socket, GFP_KERNEL_ACCOUNT).and_then(|socket| {
-            namespace.list(&socket)?;
-            Ok(socket)
-        });
-        socket.inspect_err(|_| namespace.leave())
+        let socket = Arc::pin_init(socket, GFP_KERNEL_ACCOUNT)?;
+        Namespace::join(&socket.namespace, &socket)?;
+        Ok(socket)
     }
 
     fn release(this: &Arc<Self>, queue: &WaitQueue) {
         this.stop_receiving();
-        this.member.unlist(this);
+        let name = this.bound().ok().map(|binding| &binding.name);
+        this.namespace.sockets().remove(this, name);
         // Neither a signal nor the end of the time can fail `close`; they only end the waits.
         if let Some(mut linger) = this.sock.linger() {
-            let _ = queue.wait(&mut linger, || this.state.lock().outbound.messages == 0);
+            let _ = queue.wait(&mut linger, || {
+                this.state.lock().outbound.usage().messages == 0
+            });
         }
         this.cancel(None);
         // The process may reuse an operation's buffers once `close` has returned.
@@ -177,7 +172,7 @@ impl Protocol for Socket {
         let _ = queue.wait(&mut never, || !this.state.lock().statuses.is_awaiting());
         this.free_regions();
         *this.sender.lock() = Sending::default();
-        this.member.leave();
+        this.namespace.leave();
     }
 
     fn bind(this: &Arc<Self>, address: &[u8]) -> Result {
@@ -188,8 +183,8 @@ impl Protocol for Socket {
         names::connect(self, address)
     }
 
-    fn name(&self, peer: bool) -> Result<RawAddress> {
-        names::report(self, peer)
+    fn name(&self, end: End) -> Result<RawAddress> {
+        names::report(self, end)
     }
 
     fn poll(&self) -> u32 {
@@ -197,7 +192,7 @@ impl Protocol for Socket {
         let mut state = self.state.lock();
         let flag = |flag, condition| if condition { flag } else { 0 };
         flag(poll::READABLE, state.is_readable())
-            | flag(poll::WRITABLE, state.outbound.admits(limit))
+            | flag(poll::WRITABLE, state.outbound.has_room(limit))
             | flag(poll::READABLE | poll::WRITE_BAND, state.watch.take_hint())
     }
 
@@ -221,6 +216,19 @@ impl Protocol for Socket {
     #[inline]
     fn receive(&self, queue: &WaitQueue, message: Incoming<'_>, flags: u32) -> Result<usize> {
         receive::receive(self, queue, message, flags)
+    }
+}
+
+impl Member for Socket {
+    fn ports_cleared(&self, bits: u64) {
+        let wakes = self.state.lock().watch.ports_cleared(bits);
+        if wakes {
+            self.sock.wake_all();
+        }
+    }
+
+    fn inode(&self) -> u64 {
+        self.sock.inode()
     }
 }
 

@@ -4,16 +4,18 @@
 
 use super::{
     Binding,
-    Name,
     Socket, //
 };
 use crate::{
+    netns::Name,
     proto::address::Address,
-    sys::net::address::{
-        self,
-        RawAddress, //
-    },
-    transport::socket_address, //
+    sys::net::{
+        address::{
+            self,
+            RawAddress, //
+        },
+        family::End, //
+    }, //
 };
 use core::net::{
     IpAddr,
@@ -46,7 +48,7 @@ impl From<SocketAddr> for Name {
 impl Name {
     #[inline]
     pub(super) fn raw(&self) -> RawAddress {
-        RawAddress::new(socket_address(&self.address, self.port))
+        RawAddress::new(self.address.with_port(self.port))
     }
 
     /// A name that a socket can have or send to.
@@ -71,7 +73,7 @@ pub(super) fn bind(socket: &Arc<Socket>, bytes: &[u8]) -> Result {
     let local = match (name.address.ip.is_loopback(), sender.chose_rdma) {
         (true, false) => None,
         (true, true) => return Err(ENOPROTOOPT),
-        (false, chose_rdma) => match socket.node().claim(name.address) {
+        (false, chose_rdma) => match socket.namespace.claim(name.address) {
             Err(EADDRNOTAVAIL) if chose_rdma => return Err(ENOPROTOOPT),
             claimed => Some(claimed?),
         },
@@ -79,7 +81,7 @@ pub(super) fn bind(socket: &Arc<Socket>, bytes: &[u8]) -> Result {
     if name.port == RESERVED_PORT {
         return Err(EINVAL);
     }
-    socket.member.bind(socket, name, |name| {
+    socket.namespace.sockets().bind(socket, name, |name| {
         socket.binding.populate(Binding { name, local });
     })
 }
@@ -104,9 +106,9 @@ pub(super) fn connect(socket: &Socket, bytes: &[u8]) -> Result {
     Ok(())
 }
 
-pub(super) fn report(socket: &Socket, of_peer: bool) -> Result<RawAddress> {
+pub(super) fn report(socket: &Socket, end: End) -> Result<RawAddress> {
     let peer = socket.state.lock().peer;
-    if of_peer {
+    if end == End::Peer {
         return Ok(peer.ok_or(ENOTCONN)?.raw());
     }
     Ok(match (socket.bound(), peer.map(|peer| peer.address.ip)) {

@@ -4,11 +4,13 @@
 
 use super::{
     Binding,
-    Name,
     Socket, //
 };
 use crate::{
+    connection::Host,
+    netns::Name,
     proto::{
+        address::Address,
         control::{
             self,
             AtomicRequest,
@@ -16,38 +18,37 @@ use crate::{
             Flags,
             Offer,
             Requests,
+            Status,
             Target,
-            TransferRequest,
-            RDMA_STATUS,
-            SOL_RDS, //
-        },
-        outbox::{
-            self,
-            Message, //
+            TransferRequest, //
         },
         MAX_MESSAGE, //
     },
+    stats::Counter,
     sys::{
-        deferred::Deferred,
+        cleanup::Deferred,
         net::message::Incoming,
         pinned::{
+            Access,
             UserMemory,
             UserRange, //
         },
-        rdma::operation::{
-            Atomic,
-            Remote, //
+        uapi::{
+            rds_rdma_notify,
+            RDS_CMSG_RDMA_STATUS,
+            SOL_RDS, //
         }, //
     },
     transport::{
-        stats::Counter,
-        Body,
-        LocalAddress,
-        Operation,
-        Outcome,
-        Status,
-        Work, //
-    },
+        rdma::{
+            Atomic,
+            Operation,
+            Outcome,
+            Remote,
+            Work, //
+        },
+        Message, //
+    }, //
 };
 use kernel::{
     prelude::*,
@@ -56,21 +57,12 @@ use kernel::{
         RBTreeNodeReservation, //
     },
     sync::Arc,
-    uaccess::UserSlice,
+    uaccess::UserSlice, //
 };
 
 const MAX_VECTORS: u64 = 1024;
 /// Operations that a socket may have under way or with an unread status.
 const MAX_OPERATIONS: usize = 65536;
-
-/// `struct rds_rdma_notify`.
-#[derive(Clone, Copy, IntoBytes, zerocopy_derive::Immutable)]
-#[repr(C)]
-struct Notification {
-    token: u64,
-    status: i32,
-    padding: u32,
-}
 
 #[derive(Default)]
 pub(super) struct Statuses {
@@ -79,7 +71,7 @@ pub(super) struct Statuses {
     /// Operations that have not ended.
     awaited: usize,
     /// A tree, because its nodes can be allocated ahead. The keys count up.
-    unread: RBTree<u64, Notification>,
+    unread: RBTree<u64, rds_rdma_notify>,
     written: u64,
     read: u64,
 }
@@ -95,17 +87,17 @@ impl Statuses {
     }
 }
 
-/// One operation's claim on a status.
-struct Ticket {
+/// The status that one operation has yet to report.
+struct PendingStatus {
     socket: Arc<Socket>,
     token: u64,
     on_success: bool,
     /// Room for the status, if any outcome is to be reported.
-    entry: Option<RBTreeNodeReservation<u64, Notification>>,
+    entry: Option<RBTreeNodeReservation<u64, rds_rdma_notify>>,
 }
 
-impl Ticket {
-    fn issue(socket: &Arc<Socket>, target: &Target) -> Result<KBox<dyn Outcome>> {
+impl PendingStatus {
+    fn reserve(socket: &Arc<Socket>, target: &Target) -> Result<KBox<dyn Outcome>> {
         let on_success = target.flags.has(Flags::NOTIFY);
         let reports = on_success || socket.state.lock().statuses.report_failures;
         let entry = reports
@@ -118,26 +110,26 @@ impl Ticket {
         }
         statuses.awaited += 1;
         drop(state);
-        let ticket = Self {
+        let pending = Self {
             socket: socket.clone(),
             token: target.token,
             on_success,
             entry,
         };
-        Ok(KBox::new(ticket, GFP_KERNEL_ACCOUNT)?)
+        Ok(KBox::new(pending, GFP_KERNEL_ACCOUNT)?)
     }
 }
 
-impl Outcome for Ticket {
+impl Outcome for PendingStatus {
     fn report(&mut self, status: Status) {
         let wanted = self.on_success || status != Status::Success;
         let Some(entry) = self.entry.take().filter(|_| wanted) else {
             return;
         };
-        let notification = Notification {
-            token: self.token,
+        let notification = rds_rdma_notify {
+            user_token: self.token,
             status: status as i32,
-            padding: 0,
+            ..Default::default()
         };
         let mut state = self.socket.state.lock();
         let statuses = &mut state.statuses;
@@ -150,7 +142,7 @@ impl Outcome for Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for PendingStatus {
     fn drop(&mut self) {
         let mut state = self.socket.state.lock();
         state.statuses.awaited -= 1;
@@ -163,14 +155,14 @@ impl Drop for Ticket {
 impl Socket {
     /// Passes on as many statuses as fit, and at least one. The caller holds the reader's lock.
     pub(super) fn read_statuses(&self, message: &mut Incoming<'_>) -> Result {
-        let space = control::HEADER_LEN + size_of::<Notification>();
+        let space = control::HEADER_LEN + size_of::<rds_rdma_notify>();
         for _ in 0..(message.control_room() / space).max(1) {
             let state = self.state.lock();
             let Some(&oldest) = state.statuses.unread.get(&state.statuses.read) else {
                 break;
             };
             drop(state);
-            message.put_control(SOL_RDS, RDMA_STATUS, oldest.as_bytes())?;
+            message.put_control(SOL_RDS, RDS_CMSG_RDMA_STATUS, oldest.as_bytes())?;
             let statuses = &mut self.state.lock().statuses;
             statuses.unread.remove(&statuses.read);
             statuses.read += 1;
@@ -182,18 +174,18 @@ impl Socket {
 pub(super) fn pin(
     socket: &Socket,
     ranges: &[UserRange],
-    writable: bool,
+    access: Access,
 ) -> Result<Deferred<UserMemory>> {
-    let reaper = socket.node().reaper();
-    let memory = UserMemory::pin(ranges, writable).or_else(|error| {
+    let cleanup = socket.cleanup();
+    let memory = UserMemory::pin(ranges, access).or_else(|error| {
         if error != ENOMEM {
             return Err(error);
         }
         // The pages of finished operations count against the limit until a worker unpins them.
-        reaper.flush();
-        UserMemory::pin(ranges, writable)
+        cleanup.flush();
+        UserMemory::pin(ranges, access)
     })?;
-    Deferred::new(memory, reaper)
+    Deferred::new(memory, cleanup)
 }
 
 /// What the control messages of a call add to its message. Unless it is committed, dropping it
@@ -201,12 +193,11 @@ pub(super) fn pin(
 pub(super) struct Prepared<'a> {
     socket: &'a Socket,
     operation: Option<KBox<Operation>>,
-    used_key: Option<u32>,
+    requests: Requests,
+    /// The region that goes with the message.
     cookie: Option<Cookie>,
+    /// This call has registered it.
     registered: bool,
-    /// An empty message is not to reach the peer's socket.
-    silent: bool,
-    writes: bool,
 }
 
 impl<'a> Prepared<'a> {
@@ -214,31 +205,17 @@ impl<'a> Prepared<'a> {
         socket: &'a Arc<Socket>,
         binding: &Binding,
         to: &Name,
-        requests: &Requests,
+        requests: Requests,
     ) -> Result<Self> {
-        let targets = [
-            requests.transfer.map(|r| r.target),
-            requests.atomic.map(|r| r.target),
-        ];
         let mut this = Self {
             socket,
             operation: None,
-            used_key: requests
-                .transfer
-                .map(|transfer| transfer.target.cookie.key()),
+            requests,
             cookie: None,
             registered: false,
-            silent: targets
-                .iter()
-                .flatten()
-                .all(|target| target.flags.has(Flags::SILENT)),
-            writes: requests
-                .transfer
-                .is_some_and(|transfer| transfer.target.flags.has(Flags::WRITE)),
         };
         let local = binding
-            .local
-            .as_deref()
+            .rdma_address()
             .filter(|_| !to.address.ip.is_loopback());
         // The transfer goes first, so it is added last.
         if let Some(request) = &requests.atomic {
@@ -262,37 +239,19 @@ impl<'a> Prepared<'a> {
     }
 
     fn add(&mut self, socket: &Arc<Socket>, work: Work, target: &Target) -> Result {
-        let operation = Operation {
-            work,
-            outcome: Ticket::issue(socket, target)?,
-            next: self.operation.take(),
-        };
-        self.operation = Some(KBox::new(operation, GFP_KERNEL_ACCOUNT)?);
+        let outcome = PendingStatus::reserve(socket, target)?;
+        self.operation = Some(Operation::new(work, outcome, self.operation.take())?);
         Ok(())
     }
 
-    pub(super) fn attach(&mut self, message: &mut Message<Body>) {
-        let envelope = &mut message.envelope;
-        envelope.cookie = self.cookie.map_or(0, |cookie| cookie.0);
-        let Some(operation) = self.operation.take() else {
-            return;
-        };
-        message.body.operation = Some(operation);
-        message.operation = outbox::Operation::Waiting;
-        message.wants_ack = true;
-        if !self.silent || envelope.len > 0 {
-            envelope.used_key = self.used_key;
-        } else if self.writes {
-            // On iWARP a write's completion says nothing of its arrival, so a probe follows it.
-            (envelope.source_port, envelope.dest_port) = (0, 0);
-        } else {
-            message.silent = true;
-        }
+    pub(super) fn attach(&mut self, message: &mut Message) {
+        message.attach(self.cookie, &self.requests);
+        message.body.set_operation(self.operation.take());
     }
 
     /// The message has been queued.
     pub(super) fn commit(mut self) {
-        Counter::SendRdma.add(self.used_key.is_some().into());
+        Counter::SendRdma.add(self.requests.transfer.is_some().into());
         self.registered = false;
     }
 }
@@ -313,11 +272,7 @@ fn remote(target: &Target) -> Remote {
     }
 }
 
-fn transfer(
-    socket: &Socket,
-    local: Option<&LocalAddress>,
-    request: &TransferRequest,
-) -> Result<Work> {
+fn transfer(socket: &Socket, local: Option<Address>, request: &TransferRequest) -> Result<Work> {
     if request.remote_len > MAX_MESSAGE as u64 || request.vectors > MAX_VECTORS {
         return Err(EMSGSIZE);
     } else if request.vectors == 0 {
@@ -335,15 +290,20 @@ fn transfer(
         return Err(EINVAL);
     }
     local.ok_or(EOPNOTSUPP)?;
-    let writes = request.target.flags.has(Flags::WRITE);
-    Ok(Work::Transfer {
-        memory: pin(socket, &ranges, !writes)?,
-        remote: remote(&request.target),
-        writes,
+    let remote = remote(&request.target);
+    Ok(match request.target.flags.has(Flags::WRITE) {
+        true => Work::Write {
+            memory: pin(socket, &ranges, Access::ReadOnly)?,
+            remote,
+        },
+        false => Work::Read {
+            memory: pin(socket, &ranges, Access::ReadWrite)?,
+            remote,
+        },
     })
 }
 
-fn atomic(socket: &Socket, local: Option<&LocalAddress>, request: &AtomicRequest) -> Result<Work> {
+fn atomic(socket: &Socket, local: Option<Address>, request: &AtomicRequest) -> Result<Work> {
     const SIZE: u64 = 8;
     if request.result_address % SIZE != 0 {
         return Err(EFAULT);
@@ -357,14 +317,8 @@ fn atomic(socket: &Socket, local: Option<&LocalAddress>, request: &AtomicRequest
             swap_mask,
         },
     };
-    let (_, limits) = local.ok_or(EOPNOTSUPP)?.device(socket.node())?;
-    if !(if atomic.is_masked() {
-        limits.masked_atomics
-    } else {
-        limits.atomics
-    }) {
-        return Err(EOPNOTSUPP);
-    }
+    let rdma = socket.namespace.transports().rdma();
+    rdma.check_atomic(local.ok_or(EOPNOTSUPP)?, &atomic)?;
     let remote = remote(&request.target);
     // A device answers this by ending the link, for every socket on it.
     if remote.address % SIZE != 0 {
@@ -373,7 +327,7 @@ fn atomic(socket: &Socket, local: Option<&LocalAddress>, request: &AtomicRequest
     let result = UserRange::new(request.result_address, SIZE).map_err(|_| EFAULT)?;
     Ok(Work::Atomic {
         atomic,
-        result: pin(socket, &[result], true)?,
+        result: pin(socket, &[result], Access::ReadWrite)?,
         remote,
     })
 }

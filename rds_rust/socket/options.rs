@@ -9,25 +9,24 @@ use super::{
 };
 use crate::{
     proto::{
-        address::{
-            Address,
-            Path, //
-        },
+        address::Address,
         control::{
-            self,
             Cookie,
-            MapRequest,
-            SOL_RDS, //
+            Flags,
+            MapRequest, //
         }, //
     },
-    sys::net::{
-        address,
-        option::{
-            OptionIn,
-            OptionOut, //
+    sys::{
+        net::{
+            address,
+            option::{
+                OptionIn,
+                OptionOut, //
+            },
+            sock::Timestamp, //
         },
-        sock::Timestamp, //
-    },
+        uapi::*, //
+    }, //
 };
 use core::net::IpAddr;
 use kernel::{
@@ -36,31 +35,20 @@ use kernel::{
     uaccess::UserSlice, //
 };
 
-const CANCEL_SENT_TO: i32 = 1;
-const GET_MR: i32 = 2;
-const FREE_MR: i32 = 3;
-const RECVERR: i32 = 5;
-const CONG_MONITOR: i32 = 6;
-const GET_MR_FOR_DEST: i32 = 7;
-/// With an argument of [`RESET_LEN`] bytes this is Oracle's `RDS_CONN_RESET`.
-const TRANSPORT: i32 = 8;
-const RXPATH_LATENCY: i32 = 10;
 /// Oracle's `RDS6_CONN_RESET`.
 const RESET_V6: i32 = 11;
 const TIMESTAMP_OLD: i32 = bindings::SO_TIMESTAMP_OLD as i32;
 const TIMESTAMP_NEW: i32 = bindings::SO_TIMESTAMP_NEW as i32;
 
+/// With an argument of this size, `SO_RDS_TRANSPORT` is Oracle's `RDS_CONN_RESET`.
 const RESET_LEN: usize = 12;
 const RESET_V6_LEN: usize = 36;
-const STORAGE_LEN: usize = 128;
 
-const TRANSPORT_NONE: i32 = -1;
-const TRANSPORT_RDMA: i32 = 0;
-const TRANSPORT_TCP: i32 = 2;
-const TRANSPORT_LOOPBACK: i32 = 3;
+/// What the C module gives for a loopback address. The header does not have it.
+const TRANS_LOOPBACK: i32 = 3;
 
-const SET_TOS: u32 = 0x89e0;
-const GET_TOS: u32 = 0x89e1;
+const SET_TOS: u32 = SIOCRDSSETTOS as u32;
+const GET_TOS: u32 = SIOCRDSGETTOS as u32;
 
 pub(super) fn set(socket: &Socket, level: i32, name: i32, value: OptionIn<'_>) -> Result {
     if level != SOL_RDS {
@@ -68,27 +56,32 @@ pub(super) fn set(socket: &Socket, level: i32, name: i32, value: OptionIn<'_>) -
     }
     let is_on = || value.read().map(|bytes| i32::from_ne_bytes(bytes) != 0);
     match name {
-        CANCEL_SENT_TO => cancel(socket, &value)?,
-        GET_MR => map_region(socket, &value.read_exact::<32>()?)?,
-        GET_MR_FOR_DEST => map_region(
-            socket,
-            &value.read_exact::<{ STORAGE_LEN + 32 }>()?[STORAGE_LEN..],
-        )?,
-        FREE_MR => free_region(socket, &value.read_exact::<16>()?)?,
-        RECVERR => {
+        RDS_CANCEL_SENT_TO => cancel(socket, &value)?,
+        RDS_GET_MR => {
+            let args: rds_get_mr_args = value.read_value()?;
+            map_region(socket, args.vec, args.cookie_addr, args.flags)?;
+        }
+        RDS_GET_MR_FOR_DEST => {
+            let args: rds_get_mr_for_dest_args = value.read_value()?;
+            map_region(socket, args.vec, args.cookie_addr, args.flags)?;
+        }
+        RDS_FREE_MR => free_region(socket, value.read_value()?)?,
+        RDS_RECVERR => {
             let on = is_on()?;
             socket.state.lock().statuses.report_failures = on;
         }
-        CONG_MONITOR => {
+        RDS_CONG_MONITOR => {
             let on = is_on()?;
             socket.state.lock().watch.set_monitor(on);
         }
-        TRANSPORT if value.len() == RESET_LEN => reset::<4>(socket, &value.read::<RESET_LEN>()?)?,
+        SO_RDS_TRANSPORT if value.len() == RESET_LEN => {
+            reset::<4>(socket, &value.read::<RESET_LEN>()?)?
+        }
         RESET_V6 if value.len() == RESET_V6_LEN => {
             reset::<16>(socket, &value.read::<RESET_V6_LEN>()?)?
         }
-        TRANSPORT => choose_transport(socket, &value)?,
-        RXPATH_LATENCY => trace_latency(socket, &value).map_err(|_| EFAULT)?,
+        SO_RDS_TRANSPORT => choose_transport(socket, &value)?,
+        SO_RDS_MSG_RXPATH_LATENCY => trace_latency(socket, &value).map_err(|_| EFAULT)?,
         TIMESTAMP_OLD | TIMESTAMP_NEW => {
             let on = i32::from_ne_bytes(value.read_exact().map_err(|_| EFAULT)?) != 0;
             let kind = if name == TIMESTAMP_NEW {
@@ -105,8 +98,8 @@ pub(super) fn set(socket: &Socket, level: i32, name: i32, value: OptionIn<'_>) -
 
 pub(super) fn get(socket: &Socket, level: i32, name: i32, mut value: OptionOut<'_>) -> Result<i32> {
     let number: i32 = match (level, name) {
-        (SOL_RDS, RECVERR) => socket.state.lock().statuses.report_failures.into(),
-        (SOL_RDS, TRANSPORT) => transport(socket, socket.sender.lock().chose_rdma),
+        (SOL_RDS, RDS_RECVERR) => socket.state.lock().statuses.report_failures.into(),
+        (SOL_RDS, SO_RDS_TRANSPORT) => transport(socket, socket.sender.lock().chose_rdma),
         (SOL_RDS, _) => return info::get(socket, name, value),
         _ => return Err(ENOPROTOOPT),
     };
@@ -129,7 +122,7 @@ pub(super) fn ioctl(socket: &Socket, command: u32, argument: UserPtr) -> Result 
         SET_TOS => {
             let tos = argument(1).reader().read()?;
             let mut sender = socket.sender.lock();
-            if transport(socket, sender.chose_rdma) != TRANSPORT_RDMA {
+            if transport(socket, sender.chose_rdma) != RDS_TRANS_IB {
                 return Err(ENOIOCTLCMD);
             } else if sender.tos != 0 || sender.has_sent() {
                 return Err(EINVAL);
@@ -155,7 +148,7 @@ pub(super) fn ioctl(socket: &Socket, command: u32, argument: UserPtr) -> Result 
             put_size(next as usize)
         }
         bindings::TIOCOUTQ => {
-            let queued = socket.state.lock().outbound.bytes;
+            let queued = socket.state.lock().outbound.usage().bytes;
             put_size(queued)
         }
         _ => Err(ENOIOCTLCMD),
@@ -164,21 +157,21 @@ pub(super) fn ioctl(socket: &Socket, command: u32, argument: UserPtr) -> Result 
 
 fn transport(socket: &Socket, chose_rdma: bool) -> i32 {
     match socket.bound().map(|binding| binding.local.is_some()) {
-        Ok(true) => TRANSPORT_RDMA,
-        Ok(false) => TRANSPORT_LOOPBACK,
-        Err(_) if chose_rdma => TRANSPORT_RDMA,
-        Err(_) => TRANSPORT_NONE,
+        Ok(true) => RDS_TRANS_IB,
+        Ok(false) => TRANS_LOOPBACK,
+        Err(_) if chose_rdma => RDS_TRANS_IB,
+        Err(_) => RDS_TRANS_NONE,
     }
 }
 
 fn choose_transport(socket: &Socket, value: &OptionIn<'_>) -> Result {
     let mut sender = socket.sender.lock();
-    if transport(socket, sender.chose_rdma) != TRANSPORT_NONE {
+    if transport(socket, sender.chose_rdma) != RDS_TRANS_NONE {
         return Err(EOPNOTSUPP);
     }
     match i32::from_ne_bytes(value.read_exact()?) {
-        TRANSPORT_RDMA => sender.chose_rdma = true,
-        1..=TRANSPORT_TCP => return Err(ENOPROTOOPT),
+        RDS_TRANS_IB => sender.chose_rdma = true,
+        RDS_TRANS_GAP | RDS_TRANS_TCP => return Err(ENOPROTOOPT),
         _ => return Err(EINVAL),
     }
     Ok(())
@@ -196,19 +189,23 @@ fn cancel(socket: &Socket, value: &OptionIn<'_>) -> Result {
     Ok(())
 }
 
-fn map_region(socket: &Socket, argument: &[u8]) -> Result {
-    socket.map_region(&MapRequest::parse(argument).map_err(|_| EINVAL)?)?;
+fn map_region(socket: &Socket, memory: rds_iovec, cookie_address: u64, flags: u64) -> Result {
+    socket.map_region(&MapRequest {
+        address: memory.addr,
+        len: memory.bytes,
+        cookie_address,
+        flags: Flags(flags),
+    })?;
     Ok(())
 }
 
-fn free_region(socket: &Socket, argument: &[u8]) -> Result {
-    let [cookie] = control::words(argument).map_err(|_| EINVAL)?;
+fn free_region(socket: &Socket, rds_free_mr_args { cookie, .. }: rds_free_mr_args) -> Result {
     if cookie != 0 {
         return socket.free_region(Cookie(cookie));
-    } else if transport(socket, socket.sender.lock().chose_rdma) != TRANSPORT_RDMA {
+    } else if transport(socket, socket.sender.lock().chose_rdma) != RDS_TRANS_IB {
         return Err(EINVAL);
     }
-    socket.node().reaper().flush();
+    socket.cleanup().flush();
     Ok(())
 }
 
@@ -218,22 +215,28 @@ fn reset<const N: usize>(socket: &Socket, argument: &[u8]) -> Result
 where
     IpAddr: From<[u8; N]>,
 {
-    if !socket.node().net().may_administer() {
+    if !socket.sock.net().may_administer() {
         return Err(EPERM);
     }
     let (&[tos, ..], addresses) = argument.split_first_chunk::<4>().ok_or(EINVAL)?;
     let [local, peer] = [addresses.first_chunk::<N>(), addresses.last_chunk::<N>()]
         .map(|ip| ip.map(|&ip| Address::new(ip.into(), 0).ip));
     let (local, peer) = local.zip(peer).ok_or(EINVAL)?;
-    let chosen = |path: &Path| {
-        path.local.ip == local && (peer.is_unspecified() || (path.peer.ip, path.tos) == (peer, tos))
-    };
-    socket.node().reset(chosen);
+    for connection in socket.namespace.connections().active() {
+        let key = connection.key();
+        if key.local.ip == local && (peer.is_unspecified() || (key.peer.ip, key.tos) == (peer, tos))
+        {
+            connection.reset();
+        }
+    }
     Ok(())
 }
 
 fn trace_latency(socket: &Socket, value: &OptionIn<'_>) -> Result {
-    let [count, given @ ..] = value.read_exact::<4>()?;
+    let rds_rx_trace_so {
+        rx_traces: count,
+        rx_trace_pos: given,
+    } = value.read_value()?;
     let mut stages = Stages {
         count,
         ..Stages::default()

@@ -11,14 +11,9 @@ use super::{
     Socket, //
 };
 use crate::{
-    proto::control::{
-        CONG_UPDATE,
-        RDMA_DEST,
-        RXPATH_LATENCY,
-        SOL_RDS, //
-    },
+    stats::Counter,
     sys::{
-        clock,
+        clock::LocalInstant,
         net::{
             message::{
                 flags::*,
@@ -28,9 +23,15 @@ use crate::{
                 Timestamp,
                 WaitQueue, //
             }, //
+        },
+        uapi::{
+            rds_cmsg_rx_trace,
+            RDS_CMSG_CONG_UPDATE,
+            RDS_CMSG_RDMA_DEST,
+            RDS_CMSG_RXPATH_LATENCY,
+            SOL_RDS, //
         }, //
-    },
-    transport::stats::Counter,
+    }, //
 };
 use kernel::{
     bindings::{
@@ -39,6 +40,7 @@ use kernel::{
         SO_TIMESTAMP_OLD, //
     },
     prelude::*,
+    time::Delta, //
 };
 
 pub(super) fn receive(
@@ -77,7 +79,7 @@ fn try_receive(socket: &Socket, message: &mut Incoming<'_>, flags: u32) -> Resul
         return Ok(Some(0));
     } else if notice != 0 {
         drop(state);
-        message.put_control(SOL_RDS, CONG_UPDATE, notice.as_bytes())?;
+        message.put_control(SOL_RDS, RDS_CMSG_CONG_UPDATE, notice.as_bytes())?;
         socket.state.lock().watch.noticed(notice);
         return Ok(Some(0));
     }
@@ -136,16 +138,6 @@ fn copy_out(
     Ok(copied)
 }
 
-/// `struct rds_cmsg_rx_trace`.
-#[derive(IntoBytes, zerocopy_derive::Immutable, Default)]
-#[repr(C)]
-struct Trace {
-    count: u8,
-    which: [u8; 3],
-    padding: u32,
-    nanoseconds: [u64; 3],
-}
-
 fn put_extras(
     socket: &Socket,
     extras: &Extras,
@@ -153,9 +145,10 @@ fn put_extras(
     message: &mut Incoming<'_>,
 ) -> Result {
     if extras.cookie != 0 {
-        message.put_control(SOL_RDS, RDMA_DEST, extras.cookie.as_bytes())?;
+        message.put_control(SOL_RDS, RDS_CMSG_RDMA_DEST, extras.cookie.as_bytes())?;
     }
-    if let (Some(ns), Some(kind)) = (extras.timestamp, socket.sock.timestamp()) {
+    if let (Some(stamp), Some(kind)) = (extras.timestamp, socket.sock.timestamp()) {
+        let ns = stamp.as_nanos().unsigned_abs();
         let time = [ns / 1_000_000_000, ns % 1_000_000_000 / 1000];
         let old_time = time.map(|field| field as c_ulong);
         let (kind, bytes) = match kind {
@@ -165,25 +158,22 @@ fn put_extras(
         message.put_control(SOL_SOCKET as i32, kind as i32, bytes)?;
     }
     if stages.count > 0 {
-        let now = clock::local_ns();
+        let now = LocalInstant::now();
         // A message that was queued before the option was set has no times.
         let [arrived, queued] = extras.trace.unwrap_or([now; 2]);
         // Reassembly starts the moment that the header is read.
-        let durations = [
-            0,
-            queued.saturating_sub(arrived),
-            now.saturating_sub(queued),
-        ];
-        let mut trace = Trace {
-            count: stages.count,
-            which: stages.which,
-            ..Trace::default()
+        let durations = [Delta::ZERO, queued.since(arrived), now.since(queued)];
+        let mut trace = rds_cmsg_rx_trace {
+            rx_traces: stages.count,
+            rx_trace_pos: stages.which,
+            ..Default::default()
         };
-        let fields = trace.nanoseconds.iter_mut().zip(stages.which);
+        let fields = trace.rx_trace.iter_mut().zip(stages.which);
         for (field, stage) in fields.take(stages.count.into()) {
-            *field = durations.get(usize::from(stage)).copied().unwrap_or(0);
+            let duration = durations.get(usize::from(stage));
+            *field = duration.map_or(0, |duration| duration.as_nanos().unsigned_abs());
         }
-        message.put_control(SOL_RDS, RXPATH_LATENCY, trace.as_bytes())?;
+        message.put_control(SOL_RDS, RDS_CMSG_RXPATH_LATENCY, trace.as_bytes())?;
     }
     Ok(())
 }

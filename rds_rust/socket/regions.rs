@@ -7,6 +7,8 @@ use super::{
     Socket, //
 };
 use crate::{
+    connection::Host,
+    netns::Namespace,
     proto::{
         control::{
             Cookie,
@@ -16,10 +18,13 @@ use crate::{
         MAX_MESSAGE, //
     },
     sys::{
-        deferred::Deferred,
-        pinned::UserRange, //
+        cleanup::Deferred,
+        pinned::{
+            Access,
+            UserRange, //
+        }, //
     },
-    transport::Registration,
+    transport::rdma::Registration, //
 };
 use kernel::{
     page::PAGE_SIZE,
@@ -28,7 +33,7 @@ use kernel::{
         RBTree,
         RBTreeNodeReservation, //
     },
-    uaccess::UserSlice,
+    uaccess::UserSlice, //
 };
 
 /// The largest message, starting anywhere in a page.
@@ -51,7 +56,7 @@ impl Spent {
     pub(super) fn free(self, socket: &Socket) {
         match self.0 {
             Some(registration) => registration.release(),
-            None => socket.node().reaper().flush(),
+            None => socket.cleanup().flush(),
         }
     }
 }
@@ -86,14 +91,16 @@ impl Regions {
 
 impl Socket {
     pub(super) fn map_region(&self, request: &MapRequest) -> Result<Cookie> {
-        let local = self.bound()?.local.as_ref().ok_or(EOPNOTSUPP)?;
+        let local = self.bound()?.rdma_address().ok_or(EOPNOTSUPP)?;
         let range = UserRange::new(request.address, request.len)?;
         if range.pages() > MAX_PAGES {
             return Err(EMSGSIZE);
         }
         let entry = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
-        let memory = pin(self, &[range], true)?;
-        let registration = Registration::new(self.node(), local, &memory);
+        let memory = pin(self, &[range], Access::ReadWrite)?;
+        let send = |key, message| Namespace::route(&self.namespace, key)?.send(message);
+        let registration =
+            Registration::new(self.namespace.transports().rdma(), local, &memory, send);
         memory.release();
         let registration = registration?;
 
@@ -105,7 +112,7 @@ impl Socket {
                 .write(&cookie.0)?;
         }
         let region = Region {
-            registration: Deferred::new(registration, self.node().reaper())?,
+            registration: Deferred::new(registration, self.cleanup())?,
             flags: request.flags,
         };
         // A key is used again only after its device has gone, and with it the old region.

@@ -7,18 +7,33 @@ use super::{
     names,
     operations::Prepared,
     Binding,
-    Name,
     Socket, //
 };
 use crate::{
+    connection::Route,
+    netns::{
+        Name,
+        Namespace, //
+    },
     proto::{
-        address::Path,
+        address::ConnectionKey,
         control::Requests,
-        outbox::Message,
-        quota::Usage,
-        Envelope,
+        quota::{
+            Reserved,
+            Usage, //
+        },
+        Header,
         MAX_MESSAGE, //
     },
+    session::{
+        message::Sender,
+        payload::{
+            FragCache,
+            Payload,
+            SMALL, //
+        }, //
+    },
+    stats::Counter,
     sys::net::{
         message::{
             flags::*,
@@ -27,15 +42,9 @@ use crate::{
         sock::WaitQueue, //
     },
     transport::{
-        stats::Counter,
         Body,
-        Node,
-        Payload,
-        Route,
-        Sender,
-        Stash,
-        SMALL, //
-    },
+        Message, //
+    }, //
 };
 use core::net::IpAddr;
 use kernel::{
@@ -43,7 +52,7 @@ use kernel::{
     sync::{
         Arc,
         MutexGuard, //
-    },
+    }, //
 };
 
 /// `write`, `sendmmsg` and io_uring add flags of their own, which change nothing here.
@@ -57,9 +66,9 @@ pub(super) struct Sending {
     pub(super) tos: u8,
     /// The way to the last destination.
     route: Option<Route>,
-    /// The port for which the stash is in use. Messages to one port are freed in order.
+    /// The port for which the cache is in use. Messages to one port are freed in order.
     port: u16,
-    stash: Stash,
+    cache: FragCache,
 }
 
 impl Sending {
@@ -68,21 +77,21 @@ impl Sending {
     }
 
     #[inline]
-    fn aim(&mut self, socket: &Socket, binding: &Binding, to: &Name) -> Result<&Route> {
+    fn route_to(&mut self, socket: &Socket, binding: &Binding, to: &Name) -> Result<&Route> {
         if self
             .route
             .as_ref()
-            .is_none_or(|route| route.path().peer != to.address)
+            .is_none_or(|route| route.key().peer != to.address)
         {
-            let path = Path {
+            let key = ConnectionKey {
                 local: binding.name.address,
                 peer: to.address,
                 tos: self.tos,
             };
-            self.route = Some(Node::route(socket.node(), path)?);
-            self.stash = Stash::default();
+            self.route = Some(Namespace::route(&socket.namespace, key)?);
+            self.cache = FragCache::default();
         } else if self.port != to.port {
-            self.stash = Stash::default();
+            self.cache = FragCache::default();
         }
         self.port = to.port;
         self.route.as_ref().ok_or(ENOTCONN)
@@ -113,33 +122,28 @@ pub(super) fn send(
     let mut prepared = None;
     if !outgoing.control.is_empty() {
         let requests = Requests::parse(outgoing.control).map_err(|_| EINVAL)?;
-        prepared = Some(Prepared::new(socket, binding, &to, &requests)?);
+        prepared = Some(Prepared::new(socket, binding, &to, requests)?);
     }
 
     // The data is not touched before the message is admitted: io_uring retries with the iterator
     // as it is left.
     let queue = (flags & MSG_DONTWAIT == 0).then_some(queue);
-    let (mut sender, wants_ack) = admit(socket, binding, &to, len, limit, queue)?;
+    let (mut sender, reserved) = admit(socket, binding, &to, len, limit, queue)?;
     let sending = &mut *sender;
     let payload = match len < SMALL {
-        true => sending.stash.copy_from_user(outgoing.data),
+        true => sending.cache.copy_from_user(outgoing.data),
         false => Payload::from_user(outgoing.data),
     };
     let queued = payload.and_then(|payload| {
-        let envelope = Envelope {
+        let header = Header {
             len: len as u32,
             source_port: binding.name.port,
             dest_port: to.port,
-            ..Envelope::default()
+            ..Header::default()
         };
-        let body = Body {
-            payload,
-            sender: Some(socket.clone()),
-            operation: None,
-            port: to.port,
-        };
-        let mut message = Message::new(envelope, body);
-        message.wants_ack = wants_ack;
+        let body = Body::new(payload, socket.clone(), to.port);
+        let mut message = Message::new(header, body);
+        message.wants_ack = reserved.wants_ack;
         if let Some(prepared) = &mut prepared {
             prepared.attach(&mut message);
         }
@@ -156,7 +160,7 @@ pub(super) fn send(
 }
 
 /// Waits, on `queue` if there is one, until the port is clear and the send buffer has room, and
-/// takes that room. Also returns whether the buffer is full enough to ask for an acknowledgement.
+/// takes that room.
 #[inline]
 fn admit<'a>(
     socket: &'a Arc<Socket>,
@@ -165,28 +169,26 @@ fn admit<'a>(
     len: usize,
     mut limit: usize,
     queue: Option<&WaitQueue>,
-) -> Result<(MutexGuard<'a, Sending>, bool)> {
+) -> Result<(MutexGuard<'a, Sending>, Reserved)> {
     let mut timeout = None;
     loop {
         let mut sender = socket.sender.lock();
-        let route = sender.aim(socket, binding, to)?;
+        let route = sender.route_to(socket, binding, to)?;
         if route.is_congested(to.port) {
             let route = route.clone();
             drop(sender);
             await_port(socket, &route, to.port, queue)?;
             continue;
         }
-        let mut state = socket.state.lock();
-        if state.outbound.admits(limit) {
-            state.outbound.add(Usage::message(len));
-            return Ok((sender, state.outbound.is_half_full(limit)));
+        if let Some(reserved) = socket.state.lock().outbound.reserve(len, limit) {
+            return Ok((sender, reserved));
         }
-        drop((state, sender));
+        drop(sender);
         Counter::SendQueueFull.count();
         let timeout = timeout.get_or_insert_with(|| socket.sock.send_timeout());
         queue.ok_or(EAGAIN)?.wait(timeout, || {
             limit = socket.sock.send_limit();
-            socket.state.lock().outbound.admits(limit)
+            socket.state.lock().outbound.has_room(limit)
         })?;
     }
 }
@@ -195,8 +197,7 @@ impl Sender for Socket {
     fn released(&self, usage: Usage) {
         let limit = self.sock.send_limit();
         let mut state = self.state.lock();
-        let wakes = state.closed || !state.outbound.admits(limit);
-        state.outbound.remove(usage);
+        let wakes = state.outbound.release(usage, limit) || state.closed;
         drop(state);
         if wakes {
             self.sock.wake_writers();
@@ -207,9 +208,17 @@ impl Sender for Socket {
 impl Socket {
     /// Cancels what is queued for one destination, or for all.
     pub(super) fn cancel(&self, to: Option<(IpAddr, u16)>) {
-        let has_queued = self.state.lock().outbound.messages > 0;
+        let has_queued = self.state.lock().outbound.usage().messages > 0;
         if let (true, Ok(binding)) = (has_queued, self.bound()) {
-            self.node().cancel(binding.name.address, self, to);
+            for connection in self
+                .namespace
+                .connections()
+                .iter(Some(binding.name.address))
+            {
+                if to.is_none_or(|(ip, _)| ip == connection.key().peer.ip) {
+                    connection.cancel(self, to.map(|(_, port)| port));
+                }
+            }
         }
     }
 }

@@ -7,6 +7,7 @@
     clippy::as_underscore,
     clippy::cast_lossless,
     clippy::indexing_slicing,
+    clippy::missing_docs_in_private_items,
     clippy::ptr_as_ptr,
     clippy::ref_as_ptr,
     clippy::undocumented_unsafe_blocks,

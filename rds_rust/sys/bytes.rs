@@ -24,7 +24,9 @@ use kernel::{
 ///
 /// `start` and `capacity` are the raw parts of an empty `KVec<u8>`.
 pub(super) struct Block {
+    /// The first byte.
     start: NonNull<u8>,
+    /// The size in bytes.
     capacity: usize,
 }
 
@@ -34,12 +36,18 @@ unsafe impl Send for Block {}
 unsafe impl Sync for Block {}
 
 impl Block {
+    /// Allocates at least `capacity` bytes, which are not initialised.
+    ///
+    /// Context: any that `flags` allows.
     pub(super) fn new(capacity: usize, flags: Flags) -> Result<Arc<Self>> {
         let (start, _, capacity) = KVec::<u8>::with_capacity(capacity, flags)?.into_raw_parts();
         let start = NonNull::new(start).ok_or(ENOMEM)?;
         Ok(Arc::new(Self { start, capacity }, flags)?)
     }
 
+    /// The first byte.
+    ///
+    /// Context: any.
     pub(super) fn as_ptr(&self) -> *mut u8 {
         self.start.as_ptr()
     }
@@ -54,17 +62,24 @@ impl Drop for Block {
 
 /// A counted reference to part of a block.
 ///
+/// Context: any, also to drop it.
+///
 /// # Invariants
 ///
 /// The part lies within the block, is initialised, and is not written while this exists.
 #[derive(Clone)]
 pub(crate) struct Slice {
+    /// Keeps the memory alive.
     block: Arc<Block>,
+    /// The offset of the part in the block.
     start: u32,
+    /// The length of the part.
     len: u32,
 }
 
 impl Slice {
+    /// Takes a reference to `range` of `block`.
+    ///
     /// # Safety
     ///
     /// `range` meets the invariants, and ends below 4 GiB.
@@ -84,7 +99,7 @@ impl Slice {
         unsafe { Self::new(&self.block, base + range.start.min(end)..base + end) }
     }
 
-    /// Tells which allocation this keeps alive, and its size.
+    /// The address and size of the allocation that this keeps alive, for memory accounting.
     pub(crate) fn allocation(&self) -> (usize, usize) {
         (self.block.as_ptr().addr(), self.block.capacity)
     }
@@ -109,17 +124,25 @@ impl Deref for Slice {
 ///
 /// Bytes are never written twice, so it does not matter for how long a provider reads them.
 ///
+/// Context: any, also to drop it.
+///
 /// # Invariants
 ///
 /// `taken <= filled <= capacity < 4 GiB`. The first `filled` bytes are initialised, and slices
 /// cover only the first `taken`.
 pub(crate) struct Appender {
+    /// The memory that is being filled.
     block: Arc<Block>,
+    /// The bytes that have been handed out as slices.
     taken: usize,
+    /// The bytes that have been written.
     filled: usize,
 }
 
 impl Appender {
+    /// Allocates an empty block. Fails with `ENOMEM`, also for 4 GiB or more.
+    ///
+    /// Context: any that `flags` allows.
     pub(crate) fn new(capacity: usize, flags: Flags) -> Result<Self> {
         if u32::try_from(capacity).is_err() {
             return Err(ENOMEM);
@@ -131,14 +154,17 @@ impl Appender {
         })
     }
 
+    /// The size of the block.
     pub(crate) fn capacity(&self) -> usize {
         self.block.capacity
     }
 
+    /// How many more bytes fit.
     pub(crate) fn room(&self) -> usize {
         self.block.capacity - self.filled
     }
 
+    /// The next `len` bytes, which have not been written. Fails with `ENOSPC`.
     #[inline]
     fn spare(&mut self, len: usize) -> Result<&mut [MaybeUninit<u8>]> {
         if len > self.room() {
@@ -148,6 +174,7 @@ impl Appender {
         Ok(unsafe { slice::from_raw_parts_mut(self.block.as_ptr().add(self.filled).cast(), len) })
     }
 
+    /// Appends all of `bytes`, or fails with `ENOSPC` and appends none.
     #[inline]
     pub(crate) fn append(&mut self, bytes: &[u8]) -> Result {
         let spare = self.spare(bytes.len())?.as_mut_ptr().cast::<u8>();
@@ -157,7 +184,10 @@ impl Appender {
         Ok(())
     }
 
-    /// Appends exactly `len` bytes, or none.
+    /// Appends exactly `len` bytes from a process, or fails with `ENOSPC` or `EFAULT` and appends
+    /// none.
+    ///
+    /// Context: process; it may sleep.
     #[inline]
     pub(crate) fn append_from(&mut self, source: &mut IovIterSource<'_>, len: usize) -> Result {
         if source.copy_from_iter_raw(self.spare(len)?).len() != len {
@@ -172,6 +202,7 @@ impl Appender {
         self.filled - self.taken
     }
 
+    /// Hands out what was appended since the last call.
     #[inline]
     pub(crate) fn take(&mut self) -> Slice {
         let range = self.taken..self.filled;

@@ -1,22 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Clocks, as plain numbers.
+//! What [`kernel::time`] lacks. Everything here may be called in any context but an NMI.
 
 use super::bindings;
+use kernel::time::{
+    msecs_to_jiffies,
+    ClockSource,
+    Delta,
+    Jiffies,
+    Monotonic,
+    RealTime, //
+};
 
-pub(crate) fn monotonic_ms() -> u64 {
-    // SAFETY: It can be called at any time.
-    unsafe { bindings::rds_rust_monotonic_ns() / 1_000_000 }
+/// The reading of the monotonic clock, which [`kernel::time::Instant`] does not give out.
+#[inline]
+pub(crate) fn since_boot() -> Delta {
+    Delta::from_nanos(Monotonic::ktime_get())
 }
 
-/// Nanoseconds since 1970.
-pub(crate) fn real_ns() -> u64 {
-    // SAFETY: It can be called at any time.
-    unsafe { bindings::rds_rust_real_ns() }
+/// The wall clock: the time since 1970.
+#[inline]
+pub(crate) fn since_epoch() -> Delta {
+    Delta::from_nanos(RealTime::ktime_get())
 }
 
-/// A fast clock that may drift a little between CPUs.
-pub(crate) fn local_ns() -> u64 {
-    // SAFETY: It can be called at any time.
-    unsafe { bindings::rds_rust_local_clock() }
+/// A timeout in whole milliseconds, rounded up so that it does not end early. A negative one is 0.
+pub(super) fn to_msecs(timeout: Delta) -> u32 {
+    u32::try_from(timeout.as_millis_ceil().max(0)).unwrap_or(u32::MAX)
+}
+
+/// A timeout in jiffies, rounded as by [`to_msecs`].
+pub(super) fn to_jiffies(timeout: Delta) -> Jiffies {
+    msecs_to_jiffies(to_msecs(timeout))
+}
+
+/// A reading of `local_clock()`, which is cheap but may drift a little between CPUs.
+#[derive(Clone, Copy)]
+pub(crate) struct LocalInstant(u64);
+
+impl LocalInstant {
+    /// Reads this CPU's clock.
+    #[inline]
+    pub(crate) fn now() -> Self {
+        // SAFETY: It can be called at any time.
+        Self(unsafe { bindings::rds_rust_local_clock() })
+    }
+
+    /// The time from `earlier` to this. It is zero where drift would make it negative.
+    pub(crate) fn since(self, earlier: Self) -> Delta {
+        Delta::from_nanos(i64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(i64::MAX))
+    }
 }

@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Per-CPU event counters.
+//!
+//! Context: any.
 
 use super::bindings;
 
+/// The number of counters.
 pub(crate) const CAPACITY: usize = bindings::RDS_RUST_COUNTERS as usize;
 
+/// Adds to this CPU's copy of a counter. An index that is out of range is ignored.
 #[inline]
 pub(crate) fn add(index: usize, amount: u64) {
     if index < CAPACITY {
@@ -14,6 +18,7 @@ pub(crate) fn add(index: usize, amount: u64) {
     }
 }
 
+/// A counter's total over all CPUs, or 0 for an index that is out of range.
 pub(crate) fn sum(index: usize) -> u64 {
     if index >= CAPACITY {
         return 0;

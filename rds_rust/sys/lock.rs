@@ -12,6 +12,9 @@ use kernel::{
     },
 };
 
+/// A spinlock that is taken with `spin_lock_bh()`.
+///
+/// Context: process or bottom half, with interrupts enabled. Its holder must not sleep.
 pub(crate) type BhLock<T> = Lock<T, BhBackend>;
 
 /// Makes an initialiser for a [`BhLock`], with a lock class of its own.
@@ -22,6 +25,7 @@ macro_rules! new_bh_lock {
 }
 pub(crate) use new_bh_lock;
 
+/// The [`Backend`] of a [`BhLock`].
 pub(crate) struct BhBackend;
 
 // SAFETY: A `spinlock_t` gives mutual exclusion, and the default `relock` calls `lock`.

@@ -7,17 +7,24 @@ use core::ptr;
 use kernel::{
     error::to_result,
     page::PAGE_SIZE,
-    prelude::*, //
+    prelude::*,
+    task::might_sleep, //
 };
 
 /// A range of user addresses that does not wrap and is not empty.
+///
+/// Context: any.
 #[derive(Clone, Copy)]
 pub(crate) struct UserRange {
+    /// The first address.
     start: usize,
+    /// One past the last.
     end: usize,
 }
 
 impl UserRange {
+    /// Checks a range that a process gave. Fails with `EINVAL` if it is empty, wraps, or is 4 GiB
+    /// or longer.
     pub(crate) fn new(address: u64, len: u64) -> Result<Self> {
         let start = usize::try_from(address).map_err(|_| EINVAL)?;
         let len = u32::try_from(len).map_err(|_| EINVAL)? as usize;
@@ -28,31 +35,50 @@ impl UserRange {
         Ok(Self { start, end })
     }
 
+    /// The length in bytes.
     pub(crate) fn len(&self) -> usize {
         self.end - self.start
     }
 
+    /// How many pages it touches.
     pub(crate) fn pages(&self) -> usize {
         self.end.div_ceil(PAGE_SIZE) - self.start / PAGE_SIZE
     }
 }
 
+/// What a device may do to pinned pages.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// It only reads them.
+    ReadOnly,
+    /// It may also write them, so they must be writable and are dirtied when they are unpinned.
+    ReadWrite,
+}
+
 /// The part of one page that belongs to the memory.
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
+    /// Where the part starts in its page.
     pub(super) offset: u32,
+    /// Its length in bytes.
     pub(super) len: u32,
 }
 
-/// Pinned pages, charged to their user's `RLIMIT_MEMLOCK`. Dropping it sleeps.
+/// Pinned pages, charged to their user's `RLIMIT_MEMLOCK`.
+///
+/// Context: any, but process to drop it.
 ///
 /// # Invariants
 ///
 /// Each of `pages` is pinned, for writing if `writable`. Each of `extents` lies within a page.
 pub(crate) struct UserMemory {
+    /// The pages of all ranges, in order.
     pages: KVVec<*mut bindings::page>,
+    /// For each page, the part that its range covers.
     extents: KVVec<Extent>,
+    /// Whether they were pinned for [`Access::ReadWrite`].
     writable: bool,
+    /// What was charged, and to which user.
     charge: bindings::ubuf_info_msgzc_mmpin,
 }
 
@@ -62,8 +88,13 @@ unsafe impl Send for UserMemory {}
 unsafe impl Sync for UserMemory {}
 
 impl UserMemory {
-    /// Fails with `EPERM` if the process may lock no memory, and `ENOMEM` if it may lock no more.
-    pub(crate) fn pin(ranges: &[UserRange], writable: bool) -> Result<Self> {
+    /// Pins `ranges` of the calling process, for the long term.
+    ///
+    /// Fails with `EPERM` if the process may lock no memory, `ENOMEM` if it may lock no more, and
+    /// `EFAULT` if a range does not allow `access`.
+    ///
+    /// Context: a system call of that process; it may sleep.
+    pub(crate) fn pin(ranges: &[UserRange], access: Access) -> Result<Self> {
         // SAFETY: It can be called by any task.
         if !unsafe { bindings::can_do_mlock() } {
             return Err(EPERM);
@@ -72,7 +103,7 @@ impl UserMemory {
         let mut memory = Self {
             pages: KVVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?,
             extents: KVVec::with_capacity(count, GFP_KERNEL_ACCOUNT)?,
-            writable,
+            writable: access == Access::ReadWrite,
             charge: bindings::ubuf_info_msgzc_mmpin {
                 user: ptr::null_mut(),
                 num_pg: 0,
@@ -89,6 +120,7 @@ impl UserMemory {
         Ok(memory)
     }
 
+    /// Pins one more range. What it pinned before a failure is left for `drop`.
     fn add(&mut self, range: &UserRange) -> Result {
         let spare = self.pages.spare_capacity_mut();
         let spare = spare.get_mut(..range.pages()).ok_or(EINVAL)?;
@@ -124,10 +156,12 @@ impl UserMemory {
         Ok(())
     }
 
+    /// The number of pages. One that two ranges share counts twice.
     pub(crate) fn page_count(&self) -> usize {
         self.extents.len()
     }
 
+    /// Whether a device may write the pages.
     pub(super) fn is_writable(&self) -> bool {
         self.writable
     }
@@ -141,6 +175,9 @@ impl UserMemory {
         self.pages.iter().copied().zip(extents).skip(first)
     }
 
+    /// Takes a plain reference to each page, which outlasts the pin.
+    ///
+    /// Context: process; it may sleep.
     pub(super) fn references(&self) -> Result<PageReferences> {
         let mut pages = KVVec::new();
         pages.extend_from_slice(&self.pages, GFP_KERNEL_ACCOUNT)?;
@@ -152,7 +189,7 @@ impl UserMemory {
     }
 
     /// How many pages from the `first` on follow each other without a gap.
-    pub(super) fn unbroken_pages(&self, first: usize) -> usize {
+    pub(super) fn contiguous_pages(&self, first: usize) -> usize {
         let extents = self.extents.get(first..).unwrap_or_default();
         let joins = extents.iter().zip(extents.iter().skip(1));
         let joined =
@@ -163,6 +200,7 @@ impl UserMemory {
 
 impl Drop for UserMemory {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: The pages are pinned by the invariant, and the charge is ours.
         unsafe {
             bindings::unpin_user_pages_dirty_lock(
@@ -177,6 +215,8 @@ impl Drop for UserMemory {
 
 /// Keeps pages from being reused, though they are neither pinned nor charged any more.
 ///
+/// Context: process or bottom half.
+///
 /// # Invariants
 ///
 /// It owns a reference to each page.
@@ -188,6 +228,7 @@ unsafe impl Send for PageReferences {}
 unsafe impl Sync for PageReferences {}
 
 impl PageReferences {
+    /// The number of pages.
     pub(super) fn len(&self) -> usize {
         self.0.len()
     }

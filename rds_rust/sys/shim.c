@@ -12,6 +12,7 @@
 #include <linux/percpu.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/clock.h>
+#include <net/netns/generic.h>
 #include <net/sock.h>
 #include <rdma/ib_cm.h>
 #include <rdma/ib_verbs.h>
@@ -30,8 +31,6 @@ bool rds_rust_cpu_possible(u32 cpu) { return cpu_possible(cpu); }
 bool rds_rust_may_log(void) { return ___ratelimit(&log_limit, KBUILD_MODNAME); }
 void rds_rust_warn(void) { WARN_ON(1); }
 u64 rds_rust_local_clock(void) { return local_clock(); }
-u64 rds_rust_real_ns(void) { return ktime_get_real_ns(); }
-u64 rds_rust_monotonic_ns(void) { return ktime_get_ns(); }
 unsigned long rds_rust_totalram_pages(void) { return totalram_pages(); }
 void rds_rust_get_page(struct page *page) { get_page(page); }
 void rds_rust_put_page(struct page *page) { put_page(page); }
@@ -48,7 +47,7 @@ void rds_rust_init_delayed_work(struct delayed_work *work, work_func_t run,
 				struct lock_class_key *key)
 {
 	INIT_DELAYED_WORK(work, run);
-	lockdep_init_map(&work->work.lockdep_map, KBUILD_MODNAME " job", key, 0);
+	lockdep_init_map(&work->work.lockdep_map, KBUILD_MODNAME " delayed work", key, 0);
 }
 
 bool rds_rust_queue_work(struct workqueue_struct *queue, struct work_struct *work)
@@ -91,56 +90,89 @@ void rds_rust_sg_set_page(struct scatterlist *sg, struct page *page, u32 len, u3
 	sg_set_page(sg, page, len, offset);
 }
 
-struct rds_rust_report {
-	void (*show)(struct seq_file *file, const struct rds_rust_report *report);
+struct rds_rust_debugfs_source {
+	void (*show)(struct seq_file *file, const struct rds_rust_debugfs_source *source);
 };
 
-static int report_show(struct seq_file *file, void *unused)
+static int source_show(struct seq_file *file, void *unused)
 {
-	((struct rds_rust_report *)file->private)->show(file, file->private);
+	((struct rds_rust_debugfs_source *)file->private)->show(file, file->private);
 	return 0;
 }
-DEFINE_SHOW_ATTRIBUTE(report);
+DEFINE_SHOW_ATTRIBUTE(source);
 
 struct dentry *rds_rust_debugfs_dir(void) { return debugfs_create_dir(KBUILD_MODNAME, NULL); }
 void rds_rust_debugfs_remove(struct dentry *directory) { debugfs_remove(directory); }
 
-void rds_rust_debugfs_file(struct dentry *directory, const char *name, struct rds_rust_report *data)
+void rds_rust_debugfs_file(struct dentry *directory, const char *name,
+			   struct rds_rust_debugfs_source *data)
 {
-	debugfs_create_file(name, 0400, directory, data, &report_fops);
+	debugfs_create_file(name, 0400, directory, data, &source_fops);
 }
 
 /* Tracepoints */
-
-struct rds_rust_trace {
-	const void *connection, *note;
-	u32 head, tail;
-	int credits;
-	s64 value;
-};
-
-#define RDS_RUST_EVENTS \
-	RDS_RUST_EVENT(state) \
-	RDS_RUST_EVENT(post) \
-	RDS_RUST_EVENT(post_failed) \
-	RDS_RUST_EVENT(prepare_failed) \
-	RDS_RUST_EVENT(completion) \
-	RDS_RUST_EVENT(throttle) \
-	RDS_RUST_EVENT(resume) \
-	RDS_RUST_EVENT(grant) \
-	RDS_RUST_EVENT(congestion) \
-	RDS_RUST_EVENT(drain_begin) \
-	RDS_RUST_EVENT(drain_end)
 
 #ifndef __BINDGEN__
 #define CREATE_TRACE_POINTS
 #endif
 #include "events.h"
 
-#undef RDS_RUST_EVENT
-#define RDS_RUST_EVENT(name) \
-	void rds_rust_trace_##name(const struct rds_rust_trace *record) { trace_rds_rust_##name(record); }
-RDS_RUST_EVENTS
+void rds_rust_trace_state(const struct rds_rust_trace *conn, u8 phase, u32 failures, u8 cause,
+			  const void *detail)
+{
+	trace_rds_rust_state(conn, phase, failures, cause, detail);
+}
+
+void rds_rust_trace_post(const struct rds_rust_trace *conn, u32 len, u8 signal)
+{
+	trace_rds_rust_post(conn, len, signal);
+}
+
+void rds_rust_trace_post_failed(const struct rds_rust_trace *conn, u32 len, int error)
+{
+	trace_rds_rust_post_failed(conn, len, error);
+}
+
+void rds_rust_trace_prepare_failed(const struct rds_rust_trace *conn, int error, bool fatal)
+{
+	trace_rds_rust_prepare_failed(conn, error, fatal);
+}
+
+void rds_rust_trace_completion(const struct rds_rust_trace *conn, u8 queue, u32 slots, u32 len)
+{
+	trace_rds_rust_completion(conn, queue, slots, len);
+}
+
+void rds_rust_trace_throttle(const struct rds_rust_trace *conn, u8 wait, u32 unsignaled)
+{
+	trace_rds_rust_throttle(conn, wait, unsignaled);
+}
+
+void rds_rust_trace_resume(const struct rds_rust_trace *conn, u8 wait)
+{
+	trace_rds_rust_resume(conn, wait);
+}
+
+void rds_rust_trace_grant(const struct rds_rust_trace *conn, u32 granted)
+{
+	trace_rds_rust_grant(conn, granted);
+}
+
+void rds_rust_trace_congestion(const struct rds_rust_trace *conn, u8 side, u32 groups,
+			       bool congested, u64 cleared)
+{
+	trace_rds_rust_congestion(conn, side, groups, congested, cleared);
+}
+
+void rds_rust_trace_drain_begin(const struct rds_rust_trace *conn, u32 unsignaled)
+{
+	trace_rds_rust_drain_begin(conn, unsignaled);
+}
+
+void rds_rust_trace_drain_end(const struct rds_rust_trace *conn, u32 retired, bool flushed)
+{
+	trace_rds_rust_drain_end(conn, retired, flushed);
+}
 
 /* Sockets */
 
@@ -156,6 +188,8 @@ struct proto rds_rust_proto = {
 };
 
 struct net *rds_rust_get_net(struct net *net) { return get_net(net); }
+struct net *rds_rust_maybe_get_net(struct net *net) { return maybe_get_net(net); }
+void *rds_rust_net_generic(struct net *net, unsigned int id) { return net_generic(net, id); }
 void rds_rust_put_net(struct net *net) { put_net(net); }
 u32 rds_rust_net_inode(struct net *net) { return net->ns.inum; }
 bool rds_rust_net_admin(struct net *net) { return ns_capable(net->user_ns, CAP_NET_ADMIN); }
@@ -195,10 +229,16 @@ int rds_rust_copy_from_sockptr(void *to, const sockptr_t *from, size_t len)
 
 /* Verbs */
 
+/* What a device can do. A field that has no comment is that of struct ib_device_attr. */
 struct rds_rust_limits {
-	u32 max_qp_wr, max_cqe, max_send_sge, max_sge_rd, max_mr, max_region_pages;
-	u32 max_initiator_depth, max_responder_resources, comp_vectors;
-	bool iwarp, siw, regions, atomics, masked_atomics;
+	u32 max_qp_wr, max_cqe, max_send_sge, max_sge_rd, max_mr;
+	u32 max_region_pages;		/* The pages that one fast registration covers. */
+	u32 max_initiator_depth;	/* Reads and atomics in flight from a queue pair. */
+	u32 max_responder_resources;	/* Those in flight towards it. */
+	u32 comp_vectors;		/* The number of completion interrupts. */
+	bool iwarp, siw;		/* It is an iWARP device; it is the software one. */
+	bool regions;			/* It has fast registration. */
+	bool atomics, masked_atomics;	/* It has these operations. */
 };
 
 void rds_rust_device_limits(struct ib_device *device, struct rds_rust_limits *limits)

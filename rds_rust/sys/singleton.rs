@@ -17,16 +17,22 @@ use kernel::{
     types::ForeignOwnable,
 };
 
+/// A static slot for one `Arc`, whose type its user keeps track of.
+///
+/// Context: any in which the value may be dropped.
+///
 /// # Invariants
 ///
 /// The pointer is null, or comes from `Arc::into_foreign`.
 pub(super) struct Singleton(Atomic<*mut c_void>);
 
 impl Singleton {
+    /// An empty slot.
     pub(super) const fn new() -> Self {
         Self(Atomic::new(ptr::null_mut()))
     }
 
+    /// Fills the slot. Fails with `EBUSY` if it is full.
     pub(super) fn set<T: Send + Sync + 'static>(&self, value: Arc<T>) -> Result {
         let value = value.into_foreign();
         if self.0.cmpxchg(ptr::null_mut(), value, Full).is_err() {
@@ -37,6 +43,8 @@ impl Singleton {
         Ok(())
     }
 
+    /// Borrows the value, if there is one.
+    ///
     /// # Safety
     ///
     /// Any value was set with this `T`, and is not cleared during `'a`.
@@ -46,6 +54,8 @@ impl Singleton {
         (!value.is_null()).then(|| unsafe { Arc::<T>::borrow(value) })
     }
 
+    /// Empties the slot, and drops its reference.
+    ///
     /// # Safety
     ///
     /// Any value was set with this `T`, and no borrow from [`Self::get`] is left.

@@ -2,42 +2,54 @@
 
 //! A kernel thread for one blocking call that may have to be interrupted.
 
-use super::bindings;
+use super::{
+    bindings,
+    clock, //
+};
 use kernel::{
     error::from_err_ptr,
     prelude::*,
+    task::might_sleep,
     time::{
-        msecs_to_jiffies,
+        Delta,
         Instant,
         Monotonic, //
     },
     types::Opaque, //
 };
 
+/// What a [`Thread`] shares with its task.
 struct Call {
+    /// The blocking call.
     run: KBox<dyn FnMut() + Send>,
+    /// Completed when it has returned.
     returned: Opaque<bindings::completion>,
 }
 
-/// Dropping it waits for the thread to end. Once the call has had its `grace`, any interruptible
-/// sleep of it is interrupted, and if it has not begun it is not made.
+/// A kernel thread that makes one call.
+///
+/// Context: process. Dropping it waits for the thread to end. Once the call has had its `grace`,
+/// any interruptible sleep of it is interrupted, and if it has not begun it is not made.
 ///
 /// # Invariants
 ///
 /// `task` is a counted reference to a kernel thread. `call` is a leaked box, whose closure only
 /// that thread uses.
 pub(super) struct Thread {
+    /// The thread.
     task: *mut bindings::task_struct,
+    /// Freed once the thread has ended.
     call: *mut Call,
-    started: Instant<Monotonic>,
-    grace_ms: u32,
+    /// When the grace period ends.
+    deadline: Instant<Monotonic>,
 }
 
 // SAFETY: A thread can be stopped from any other, and the closure is `Send`.
 unsafe impl Send for Thread {}
 
 impl Thread {
-    pub(super) fn spawn(grace_ms: u32, run: impl FnMut() + Send + 'static) -> Result<Self> {
+    /// Starts a thread that calls `run` once. The `grace` counts from now.
+    pub(super) fn spawn(grace: Delta, run: impl FnMut() + Send + 'static) -> Result<Self> {
         let call = Call {
             run: KBox::new(run, GFP_KERNEL)?,
             returned: Opaque::zeroed(),
@@ -56,12 +68,13 @@ impl Thread {
         Ok(Self {
             task,
             call,
-            started: Instant::now(),
-            grace_ms,
+            deadline: Instant::now() + grace,
         })
     }
 }
 
+/// The thread's function.
+///
 /// # Safety
 ///
 /// `call` is a [`Call`] that meets the invariants of [`Thread`].
@@ -77,13 +90,8 @@ unsafe extern "C" fn entry(call: *mut c_void) -> c_int {
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        let elapsed = self
-            .started
-            .elapsed()
-            .as_millis()
-            .try_into()
-            .unwrap_or(u32::MAX);
-        let grace = msecs_to_jiffies(self.grace_ms.saturating_sub(elapsed));
+        might_sleep();
+        let grace = clock::to_jiffies(self.deadline - Instant::now());
         // SAFETY: By the invariants. Once the thread has ended, the box is ours again.
         unsafe {
             bindings::wait_for_completion_timeout((*self.call).returned.get(), grace);

@@ -2,40 +2,87 @@
 
 //! Why an attempt or a link ended.
 
-use super::Refusal;
-use crate::proto::{
-    address::Path,
-    Violation, //
+use crate::{
+    proto::{
+        address::ConnectionKey,
+        lifecycle::Reason,
+        Violation, //
+    },
+    session::delivery::Refusal,
+    trace, //
 };
 use kernel::{
     fmt,
     prelude::*, //
 };
 
-#[derive(Clone, Copy, Debug)]
+/// Why an attempt or a link ended.
+///
+/// Its text appears in the debugfs report, where `rdsctl` matches on it, so that text is stable.
+#[derive(Clone, Copy)]
 pub(crate) enum Cause {
     /// An event of the connection manager, and its status.
     Event(&'static str, i32),
-    /// A step on this node that failed.
-    Failed(&'static str, Error),
-    /// The status of a work completion.
+    /// A step on this node failed.
+    Failed(Action, Error),
+    /// A work request completed with this status.
     Completion(&'static str),
+    /// The peer broke the protocol.
     Violation(Violation),
+    /// A socket did not take a message.
     Refused(Refusal),
+    /// The peer accepted in a way that this node cannot work with.
     BadReply,
+    /// The attempt reached its deadline.
     HandshakeTimeout,
+    /// The peer owed an answer, and was silent for too long.
     PeerTimeout,
     /// The peer asked for a new link.
     Replaced,
+    /// The link's device is being removed.
     DeviceRemoved,
+    /// An administrator asked for it.
     Reset,
+    /// The connection is being closed.
     Closed,
 }
 
-impl Cause {
-    /// For `map_err`: names the step that gave an error.
-    pub(super) fn of(step: &'static str) -> impl Fn(Error) -> Self {
-        move |error| Self::Failed(step, error)
+/// A step on this node that can fail.
+#[derive(Clone, Copy)]
+pub(crate) enum Action {
+    /// Starting an attempt.
+    ResolveAddress,
+    /// Finding the way to the peer.
+    ResolveRoute,
+    /// Sending a request.
+    Connect,
+    /// Answering the peer's request.
+    Accept,
+    /// Providing a new link's receive buffers.
+    PostReceives,
+    /// Replacing a receive buffer.
+    PostReceive,
+    /// Sending.
+    Post,
+}
+
+impl Action {
+    /// For `map_err`: blames an error on this step.
+    pub(crate) fn failed(self) -> impl Fn(Error) -> Cause {
+        move |error| Cause::Failed(self, error)
+    }
+
+    /// The words that follow "cannot" in the text of a [`Cause`].
+    fn name(self) -> &'static str {
+        match self {
+            Self::ResolveAddress => "resolve the address",
+            Self::ResolveRoute => "resolve the route",
+            Self::Connect => "connect",
+            Self::Accept => "accept",
+            Self::PostReceives => "post receives",
+            Self::PostReceive => "post a receive",
+            Self::Post => "post",
+        }
     }
 }
 
@@ -45,14 +92,43 @@ impl From<Violation> for Cause {
     }
 }
 
+impl From<Cause> for Reason {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::Reset => Self::Reset,
+            Cause::HandshakeTimeout => Self::HandshakeTimeout,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl From<Cause> for trace::Cause {
+    fn from(cause: Cause) -> Self {
+        match cause {
+            Cause::Event(..) => Self::CmEvent,
+            Cause::Failed(..) => Self::LocalError,
+            Cause::Completion(_) => Self::Completion,
+            Cause::Violation(_) => Self::Violation,
+            Cause::Refused(_) => Self::Refused,
+            Cause::BadReply => Self::BadReply,
+            Cause::HandshakeTimeout => Self::HandshakeTimeout,
+            Cause::PeerTimeout => Self::PeerTimeout,
+            Cause::Replaced => Self::Replaced,
+            Cause::DeviceRemoved => Self::DeviceRemoved,
+            Cause::Reset => Self::Reset,
+            Cause::Closed => Self::Closed,
+        }
+    }
+}
+
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Event(event, 0) => f.write_str(event),
             Self::Event(event, status) => write!(f, "{event} (status {status})"),
-            Self::Failed(step, error) => write!(f, "cannot {step} ({error:?})"),
+            Self::Failed(action, error) => write!(f, "cannot {} ({error:?})", action.name()),
             Self::Completion(status) => write!(f, "work completion: {status}"),
-            Self::Violation(violation) => write!(f, "the peer broke the protocol ({violation:?})"),
+            Self::Violation(violation) => write!(f, "the peer broke the protocol ({violation})"),
             Self::Refused(Refusal::NoMemory) => f.write_str("no memory for a message"),
             Self::Refused(Refusal::Overrun) => f.write_str("the peer overran a congested port"),
             Self::BadReply => f.write_str("the peer's reply is not usable"),
@@ -67,7 +143,7 @@ impl fmt::Display for Cause {
 }
 
 /// How log lines name a connection.
-impl fmt::Display for Path {
+impl fmt::Display for ConnectionKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         core::fmt::Display::fmt(self, f)
     }

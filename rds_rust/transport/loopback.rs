@@ -1,96 +1,92 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Paths to and from 127/8 and ::1, on which a message goes straight into its socket.
+//! Connections to and from 127/8 and ::1, on which a message goes straight into its socket.
+//!
+//! Context: the sender's process, with no spinlock held.
 
-use super::{
-    connection::{
-        Body,
-        Connection,
-        Released, //
-    },
-    receive::pong,
-    stats::Counter,
-    Data,
-    Delivery,
-    Payload,
-    Refusal,
-    SMALL, //
-};
+use super::Message;
 use crate::{
     proto::{
-        address::Path,
-        outbox::Message,
-        Envelope, //
+        address::ConnectionKey,
+        Header, //
     },
-    sys::clock,
+    session::{
+        delivery::{
+            accept_ping,
+            Data,
+            Delivery,
+            PortChange,
+            Ports,
+            Refusal, //
+        },
+        message::Released,
+        payload::{
+            Payload,
+            SMALL, //
+        }, //
+    },
+    stats::Counter,
+    sys::clock::LocalInstant, //
 };
 use kernel::prelude::*;
 
-impl Connection {
-    pub(super) fn is_loopback_congested(&self, port: u16) -> bool {
-        let receiver = self.node.ports.find(&self.key.path.peer, port);
-        receiver.is_some_and(|receiver| receiver.is_congested())
-    }
+/// Whether the socket on `port` of the connection's peer address is congested.
+pub(crate) fn is_congested(ports: &dyn Ports, key: &ConnectionKey, port: u16) -> bool {
+    let receiver = ports.find(&key.peer, port);
+    receiver.is_some_and(|receiver| receiver.is_congested())
+}
 
-    pub(super) fn loop_back(&self, mut message: Message<Body>) -> Result {
-        let path = self.key.path;
-        let mut envelope = message.envelope;
-        envelope.sequence = self.state.lock().session.outbox.take_sequence();
-        if envelope.dest_port != 0 {
-            let reversed = Path {
-                local: path.peer,
-                peer: path.local,
-                ..path
-            };
-            self.hand_over(
-                &reversed,
-                &envelope,
-                core::mem::take(&mut message.body.payload),
-            )?;
-        } else if let Some(answer) = pong(&envelope) {
-            let asker = self.node.ports.find(&path.local, answer.dest_port);
-            if asker.is_some_and(|asker| !asker.is_congested()) {
-                self.hand_over(&path, &answer, Payload::default())?;
-                Counter::SendPong.count();
-            }
+/// Delivers a message that has its sequence number, and releases it. On an error it is not released.
+pub(crate) fn send(ports: &dyn Ports, key: &ConnectionKey, mut message: Message) -> Result {
+    let header = message.header;
+    if header.dest_port != 0 {
+        let reversed = ConnectionKey {
+            local: key.peer,
+            peer: key.local,
+            ..*key
+        };
+        deliver(ports, &reversed, &header, message.body.take_payload())?;
+    } else if header.is_ping() && accept_ping() {
+        let pong = header.pong();
+        let asker = ports.find(&key.local, pong.dest_port);
+        if asker.is_some_and(|asker| !asker.is_congested()) {
+            deliver(ports, key, &pong, Payload::default())?;
+            Counter::SendPong.count();
         }
-        Released::default().add(&mut message);
-        Ok(())
     }
+    Released::default().add(&mut message);
+    Ok(())
+}
 
-    /// `path` is as the receiver sees it.
-    fn hand_over(&self, path: &Path, envelope: &Envelope, payload: Payload) -> Result {
-        let Some(receiver) = self.node.ports.find(&path.local, envelope.dest_port) else {
-            Counter::RecvDropNoSock.count();
-            return Ok(());
-        };
-        // A small message is copied, so that it does not keep a block of its sender's.
-        let small = payload
-            .slices()
-            .next()
-            .filter(|_| envelope.size() < SMALL)
-            .cloned();
-        let delivery = Delivery {
-            path,
-            envelope,
-            data: small
-                .as_deref()
-                .map_or(Data::Shared(payload), Data::Borrowed),
-            arrived: clock::local_ns(),
-        };
-        let congested = receiver
-            .deliver(delivery)
-            .map_err(|refusal| match refusal {
-                Refusal::NoMemory => ENOMEM,
-                Refusal::Overrun => ENOBUFS,
-            })?;
-        receiver.wake();
-        if let Some(local) = congested
-            .then(|| self.node.find_local(&path.local))
-            .flatten()
-        {
-            local.publish(&self.node);
-        }
-        Ok(())
+/// Queues a message on its socket. `key` is as the receiver sees it.
+fn deliver(ports: &dyn Ports, key: &ConnectionKey, header: &Header, payload: Payload) -> Result {
+    let Some(receiver) = ports.find(&key.local, header.dest_port) else {
+        Counter::RecvDropNoSock.count();
+        return Ok(());
+    };
+    // A small message is copied, so that it does not keep a block of its sender's.
+    let small = payload
+        .slices()
+        .next()
+        .filter(|_| header.size() < SMALL)
+        .cloned();
+    let delivery = Delivery {
+        key,
+        header,
+        data: small
+            .as_deref()
+            .map_or(Data::Shared(payload), Data::Borrowed),
+        arrived: LocalInstant::now(),
+    };
+    let change = receiver
+        .deliver(delivery)
+        .map_err(|refusal| match refusal {
+            Refusal::NoMemory => ENOMEM,
+            Refusal::Overrun => ENOBUFS,
+        })?;
+    receiver.wake();
+    if change == PortChange::Congested {
+        ports.publish_congestion(&key.local);
     }
+    Ok(())
 }

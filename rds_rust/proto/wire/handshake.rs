@@ -4,7 +4,12 @@
 
 use super::{
     super::{
-        address::Path,
+        address::{
+            Address,
+            ConnectionKey, //
+        },
+        rdma::TransportType,
+        Layout,
         Mode,
         Violation, //
     },
@@ -12,6 +17,12 @@ use super::{
     Reader, //
 };
 use core::net::IpAddr;
+use zerocopy::byteorder::network_endian::U16;
+use zerocopy_derive::{
+    FromBytes,
+    Immutable,
+    IntoBytes, //
+};
 
 /// All that an InfiniBand request can hold, and the size of the IPv6 layout.
 pub(crate) const MAX_LEN: usize = 56;
@@ -36,25 +47,93 @@ pub(crate) fn port(ip: IpAddr) -> u16 {
     }
 }
 
+/// What follows the two addresses in the C module's `union rds_ib_conn_priv`, up to its last field.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct RawHello {
+    version: [u8; 2],
+    minors: U16,
+    tos: u8,
+    reserved: [u8; 3],
+    /// The last sequence number received, which this module neither states nor believes.
+    ack: [u8; 8],
+    /// Offering any would stall a C peer that has `flow_control` set.
+    credits: [u8; 4],
+}
+
+/// Why a connection request is rejected.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    /// Its private data is too short.
+    Truncated,
+    /// The two ends have no version in common.
+    Version,
+    /// Its private data names other addresses than the connection manager does.
+    AddressMismatch,
+    /// An address is not unicast, or is a loopback address.
+    Unroutable,
+    /// It asks for classic mode on a device that is not known to allow that.
+    NeedsCredits,
+}
+
+/// Decides on the request with this private `data`, from `peer` to `local` on `device`, which is
+/// `None` if it is not known. Returns the connection that the request is for, and the reply.
+pub(crate) fn answer(
+    data: &[u8],
+    local: Address,
+    peer: Address,
+    device: Option<TransportType>,
+) -> Result<(ConnectionKey, Hello), Refusal> {
+    let request = Hello::parse(data, local.ip).map_err(|_| Refusal::Truncated)?;
+    let reply = request.reply().ok_or(Refusal::Version)?;
+    let key = ConnectionKey {
+        local,
+        peer,
+        tos: request.tos,
+    };
+    if (request.sender, request.receiver) != (peer.ip, local.ip) {
+        Err(Refusal::AddressMismatch)
+    } else if !local.is_unicast() || !peer.is_unicast() || key.is_loopback() {
+        Err(Refusal::Unroutable)
+    } else if request.mode == Mode::Classic && device.and_then(|d| reply.mode_on(d)).is_none() {
+        Err(Refusal::NeedsCredits)
+    } else {
+        Ok((key, reply))
+    }
+}
+
+/// The reply in this private `data`, if it is whole and has a version that this end speaks.
+pub(crate) fn parse_reply(data: &[u8], key: &ConnectionKey) -> Option<Hello> {
+    let reply = Hello::parse(data, key.peer.ip).ok()?;
+    (reply.version >= PROPOSED || reply.version[0] == 0).then_some(reply)
+}
+
+/// The private data of a request or a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Hello {
+    /// The address of the node that sends it.
     pub(crate) sender: IpAddr,
+    /// The address of the other node.
     pub(crate) receiver: IpAddr,
     /// Major and minor version of the classic protocol.
     pub(crate) version: [u8; 2],
+    /// A bit for each minor version that the sender supports.
     pub(crate) minors: u16,
+    /// The type of service.
     pub(crate) tos: u8,
+    /// The mode that a request offers, or that a reply settles on.
     pub(crate) mode: Mode,
 }
 
 impl Hello {
-    pub(crate) fn request(path: &Path) -> Self {
+    /// The request that this module sends for `key`.
+    pub(crate) fn request(key: &ConnectionKey) -> Self {
         Self {
-            sender: path.local.ip,
-            receiver: path.peer.ip,
+            sender: key.local.ip,
+            receiver: key.peer.ip,
             version: PROPOSED,
             minors: SUPPORTED_MINORS,
-            tos: path.tos,
+            tos: key.tos,
             mode: Mode::Native,
         }
     }
@@ -77,11 +156,13 @@ impl Hello {
         })
     }
 
-    /// Whether this is a reply that a connecting node can work with.
-    pub(crate) fn is_usable_reply(&self) -> bool {
-        self.version >= PROPOSED || self.version[0] == 0
+    /// The mode of the link that this leads to, unless that is unsafe on `transport`. Classic mode
+    /// has no credits, and the first SEND that found no receive would end an iWARP connection.
+    pub(crate) fn mode_on(&self, transport: TransportType) -> Option<Mode> {
+        (self.mode == Mode::Native || transport != TransportType::Iwarp).then_some(self.mode)
     }
 
+    /// The private data to send.
     pub(crate) fn encode(&self) -> Encoded<MAX_LEN> {
         let mut out = Encoded::new();
         for ip in [self.sender, self.receiver] {
@@ -90,36 +171,39 @@ impl Hello {
                 IpAddr::V6(ip) => out.put(&ip.octets()),
             };
         }
-        out.put(&self.version)
-            .put(&self.minors.to_be_bytes())
-            .put(&[self.tos])
-            // Reserved bytes, the last sequence received, and credits: offering any would stall a
-            // C peer that has `flow_control` set.
-            .put(&[0; 15]);
+        out.put(&RawHello {
+            version: self.version,
+            minors: self.minors.into(),
+            tos: self.tos,
+            reserved: [0; 3],
+            ack: [0; 8],
+            credits: [0; 4],
+        });
         match self.mode {
-            Mode::Classic => out.put(&[0; 4]),
-            Mode::Native => out.put(&NATIVE_MARK).put(&[NATIVE_VERSION]),
+            Mode::Classic => out.put(&[0u8; 4]),
+            Mode::Native => out.put(&NATIVE_MARK).put(&NATIVE_VERSION),
         };
         out
     }
 
-    pub(crate) fn parse(data: &[u8], ipv6: bool) -> Result<Self, Violation> {
+    /// Reads private data in the layout for the address family of `family`.
+    pub(crate) fn parse(data: &[u8], family: IpAddr) -> Result<Self, Violation> {
         let mut reader = Reader(data);
-        let mut ip = || match ipv6 {
-            true => reader.array::<16>().map(IpAddr::from),
-            false => reader.array::<4>().map(IpAddr::from),
+        let mut ip = || match family {
+            IpAddr::V4(_) => reader.read::<[u8; 4]>(Layout::Hello).map(IpAddr::from),
+            IpAddr::V6(_) => reader.read::<[u8; 16]>(Layout::Hello).map(IpAddr::from),
         };
         let (sender, receiver) = (ip()?, ip()?);
-        let (version, minors, tos) = (reader.array()?, reader.u16()?, reader.u8()?);
-        let _unused = reader.array::<15>()?;
+        let raw: RawHello = reader.read(Layout::Hello)?;
         // A later version is answered with this one, which its sender must still speak.
-        let native = reader.array()? == NATIVE_MARK && reader.u8()? >= NATIVE_VERSION;
+        let native = reader.read::<[u8; 3]>(Layout::Hello)? == NATIVE_MARK
+            && reader.read::<u8>(Layout::Hello)? >= NATIVE_VERSION;
         Ok(Self {
             sender,
             receiver,
-            version,
-            minors,
-            tos,
+            version: raw.version,
+            minors: raw.minors.get(),
+            tos: raw.tos,
             mode: if native { Mode::Native } else { Mode::Classic },
         })
     }

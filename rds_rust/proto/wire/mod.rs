@@ -1,37 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Byte layouts, all big-endian. `Documentation/protocol.rst` describes them.
+//! Byte layouts, which `Documentation/protocol.rst` describes.
+//!
+//! Each is a `Raw` structure of big-endian fields, with a checked type in front of it.
 
 pub(crate) mod classic;
 pub(crate) mod handshake;
 pub(crate) mod native;
 
-use super::Violation;
+use super::{
+    Layout,
+    Violation, //
+};
+use zerocopy::{
+    FromBytes,
+    Immutable,
+    IntoBytes, //
+};
 
-/// Takes fields off the front of received bytes.
+/// Takes structures off the front of received bytes, and holds what is left.
 pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
 
 impl Reader<'_> {
-    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N], Violation> {
-        let (field, rest) = self.0.split_first_chunk().ok_or(Violation::Truncated)?;
+    /// Takes a `T`, if there are enough bytes.
+    #[inline]
+    pub(crate) fn take<T: FromBytes>(&mut self) -> Option<T> {
+        let (value, rest) = T::read_from_prefix(self.0).ok()?;
         self.0 = rest;
-        Ok(*field)
+        Some(value)
     }
 
-    pub(crate) fn u8(&mut self) -> Result<u8, Violation> {
-        self.array().map(u8::from_be_bytes)
-    }
-
-    pub(crate) fn u16(&mut self) -> Result<u16, Violation> {
-        self.array().map(u16::from_be_bytes)
-    }
-
-    pub(crate) fn u32(&mut self) -> Result<u32, Violation> {
-        self.array().map(u32::from_be_bytes)
-    }
-
-    pub(crate) fn u64(&mut self) -> Result<u64, Violation> {
-        self.array().map(u64::from_be_bytes)
+    /// Takes a `T` that must be there, as part of `layout`.
+    #[inline]
+    fn read<T: FromBytes>(&mut self, layout: Layout) -> Result<T, Violation> {
+        self.take().ok_or(Violation::Truncated(layout))
     }
 }
 
@@ -43,6 +45,7 @@ pub(crate) struct Encoded<const N: usize> {
 }
 
 impl<const N: usize> Encoded<N> {
+    /// No bytes yet.
     pub(crate) fn new() -> Self {
         Self {
             bytes: [0; N],
@@ -52,7 +55,8 @@ impl<const N: usize> Encoded<N> {
 
     /// Appends a field. Every layout has a fixed largest size, and `N` is chosen to hold it.
     #[inline]
-    pub(crate) fn put(&mut self, field: &[u8]) -> &mut Self {
+    pub(crate) fn put(&mut self, field: &(impl IntoBytes + Immutable)) -> &mut Self {
+        let field = field.as_bytes();
         let room = self.bytes.get_mut(self.len..self.len + field.len());
         debug_assert!(room.is_some());
         if let Some(room) = room {
@@ -62,6 +66,7 @@ impl<const N: usize> Encoded<N> {
         self
     }
 
+    /// The bytes so far.
     pub(crate) fn bytes(&self) -> &[u8] {
         self.bytes.get(..self.len).unwrap_or_default()
     }

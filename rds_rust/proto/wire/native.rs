@@ -4,12 +4,23 @@
 
 use super::{
     super::{
-        Envelope,
+        Header,
+        Layout,
         Violation,
         MAX_MESSAGE, //
     },
     Encoded,
     Reader, //
+};
+use zerocopy::byteorder::network_endian::{
+    U16,
+    U32,
+    U64, //
+};
+use zerocopy_derive::{
+    FromBytes,
+    Immutable,
+    IntoBytes, //
 };
 
 /// The size of a receive buffer: a whole number of packets at every path MTU.
@@ -20,12 +31,15 @@ pub(crate) const MIN_FRAME_SIZE: usize = 8192;
 /// buffers that one message can hold.
 pub(crate) const MIN_CONTINUATION: usize = 4096;
 
-pub(crate) const HEADER_LEN: usize = 16;
-pub(crate) const UPDATE_LEN: usize = 10;
+/// The length of a [`FrameHeader`].
+pub(crate) const HEADER_LEN: usize = size_of::<RawHeader>();
+/// The length of an [`Update`].
+pub(crate) const UPDATE_LEN: usize = size_of::<RawUpdate>();
+/// The most updates that this module puts in one frame.
 pub(crate) const MAX_UPDATES: usize = 8;
-pub(crate) const RECORD_LEN: usize = 16;
+/// The length of a record's header without a cookie or a used key.
+pub(crate) const RECORD_LEN: usize = size_of::<RawRecord>();
 const MAX_RECORD_LEN: usize = RECORD_LEN + 8 + 4;
-const GREETING_LEN: usize = 32;
 
 /// The body is a [`Greeting`].
 pub(crate) const GREETING: u8 = 0x01;
@@ -41,8 +55,53 @@ const HAS_COOKIE: u32 = 1 << 24;
 const HAS_USED_KEY: u32 = 1 << 25;
 const LENGTH_MASK: u32 = (1 << 24) - 1;
 
+/// A [`FrameHeader`] on the wire.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct RawHeader {
+    flags: u8,
+    updates: u8,
+    grant: U16,
+    window: U16,
+    reserved: U16,
+    ack: U64,
+}
+
+/// An [`Update`] on the wire.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct RawUpdate {
+    group: U16,
+    congested: U64,
+}
+
+/// A [`Greeting`] on the wire.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct RawGreeting {
+    generation: U64,
+    peer_generation: U64,
+    received: U64,
+    frame_size: U32,
+    /// None is defined, and those of a later release are ignored.
+    features: U32,
+}
+
+/// The fixed part of a record's header. The cookie and the used key follow, if it has them.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct RawRecord {
+    sequence: U64,
+    /// Flags in the first byte, and the length in the other three.
+    flags_and_len: U32,
+    source_port: U16,
+    dest_port: U16,
+}
+
+/// What every frame starts with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Header {
+pub(crate) struct FrameHeader {
+    /// Any of [`GREETING`], [`ACK_REQUEST`], [`THROTTLED`] and [`MAP_COMPLETE`].
     pub(crate) flags: u8,
     /// How many [`Update`]s follow.
     pub(crate) updates: u8,
@@ -50,30 +109,35 @@ pub(crate) struct Header {
     pub(crate) grant: u16,
     /// How many credits the other end should hold at most.
     pub(crate) window: u16,
+    /// The last sequence number that the sender has received.
     pub(crate) ack: u64,
 }
 
-impl Header {
+impl FrameHeader {
+    /// Appends the header to `out`.
     pub(crate) fn encode<const N: usize>(&self, out: &mut Encoded<N>) {
-        out.put(&[self.flags, self.updates])
-            .put(&self.grant.to_be_bytes())
-            .put(&self.window.to_be_bytes())
-            .put(&[0; 2])
-            .put(&self.ack.to_be_bytes());
+        out.put(&RawHeader {
+            flags: self.flags,
+            updates: self.updates,
+            grant: self.grant.into(),
+            window: self.window.into(),
+            reserved: U16::ZERO,
+            ack: self.ack.into(),
+        });
     }
 
+    /// Takes a header, whose flags must all be known.
     pub(crate) fn parse(reader: &mut Reader<'_>) -> Result<Self, Violation> {
-        let [flags, updates] = reader.array()?;
-        let (grant, window, _reserved) = (reader.u16()?, reader.u16()?, reader.u16()?);
-        if flags & !KNOWN_FLAGS != 0 {
-            return Err(Violation::Flags);
+        let raw: RawHeader = reader.read(Layout::FrameHeader)?;
+        if raw.flags & !KNOWN_FLAGS != 0 {
+            return Err(Violation::UnknownFrameFlags(raw.flags & !KNOWN_FLAGS));
         }
         Ok(Self {
-            flags,
-            updates,
-            grant,
-            window,
-            ack: reader.u64()?,
+            flags: raw.flags,
+            updates: raw.updates,
+            grant: raw.grant.get(),
+            window: raw.window.get(),
+            ack: raw.ack.get(),
         })
     }
 }
@@ -81,20 +145,27 @@ impl Header {
 /// The state of the 64 ports from `64 * group` on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Update {
+    /// The group of ports.
     pub(crate) group: u16,
+    /// A bit for each of them that is congested.
     pub(crate) congested: u64,
 }
 
 impl Update {
+    /// Appends the update to `out`.
     pub(crate) fn encode<const N: usize>(&self, out: &mut Encoded<N>) {
-        out.put(&self.group.to_be_bytes())
-            .put(&self.congested.to_be_bytes());
+        out.put(&RawUpdate {
+            group: self.group.into(),
+            congested: self.congested.into(),
+        });
     }
 
+    /// Takes an update. The caller checks that the group exists.
     pub(crate) fn parse(reader: &mut Reader<'_>) -> Result<Self, Violation> {
+        let raw: RawUpdate = reader.read(Layout::Update)?;
         Ok(Self {
-            group: reader.u16()?,
-            congested: reader.u64()?,
+            group: raw.group.get(),
+            congested: raw.congested.get(),
         })
     }
 }
@@ -103,93 +174,100 @@ impl Update {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Greeting {
     /// Names the sender's sequence state. It changes when that state is lost.
-    pub(crate) incarnation: u64,
-    /// The incarnation of the other end that `received` counts in, or 0.
-    pub(crate) peer_incarnation: u64,
+    pub(crate) generation: u64,
+    /// The generation of the other end that `received` counts in, or 0.
+    pub(crate) peer_generation: u64,
+    /// The last sequence number that the sender has received, or 0.
     pub(crate) received: u64,
     /// The size of the sender's receive buffers.
     pub(crate) frame_size: u32,
 }
 
 impl Greeting {
-    pub(crate) fn encode(&self) -> Encoded<GREETING_LEN> {
-        let mut out = Encoded::new();
-        out.put(&self.incarnation.to_be_bytes())
-            .put(&self.peer_incarnation.to_be_bytes())
-            .put(&self.received.to_be_bytes())
-            .put(&self.frame_size.to_be_bytes())
-            // Feature bits: none is defined, and those of a later release are ignored.
-            .put(&[0; 4]);
-        out
+    /// Appends the greeting to `out`.
+    pub(crate) fn encode<const N: usize>(&self, out: &mut Encoded<N>) {
+        out.put(&RawGreeting {
+            generation: self.generation.into(),
+            peer_generation: self.peer_generation.into(),
+            received: self.received.into(),
+            frame_size: self.frame_size.into(),
+            features: U32::ZERO,
+        });
     }
 
+    /// Takes a greeting, and checks its generation and frame size.
     pub(crate) fn parse(reader: &mut Reader<'_>) -> Result<Self, Violation> {
+        let raw: RawGreeting = reader.read(Layout::Greeting)?;
         let greeting = Self {
-            incarnation: reader.u64()?,
-            peer_incarnation: reader.u64()?,
-            received: reader.u64()?,
-            frame_size: reader.u32()?,
+            generation: raw.generation.get(),
+            peer_generation: raw.peer_generation.get(),
+            received: raw.received.get(),
+            frame_size: raw.frame_size.get(),
         };
-        let _features = reader.u32()?;
-        if greeting.incarnation == 0 || (greeting.frame_size as usize) < MIN_FRAME_SIZE {
-            return Err(Violation::Greeting);
+        if greeting.generation == 0 {
+            return Err(Violation::ZeroGeneration);
+        } else if (greeting.frame_size as usize) < MIN_FRAME_SIZE {
+            return Err(Violation::FrameSizeTooSmall(greeting.frame_size));
         }
         Ok(greeting)
     }
 }
 
 /// The length of the record header that [`encode_record`] makes.
-pub(crate) fn record_len(envelope: &Envelope) -> usize {
-    RECORD_LEN
-        + 8 * usize::from(envelope.cookie != 0)
-        + 4 * usize::from(envelope.used_key.is_some())
+pub(crate) fn record_len(header: &Header) -> usize {
+    RECORD_LEN + 8 * usize::from(header.cookie != 0) + 4 * usize::from(header.used_key.is_some())
 }
 
 /// The header that goes before a message's payload. It never spans two frames.
 #[inline]
-pub(crate) fn encode_record(envelope: &Envelope) -> Encoded<MAX_RECORD_LEN> {
-    let mut word = envelope.len;
-    if envelope.cookie != 0 {
+pub(crate) fn encode_record(header: &Header) -> Encoded<MAX_RECORD_LEN> {
+    let mut word = header.len;
+    if header.cookie != 0 {
         word |= HAS_COOKIE;
     }
-    if envelope.used_key.is_some() {
+    if header.used_key.is_some() {
         word |= HAS_USED_KEY;
     }
     let mut out = Encoded::new();
-    out.put(&envelope.sequence.to_be_bytes())
-        .put(&word.to_be_bytes())
-        .put(&envelope.source_port.to_be_bytes())
-        .put(&envelope.dest_port.to_be_bytes());
-    if envelope.cookie != 0 {
-        out.put(&envelope.cookie.to_be_bytes());
+    out.put(&RawRecord {
+        sequence: header.sequence.into(),
+        flags_and_len: word.into(),
+        source_port: header.source_port.into(),
+        dest_port: header.dest_port.into(),
+    });
+    if header.cookie != 0 {
+        out.put(&U64::new(header.cookie));
     }
-    if let Some(key) = envelope.used_key {
-        out.put(&key.to_be_bytes());
+    if let Some(key) = header.used_key {
+        out.put(&U32::new(key));
     }
     out
 }
 
+/// Takes the header of a record, and checks its flags and length.
 #[inline]
-pub(crate) fn parse_record(reader: &mut Reader<'_>) -> Result<Envelope, Violation> {
-    let (sequence, word) = (reader.u64()?, reader.u32()?);
-    let mut envelope = Envelope {
-        sequence,
+pub(crate) fn parse_record(reader: &mut Reader<'_>) -> Result<Header, Violation> {
+    let raw: RawRecord = reader.read(Layout::Record)?;
+    let word = raw.flags_and_len.get();
+    let mut header = Header {
+        sequence: raw.sequence.get(),
         len: word & LENGTH_MASK,
-        source_port: reader.u16()?,
-        dest_port: reader.u16()?,
-        ..Envelope::default()
+        source_port: raw.source_port.get(),
+        dest_port: raw.dest_port.get(),
+        ..Header::default()
     };
-    if word & !(LENGTH_MASK | HAS_COOKIE | HAS_USED_KEY) != 0 {
-        return Err(Violation::Flags);
+    let unknown = word & !(LENGTH_MASK | HAS_COOKIE | HAS_USED_KEY);
+    if unknown != 0 {
+        return Err(Violation::UnknownRecordFlags((unknown >> 24) as u8));
     }
-    if envelope.size() > MAX_MESSAGE {
-        return Err(Violation::Length);
+    if header.size() > MAX_MESSAGE {
+        return Err(Violation::MessageTooLong(header.len));
     }
     if word & HAS_COOKIE != 0 {
-        envelope.cookie = reader.u64()?;
+        header.cookie = reader.read::<U64>(Layout::Record)?.get();
     }
     if word & HAS_USED_KEY != 0 {
-        envelope.used_key = Some(reader.u32()?);
+        header.used_key = Some(reader.read::<U32>(Layout::Record)?.get());
     }
-    Ok(envelope)
+    Ok(header)
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! `sockaddr_in` and `sockaddr_in6`.
+//!
+//! Context: any.
 
 use super::bindings;
 use core::net::{
@@ -10,35 +12,52 @@ use core::net::{
 };
 use kernel::prelude::*;
 
+/// The size of a `sockaddr_in`.
 pub(crate) const V4_LEN: usize = 16;
+/// The size of a `sockaddr_in6`.
 pub(crate) const V6_LEN: usize = 28;
 
+/// The family of a `sockaddr_in`.
 const AF_INET: u16 = bindings::AF_INET as u16;
+/// The family of a `sockaddr_in6`.
 const AF_INET6: u16 = bindings::AF_INET6 as u16;
 
+/// `struct sockaddr_in`.
 #[derive(FromBytes, IntoBytes, zerocopy_derive::Immutable, Default)]
 #[repr(C)]
 struct V4 {
+    /// [`AF_INET`].
     family: u16,
+    /// In network byte order.
     port: [u8; 2],
+    /// In network byte order.
     ip: [u8; 4],
+    /// Padding.
     zero: [u32; 2],
 }
 
+/// `struct sockaddr_in6`.
 #[derive(FromBytes, IntoBytes, zerocopy_derive::Immutable, Default)]
 #[repr(C)]
 struct V6 {
+    /// [`AF_INET6`].
     family: u16,
+    /// In network byte order.
     port: [u8; 2],
+    /// The flow label, which is written as 0 and never read.
     flow: u32,
+    /// In network byte order.
     ip: [u8; 16],
+    /// The interface of a link-local address.
     scope: u32,
 }
 
 /// A socket address as C code wants it.
 #[repr(C, align(8))]
 pub(crate) struct RawAddress {
+    /// The structure, and zeros after it.
     bytes: [u8; V6_LEN],
+    /// The size of the structure.
     len: usize,
 }
 
@@ -49,6 +68,7 @@ impl RawAddress {
         len: V4_LEN,
     };
 
+    /// The `sockaddr_in` or `sockaddr_in6` of `address`.
     #[inline]
     pub(crate) fn new(address: SocketAddr) -> Self {
         let mut raw = Self::UNSPECIFIED;
@@ -78,6 +98,7 @@ impl RawAddress {
         raw
     }
 
+    /// For a C function that tells the length from the family.
     pub(in super::super) fn as_mut_ptr(&mut self) -> *mut bindings::sockaddr {
         self.bytes.as_mut_ptr().cast()
     }
@@ -94,6 +115,8 @@ impl RawAddress {
     }
 }
 
+/// Reads an address of either family.
+///
 /// Fails with `EINVAL` if `bytes` is too short, and `EAFNOSUPPORT` if it is of another family.
 #[inline]
 pub(crate) fn parse(bytes: &[u8]) -> Result<SocketAddr> {

@@ -32,38 +32,69 @@ use kernel::{
     },
     prelude::*,
     sync::Arc,
+    task::might_sleep,
     types::ForeignOwnable, //
 };
+
+pub(crate) use kernel::bindings::AF_RDS;
+
+/// The socket type of reliable, ordered datagrams.
+pub(crate) const SOCK_SEQPACKET: u32 = bindings::sock_type_SOCK_SEQPACKET;
+
+/// Which of a socket's two addresses is asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum End {
+    /// Its own, by `getsockname`.
+    Local,
+    /// The one that it is connected to, by `getpeername`.
+    Peer,
+}
 
 /// The `EPOLL*` bits.
 pub(crate) mod poll {
     use kernel::bindings::*;
 
+    /// `EPOLLIN` and `EPOLLRDNORM`.
     pub(crate) const READABLE: u32 = POLLIN | POLLRDNORM;
+    /// `EPOLLOUT` and `EPOLLWRNORM`.
     pub(crate) const WRITABLE: u32 = POLLOUT | 0x100;
+    /// `EPOLLWRBAND`.
     pub(crate) const WRITE_BAND: u32 = 0x200;
 }
 
 /// A connectionless protocol. An implementation is the state of one socket.
+///
+/// Context: each function runs in process context, and may sleep. No lock is held, so calls on one
+/// socket can overlap, except with [`Self::create`] and [`Self::release`].
 pub(crate) trait Protocol: Send + Sync + Sized + 'static {
+    /// The `AF_*` number.
     const FAMILY: u32;
 
     /// What all sockets share.
     type Shared: Send + Sync + 'static;
 
+    /// `socket()`: makes the state of a socket of type `kind`.
     fn create(shared: Arc<Self::Shared>, sock: Sock, kind: u32, protocol: i32)
         -> Result<Arc<Self>>;
-    /// The last call on a socket.
+    /// The last `close()`. No call on the socket follows, but the state may outlive it.
     fn release(this: &Arc<Self>, queue: &WaitQueue);
+    /// `bind()`. The address is in kernel memory, and has not been checked.
     fn bind(this: &Arc<Self>, address: &[u8]) -> Result;
+    /// `connect()`. The address is as for [`Self::bind`].
     fn connect(&self, address: &[u8]) -> Result;
-    fn name(&self, peer: bool) -> Result<RawAddress>;
+    /// `getsockname()` and `getpeername()`.
+    fn name(&self, end: End) -> Result<RawAddress>;
+    /// The [`poll`] bits that are set now. The caller is already on the socket's wait queue.
     fn poll(&self) -> u32;
+    /// `ioctl()`, also from a 32-bit process.
     fn ioctl(&self, command: u32, argument: UserPtr) -> Result;
+    /// `setsockopt()`, at any level but `SOL_SOCKET`.
     fn set_option(this: &Arc<Self>, level: i32, name: i32, value: OptionIn<'_>) -> Result;
-    /// Returns what the system call returns.
+    /// `getsockopt()`, at any level but `SOL_SOCKET`. Returns what the system call returns.
     fn get_option(&self, level: i32, name: i32, value: OptionOut<'_>) -> Result<i32>;
+    /// `sendmsg()`. Returns the number of bytes sent.
     fn send(this: &Arc<Self>, queue: &WaitQueue, message: Outgoing<'_>) -> Result<usize>;
+    /// `recvmsg()`, with its `MSG_*` flags. Returns what the system call returns.
     fn receive(&self, queue: &WaitQueue, message: Incoming<'_>, flags: u32) -> Result<usize>;
 }
 
@@ -71,6 +102,12 @@ pub(crate) trait Protocol: Send + Sync + Sized + 'static {
 static SHARED: Singleton = Singleton::new();
 
 /// Holds an address family. Sockets pin the module, so none is left when the module drops this.
+///
+/// Context: process, also to drop it.
+///
+/// # Invariants
+///
+/// The family and the shim's `struct proto` are registered.
 pub(crate) struct Family<P: Protocol>(PhantomData<P>);
 
 impl<P: Protocol> Family<P> {
@@ -87,6 +124,7 @@ impl<P: Protocol> Family<P> {
         to_result(registered).map(|()| Self(PhantomData))
     }
 
+    /// Lets sockets be made, each with `shared`. A second call fails with `EBUSY`.
     pub(crate) fn open(&self, shared: Arc<P::Shared>) -> Result {
         SHARED.set(shared)
     }
@@ -94,6 +132,7 @@ impl<P: Protocol> Family<P> {
 
 impl<P: Protocol> Drop for Family<P> {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: Both are registered. A call of `create` pins the module, so none is under way.
         unsafe {
             bindings::sock_unregister(P::FAMILY as c_int);
@@ -108,15 +147,18 @@ struct Ops<P>(PhantomData<P>);
 
 #[expect(clippy::missing_safety_doc, reason = "stated once, on the type")]
 impl<P: Protocol> Ops<P> {
+    /// This module, which each socket pins.
     const OWNER: *mut bindings::module =
         kernel::module::this_module::<crate::LocalModule>().as_ptr();
 
+    /// What `sock_register()` is given.
     const FAMILY: &'static bindings::net_proto_family = &bindings::net_proto_family {
         family: P::FAMILY as c_int,
         create: Some(Self::create),
         owner: Self::OWNER,
     };
 
+    /// The operations of every socket.
     const TABLE: &'static bindings::proto_ops = &bindings::proto_ops {
         family: P::FAMILY as c_int,
         owner: Self::OWNER,
@@ -147,6 +189,7 @@ impl<P: Protocol> Ops<P> {
         ManuallyDrop::new(unsafe { Arc::from_foreign(*bindings::rds_rust_sock_data((*socket).sk)) })
     }
 
+    /// Allocates the `sock`, and calls [`Protocol::create`].
     unsafe extern "C" fn create(
         net: *mut bindings::net,
         socket: *mut bindings::socket,
@@ -190,6 +233,7 @@ impl<P: Protocol> Ops<P> {
         }
     }
 
+    /// Calls [`Protocol::release`], and drops the socket's references.
     unsafe extern "C" fn release(socket: *mut bindings::socket) -> c_int {
         // SAFETY: No operation runs beside or after this one, so it can take the state over.
         unsafe {
@@ -204,6 +248,7 @@ impl<P: Protocol> Ops<P> {
         0
     }
 
+    /// Calls [`Protocol::bind`].
     unsafe extern "C" fn bind(
         socket: *mut bindings::socket,
         address: *mut bindings::sockaddr_unsized,
@@ -215,6 +260,7 @@ impl<P: Protocol> Ops<P> {
         from_result(|| P::bind(&state, address).map(|()| 0))
     }
 
+    /// Calls [`Protocol::connect`].
     unsafe extern "C" fn connect(
         socket: *mut bindings::socket,
         address: *mut bindings::sockaddr_unsized,
@@ -227,19 +273,18 @@ impl<P: Protocol> Ops<P> {
         from_result(|| state.connect(address).map(|()| 0))
     }
 
+    /// Calls [`Protocol::name`].
     unsafe extern "C" fn name(
         socket: *mut bindings::socket,
         storage: *mut bindings::sockaddr,
         peer: c_int,
     ) -> c_int {
+        let end = if peer == 0 { End::Local } else { End::Peer };
         // SAFETY: The socket is open, and `storage` is a `sockaddr_storage`.
-        from_result(|| unsafe {
-            Ok(Self::state(socket)
-                .name(peer != 0)?
-                .write_to(storage.cast()))
-        })
+        from_result(|| unsafe { Ok(Self::state(socket).name(end)?.write_to(storage.cast())) })
     }
 
+    /// Registers the poller, and then calls [`Protocol::poll`].
     unsafe extern "C" fn poll(
         file: *mut bindings::file,
         socket: *mut bindings::socket,
@@ -252,6 +297,7 @@ impl<P: Protocol> Ops<P> {
         }
     }
 
+    /// Calls [`Protocol::ioctl`].
     unsafe extern "C" fn ioctl(
         socket: *mut bindings::socket,
         command: c_uint,
@@ -266,6 +312,7 @@ impl<P: Protocol> Ops<P> {
         })
     }
 
+    /// Calls [`Protocol::set_option`].
     unsafe extern "C" fn set_option(
         socket: *mut bindings::socket,
         level: c_int,
@@ -278,6 +325,7 @@ impl<P: Protocol> Ops<P> {
         from_result(|| P::set_option(&state, level, name, value).map(|()| 0))
     }
 
+    /// Calls [`Protocol::get_option`].
     unsafe extern "C" fn get_option(
         socket: *mut bindings::socket,
         level: c_int,
@@ -290,6 +338,7 @@ impl<P: Protocol> Ops<P> {
         })
     }
 
+    /// Calls [`Protocol::send`].
     unsafe extern "C" fn send(
         socket: *mut bindings::socket,
         header: *mut bindings::msghdr,
@@ -306,6 +355,7 @@ impl<P: Protocol> Ops<P> {
         from_result(|| Ok(P::send(&state, queue, message)?.try_into()?))
     }
 
+    /// Calls [`Protocol::receive`].
     unsafe extern "C" fn receive(
         socket: *mut bindings::socket,
         header: *mut bindings::msghdr,

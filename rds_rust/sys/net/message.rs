@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! `struct msghdr`, as `sendmsg` and `recvmsg` see it.
+//!
+//! Context: the system call. Copying from or to the process may sleep.
 
 use super::{
     address::RawAddress,
@@ -34,13 +36,18 @@ pub(crate) mod flags {
 
 /// What a process sends.
 pub(crate) struct Outgoing<'a> {
+    /// The destination, which has not been checked. It is empty if none was given.
     pub(crate) name: &'a [u8],
     /// Control messages in the kernel's own layout, also from a 32-bit process.
     pub(crate) control: &'a [u8],
+    /// The `MSG_*` flags.
     pub(crate) flags: u32,
+    /// The payload, which is still in the process's memory.
     pub(crate) data: &'a mut IovIterSource<'a>,
 }
 
+/// A slice of a C buffer, which is empty for a null pointer.
+///
 /// # Safety
 ///
 /// `start` is null, or valid for reading `len` bytes during `'a`.
@@ -53,6 +60,8 @@ pub(super) unsafe fn bytes<'a>(start: *const c_void, len: usize) -> &'a [u8] {
 }
 
 impl<'a> Outgoing<'a> {
+    /// Borrows the parts of `header`.
+    ///
     /// # Safety
     ///
     /// `header` is the argument of a `sendmsg` operation that lasts for `'a`.
@@ -82,6 +91,8 @@ impl<'a> Outgoing<'a> {
 pub(crate) struct Incoming<'a>(&'a mut bindings::msghdr);
 
 impl<'a> Incoming<'a> {
+    /// Borrows `header`.
+    ///
     /// # Safety
     ///
     /// `header` is the argument of a `recvmsg` operation that lasts for `'a`.
@@ -90,6 +101,7 @@ impl<'a> Incoming<'a> {
         Self(unsafe { &mut *header })
     }
 
+    /// The process's buffers for the payload.
     #[inline]
     pub(crate) fn data(&mut self) -> &mut IovIterDest<'_> {
         // SAFETY: By the invariant the iterator is a destination that outlives the borrow.
@@ -105,6 +117,7 @@ impl<'a> Incoming<'a> {
         }
     }
 
+    /// Reports `MSG_TRUNC`: the datagram was longer than the buffers.
     pub(crate) fn set_truncated(&mut self) {
         self.0.msg_flags |= flags::MSG_TRUNC;
     }

@@ -6,11 +6,15 @@ pub(crate) mod address;
 pub(crate) mod family;
 pub(crate) mod message;
 pub(crate) mod option;
+pub(crate) mod pernet;
 pub(crate) mod sock;
+mod wait;
 
 use super::bindings;
 
-/// A network namespace.
+/// A reference to a network namespace, which keeps it alive.
+///
+/// Context: any, also to clone and drop it.
 ///
 /// # Invariants
 ///
@@ -23,6 +27,8 @@ unsafe impl Send for Net {}
 unsafe impl Sync for Net {}
 
 impl Net {
+    /// Takes a reference.
+    ///
     /// # Safety
     ///
     /// `net` is a namespace whose count is not zero.
@@ -31,32 +37,26 @@ impl Net {
         Self(unsafe { bindings::rds_rust_get_net(net) })
     }
 
+    /// The namespace that the machine booted with.
     pub(crate) fn initial() -> Self {
         // SAFETY: The initial namespace never dies.
         unsafe { Self::get(&raw mut bindings::init_net) }
     }
 
+    /// Whether this is [`Self::initial`].
     pub(crate) fn is_initial(&self) -> bool {
         self.0 == &raw mut bindings::init_net
     }
 
-    /// Tells this namespace from every other that is alive.
-    pub(crate) fn id(&self) -> usize {
-        self.0.addr()
-    }
-
-    /// The number that `/proc/PID/ns/net` shows.
-    pub(crate) fn inode(&self) -> u32 {
-        // SAFETY: The namespace is alive by the invariant.
-        unsafe { bindings::rds_rust_net_inode(self.0) }
-    }
-
     /// Whether the current task has `CAP_NET_ADMIN` over it.
+    ///
+    /// Context: a system call.
     pub(crate) fn may_administer(&self) -> bool {
         // SAFETY: The namespace is alive by the invariant.
         unsafe { bindings::rds_rust_net_admin(self.0) }
     }
 
+    /// The C structure, which is valid for as long as this is.
     pub(super) fn as_ptr(&self) -> *mut bindings::net {
         self.0
     }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The values of `setsockopt` and `getsockopt`.
+//!
+//! Context: the system call. Copying from or to the process may sleep.
 
 use super::bindings;
 use kernel::{
@@ -14,11 +16,15 @@ use kernel::{
 ///
 /// `value` and `len` are the arguments of a `setsockopt` operation that is under way.
 pub(crate) struct OptionIn<'a> {
+    /// A pointer into the process or the kernel.
     value: &'a bindings::sockptr_t,
+    /// The length that the caller stated.
     len: usize,
 }
 
 impl<'a> OptionIn<'a> {
+    /// Wraps the arguments of the operation.
+    ///
     /// # Safety
     ///
     /// The arguments meet the invariant for `'a`.
@@ -26,30 +32,41 @@ impl<'a> OptionIn<'a> {
         Self { value, len }
     }
 
+    /// The length that the caller stated.
     pub(crate) fn len(&self) -> usize {
         self.len
     }
 
     /// The first `N` bytes. Fails with `EINVAL` if there are fewer.
     pub(crate) fn read<const N: usize>(&self) -> Result<[u8; N]> {
-        if self.len < N {
-            return Err(EINVAL);
-        }
         let mut bytes = [0; N];
-        let to = bytes.as_mut_ptr().cast();
-        // SAFETY: Both sides hold at least `N` bytes.
-        let uncopied = unsafe { bindings::rds_rust_copy_from_sockptr(to, self.value, N) };
-        if uncopied != 0 {
-            return Err(EFAULT);
-        }
-        Ok(bytes)
+        self.copy_to(&mut bytes).map(|()| bytes)
     }
 
-    /// The value. Fails with `EINVAL` unless it is `N` bytes long.
+    /// The value as bytes. Fails with `EINVAL` unless it is `N` bytes long.
     pub(crate) fn read_exact<const N: usize>(&self) -> Result<[u8; N]> {
-        match self.len == N {
-            true => self.read(),
-            false => Err(EINVAL),
+        self.read_value()
+    }
+
+    /// The value as a `T`. Fails with `EINVAL` unless it has the size of one.
+    pub(crate) fn read_value<T: FromBytes + IntoBytes>(&self) -> Result<T> {
+        if self.len != size_of::<T>() {
+            return Err(EINVAL);
+        }
+        let mut value = T::new_zeroed();
+        self.copy_to(value.as_mut_bytes()).map(|()| value)
+    }
+
+    /// Fills `bytes` from the start of the value. Fails with `EINVAL` if that is shorter.
+    fn copy_to(&self, bytes: &mut [u8]) -> Result {
+        if self.len < bytes.len() {
+            return Err(EINVAL);
+        }
+        let (to, len) = (bytes.as_mut_ptr().cast(), bytes.len());
+        // SAFETY: Both sides hold at least `len` bytes.
+        match unsafe { bindings::rds_rust_copy_from_sockptr(to, self.value, len) } {
+            0 => Ok(()),
+            _ => Err(EFAULT),
         }
     }
 }
@@ -62,6 +79,8 @@ impl<'a> OptionIn<'a> {
 pub(crate) struct OptionOut<'a>(&'a mut bindings::sockopt_t);
 
 impl<'a> OptionOut<'a> {
+    /// Wraps the argument of the operation.
+    ///
     /// # Safety
     ///
     /// `option` meets the invariant for `'a`.
@@ -80,6 +99,8 @@ impl<'a> OptionOut<'a> {
         self.0.optlen = len.try_into().unwrap_or(c_int::MAX);
     }
 
+    /// Copies `bytes` out, after what was copied before. Fails with `EFAULT`, also if they do not
+    /// fit.
     pub(crate) fn append(&mut self, bytes: &[u8]) -> Result {
         // SAFETY: By the invariant the iterator is a destination that outlives the borrow.
         let out = unsafe { IovIterDest::from_raw(&raw mut self.0.iter_out) };

@@ -4,6 +4,7 @@
 
 use super::{
     bindings,
+    wait::wait_until,
     Net, //
 };
 use kernel::{
@@ -13,6 +14,8 @@ use kernel::{
 };
 
 /// A socket's network-layer half, which can outlive its file.
+///
+/// Context: process or bottom half, also to drop it.
 ///
 /// # Invariants
 ///
@@ -27,11 +30,15 @@ unsafe impl Sync for Sock {}
 /// The kinds of receive timestamp.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Timestamp {
+    /// `SO_TIMESTAMP_OLD`, whose seconds are a `long`.
     Old,
+    /// `SO_TIMESTAMP_NEW`, whose seconds have 64 bits.
     New,
 }
 
 impl Sock {
+    /// Takes a reference.
+    ///
     /// # Safety
     ///
     /// `sk` is initialised, and its count is not zero.
@@ -41,11 +48,13 @@ impl Sock {
         Self(sk)
     }
 
+    /// The namespace in which the socket was made.
     pub(crate) fn net(&self) -> Net {
         // SAFETY: The sock is alive, and one made for user space counts its namespace.
         unsafe { Net::get(bindings::rds_rust_sock_net(self.0)) }
     }
 
+    /// The inode number of its file, or 0 once that is closed.
     pub(crate) fn inode(&self) -> u64 {
         // SAFETY: The sock is alive by the invariant.
         unsafe { bindings::rds_rust_sock_inode(self.0) }
@@ -63,17 +72,21 @@ impl Sock {
         unsafe { bindings::rds_rust_sock_rcvbuf(self.0) as usize / 2 }
     }
 
+    /// `SO_SNDTIMEO`.
     pub(crate) fn send_timeout(&self) -> Timeout {
         // SAFETY: The sock is alive by the invariant.
         Timeout(unsafe { bindings::rds_rust_sock_sndtimeo(self.0) })
     }
 
+    /// `SO_RCVTIMEO`.
     pub(crate) fn receive_timeout(&self) -> Timeout {
         // SAFETY: The sock is alive by the invariant.
         Timeout(unsafe { bindings::rds_rust_sock_rcvtimeo(self.0) })
     }
 
     /// The time that `SO_LINGER` allows. As in TCP, a process that is exiting does not linger.
+    ///
+    /// Context: the task that closes the socket.
     pub(crate) fn linger(&self) -> Option<Timeout> {
         // SAFETY: The sock is alive by the invariant.
         let (jiffies, exiting) = unsafe {
@@ -86,15 +99,18 @@ impl Sock {
         (self.flag(bindings::SOCK_LINGER) && !exiting).then_some(timeout)
     }
 
+    /// Whether a `SOCK_*` flag is set.
     fn flag(&self, flag: bindings::sock_flags) -> bool {
         // SAFETY: The sock is alive by the invariant.
         unsafe { bindings::rds_rust_sock_flag(self.0, flag) }
     }
 
+    /// Whether `SO_ZEROCOPY` is set.
     pub(crate) fn wants_zero_copy(&self) -> bool {
         self.flag(bindings::SOCK_ZEROCOPY)
     }
 
+    /// The kind of receive timestamp that is asked for, if any.
     pub(crate) fn timestamp(&self) -> Option<Timestamp> {
         self.flag(bindings::SOCK_RCVTSTAMP)
             .then(|| match self.flag(bindings::SOCK_TSTAMP_NEW) {
@@ -103,6 +119,9 @@ impl Sock {
             })
     }
 
+    /// Turns receive timestamps on or off.
+    ///
+    /// Context: process; it takes the socket lock, and may sleep.
     pub(crate) fn set_timestamp(&self, kind: Timestamp, on: bool) {
         // SAFETY: The sock is alive by the invariant, and its lock guards the flags.
         unsafe {
@@ -117,16 +136,19 @@ impl Sock {
         }
     }
 
+    /// Wakes those that wait for data: `sk_data_ready`.
     pub(crate) fn wake_readers(&self) {
         // SAFETY: The sock is alive, and the callback copes with its file being gone.
         unsafe { bindings::rds_rust_sock_data_ready(self.0) }
     }
 
+    /// Wakes those that wait for room: `sk_write_space`.
     pub(crate) fn wake_writers(&self) {
         // SAFETY: The sock is alive, and the callback copes with its file being gone.
         unsafe { bindings::rds_rust_sock_write_space(self.0) }
     }
 
+    /// Wakes every waiter, whatever it waits for: `sk_state_change`.
     pub(crate) fn wake_all(&self) {
         // SAFETY: The sock is alive, and the callback copes with its file being gone.
         unsafe { bindings::rds_rust_sock_state_change(self.0) }
@@ -140,18 +162,21 @@ impl Drop for Sock {
     }
 }
 
-/// What is left of a time-out.
+/// What is left of a timeout, in jiffies.
 pub(crate) struct Timeout(c_long);
 
 impl Timeout {
+    /// A timeout that does not run out.
     pub(crate) const NEVER: Self = Self(MAX_SCHEDULE_TIMEOUT);
 }
 
-/// The queue that the `wake_*` methods of [`Sock`] wake. It is lent to a socket call.
+/// The queue that the `wake_*` methods of [`Sock`] wake. A socket call borrows it.
 #[repr(transparent)]
 pub(crate) struct WaitQueue(Opaque<bindings::wait_queue_head>);
 
 impl WaitQueue {
+    /// The queue of `socket`.
+    ///
     /// # Safety
     ///
     /// `socket` stays valid for `'a`.
@@ -164,24 +189,27 @@ impl WaitQueue {
     /// on the queue, so a wake-up that follows a change cannot be missed.
     ///
     /// Fails with `ETIMEDOUT`, or with `ERESTARTSYS` on a signal.
-    pub(crate) fn wait(&self, timeout: &mut Timeout, mut ready: impl FnMut() -> bool) -> Result {
+    ///
+    /// Context: process; it may sleep.
+    pub(crate) fn wait(&self, timeout: &mut Timeout, ready: impl FnMut() -> bool) -> Result {
         let entry = Opaque::<bindings::wait_queue_entry>::uninit();
         // SAFETY: The entry does not move, and is taken off the queue below.
         unsafe { bindings::init_wait(entry.get()) };
-        let result = loop {
+        let enqueue = || {
             let state = kernel::task::TASK_INTERRUPTIBLE;
             // SAFETY: The queue and the entry are initialised.
             unsafe { bindings::prepare_to_wait(self.0.get(), entry.get(), state) };
-            if ready() {
-                break Ok(());
-            } else if current!().signal_pending() {
-                break Err(ERESTARTSYS);
+        };
+        let result = wait_until(enqueue, ready, || {
+            if current!().signal_pending() {
+                return Err(ERESTARTSYS);
             } else if timeout.0 == 0 {
-                break Err(ETIMEDOUT);
+                return Err(ETIMEDOUT);
             }
             // SAFETY: Socket calls run in process context.
             timeout.0 = unsafe { bindings::schedule_timeout(timeout.0) };
-        };
+            Ok(())
+        });
         // SAFETY: The queue and the entry are initialised.
         unsafe { bindings::finish_wait(self.0.get(), entry.get()) };
         result

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Rules that hardware enforces and that rxe and siw forgive, checked in debug builds.
+//!
+//! Context: any.
 
 pub(super) use super::super::check;
 use kernel::sync::atomic::{
@@ -12,10 +14,12 @@ use kernel::sync::atomic::{
 pub(super) struct Mappings(Atomic<usize>);
 
 impl Mappings {
+    /// A count of none.
     pub(super) fn new() -> Self {
         Self(Atomic::new(0))
     }
 
+    /// Counts a mapping that was made.
     #[inline]
     pub(super) fn mapped(&self) {
         if cfg!(debug_assertions) {
@@ -23,6 +27,7 @@ impl Mappings {
         }
     }
 
+    /// Counts a mapping that was undone, and warns if there was none.
     #[inline]
     pub(super) fn unmapped(&self) {
         if cfg!(debug_assertions) {

@@ -4,7 +4,8 @@
 
 use super::{
     super::{
-        lend::Loan,
+        clock,
+        counted::CountedRef,
         net::{
             address::RawAddress,
             Net, //
@@ -28,25 +29,45 @@ use kernel::{
         to_result, //
     },
     prelude::*,
-    sync::Arc, //
+    sync::Arc,
+    task::might_sleep,
+    time::Delta, //
 };
 
+/// An event of the connection manager, for one [`Id`].
 pub(crate) enum Event<'a> {
+    /// [`Id::resolve_address`] has succeeded.
     AddressResolved,
+    /// [`Id::resolve_route`] has succeeded.
     RouteResolved,
-    /// On the connecting side it comes with the private data of the reply.
+    /// The connection is up. On the active side it comes with the private data of the reply, which
+    /// the peer chose and the transport may have padded.
     Established(&'a [u8]),
     /// The attempt or the connection is over: what happened, and its status.
     Ended(&'static str, i32),
 }
 
+/// Receives the events of an [`Id`], and the completion notifications of its queue pair.
+///
+/// The two functions can run at the same time. Neither may drop the id or the queue pair, since
+/// that waits for them.
 pub(crate) trait Handler: Send + Sync + 'static {
-    /// Runs in process context, on a queue that the whole machine shares: it must not block.
+    /// Takes an event.
+    ///
+    /// Context: process, as a rule under the id's handler mutex and on a workqueue that the whole
+    /// machine shares. So it must not block.
     fn event(&self, event: Event<'_>);
-    /// Runs in a bottom half when the queue pair has completions to poll.
+    /// Says that the queue pair may have completions to poll. Calls for one queue pair never
+    /// overlap.
+    ///
+    /// Context: bottom half.
     fn completions(&self);
 }
 
+/// An `rdma_cm_id` for reliable connections, with any handler.
+///
+/// Context: process. Dropping it waits for its handler, so that must not drop it.
+///
 /// # Invariants
 ///
 /// The pointer is an id that this owns.
@@ -58,6 +79,8 @@ unsafe impl Send for RawId {}
 unsafe impl Sync for RawId {}
 
 impl RawId {
+    /// Makes an id in `net`. Outside the initial namespace it cannot use iWARP devices.
+    ///
     /// # Safety
     ///
     /// `handler` can be called with an id whose context is `context`, until the id is dropped.
@@ -78,6 +101,8 @@ impl RawId {
         Ok(id)
     }
 
+    /// Takes over an id that rdma_cm made for a connection request.
+    ///
     /// # Safety
     ///
     /// The caller gives up its ownership of the id.
@@ -85,10 +110,14 @@ impl RawId {
         Self(id)
     }
 
+    /// The C structure, which is valid for as long as this is.
+    ///
+    /// Context: any.
     pub(super) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
         self.0
     }
 
+    /// Binds the id to a local address. Unless that is a wildcard, this also picks its device.
     pub(super) fn bind(&self, address: SocketAddr) -> Result {
         // SAFETY: The id is valid, and the address is whole for its family.
         to_result(unsafe {
@@ -96,7 +125,10 @@ impl RawId {
         })
     }
 
-    pub(super) fn device(&self) -> Option<DeviceId> {
+    /// The device that the id is bound to, if any.
+    ///
+    /// Context: any.
+    pub(super) fn device_id(&self) -> Option<DeviceId> {
         // SAFETY: The id is valid.
         let device = unsafe { bindings::rds_rust_id_device(self.0) };
         (!device.is_null()).then(|| DeviceId(device.addr()))
@@ -105,6 +137,7 @@ impl RawId {
 
 impl Drop for RawId {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: The id is valid.
         let device = unsafe { bindings::rds_rust_id_device(self.0) };
         // rdma_cm lets a removal go on before the id has released its entry in the GID table. This
@@ -120,7 +153,7 @@ impl Drop for RawId {
     }
 }
 
-/// The handler of an id that no one listens to.
+/// The handler of an id whose events are not wanted.
 pub(super) extern "C" fn ignore(
     _: *mut bindings::rdma_cm_id,
     _: *mut bindings::rdma_cm_event,
@@ -128,14 +161,18 @@ pub(super) extern "C" fn ignore(
     0
 }
 
-/// The device that serves a local address.
+/// The device that serves a local address. It fails if none does.
+///
+/// Context: process; it may sleep.
 pub(crate) fn device_of(net: &Net, address: SocketAddr) -> Result<DeviceId> {
     // SAFETY: The handler looks at nothing.
     let id = unsafe { RawId::new(net, Some(ignore), ptr::null()) }?;
     id.bind(address)?;
-    id.device().ok_or(EADDRNOTAVAIL)
+    id.device_id().ok_or(EADDRNOTAVAIL)
 }
 
+/// The private data that came with `event`, which may be none.
+///
 /// # Safety
 ///
 /// `event` is of a type that has connection parameters, and its handler is running for `'a`.
@@ -150,18 +187,25 @@ pub(super) unsafe fn private_data<'a>(event: &'a bindings::rdma_cm_event) -> &'a
     unsafe { slice::from_raw_parts(parameters.private_data.cast(), len) }
 }
 
-/// An id whose events go to a [`Handler`]. Dropping it sleeps, and must not be done by a handler.
+/// An `rdma_cm_id` whose events go to a [`Handler`]. It keeps its network namespace alive.
+///
+/// Context: process. Dropping it waits for [`Handler::event`], and no event follows.
 ///
 /// # Invariants
 ///
 /// The id's context is `handler`, which is dropped after it.
 pub(crate) struct Id<H: Handler> {
+    /// It comes first, so that it is destroyed before what it uses.
     raw: RawId,
+    /// The id's context.
     handler: Arc<H>,
-    device: Option<Loan<Device>>,
+    /// Holds off the device's removal, from [`Self::resolve_address`] on.
+    device: Option<CountedRef<Device>>,
 }
 
 impl<H: Handler> Id<H> {
+    /// Makes an unbound id for the active side. Outside the initial namespace it cannot use iWARP
+    /// devices.
     pub(crate) fn new(net: &Net, handler: Arc<H>) -> Result<Self> {
         // SAFETY: The handler outlives the id, by the order of the fields.
         let raw = unsafe { RawId::new(net, Some(Self::dispatch), Arc::as_ptr(&handler).cast()) }?;
@@ -173,6 +217,8 @@ impl<H: Handler> Id<H> {
     }
 
     /// Sends the events of a request's id to `handler` from now on.
+    ///
+    /// Context: process, but not the id's handler, whose mutex it takes.
     pub(super) fn adopt(raw: RawId, handler: Arc<H>) -> Self {
         // SAFETY: The id is valid, and no event is dispatched while its handler lock is held.
         unsafe {
@@ -188,7 +234,10 @@ impl<H: Handler> Id<H> {
         }
     }
 
-    pub(super) fn mute(&self) {
+    /// Has rdma_cm's later events dropped.
+    ///
+    /// Context: process, but not the id's handler, whose mutex it takes.
+    pub(super) fn ignore_events(&self) {
         // SAFETY: The id is valid, and no event is dispatched while its handler lock is held.
         unsafe {
             bindings::rdma_lock_handler(self.raw.0);
@@ -197,52 +246,74 @@ impl<H: Handler> Id<H> {
         }
     }
 
+    /// The C structure, which is valid for as long as this is.
+    ///
+    /// Context: any.
     pub(super) fn as_ptr(&self) -> *mut bindings::rdma_cm_id {
         self.raw.0
     }
 
+    /// The handler that gets the events.
+    ///
+    /// Context: any.
     pub(super) fn handler(&self) -> &Arc<H> {
         &self.handler
     }
 
-    pub(super) fn device(&self) -> Option<DeviceId> {
-        self.raw.device()
+    /// The device that the id is bound to, if any.
+    ///
+    /// Context: any.
+    pub(super) fn device_id(&self) -> Option<DeviceId> {
+        self.raw.device_id()
     }
 
-    /// The loan that [`Self::resolve_address`] was given.
-    pub(crate) fn lent_device(&self) -> Option<Loan<Device>> {
+    /// The device that [`Self::resolve_address`] was given.
+    ///
+    /// Context: any.
+    pub(crate) fn device(&self) -> Option<CountedRef<Device>> {
         self.device.clone()
     }
 
-    /// Returns the device that serves the address.
+    /// Binds the id to a local address, and returns the device that serves it.
+    ///
+    /// Context: process; it may sleep.
     pub(crate) fn bind(&self, address: SocketAddr) -> Result<DeviceId> {
         self.raw.bind(address)?;
-        self.device().ok_or(EADDRNOTAVAIL)
+        self.device_id().ok_or(EADDRNOTAVAIL)
     }
 
-    /// Follows [`Self::bind`], and leads to [`Event::AddressResolved`] or [`Event::Ended`].
+    /// Starts to look for the peer. It follows [`Self::bind`], and leads to
+    /// [`Event::AddressResolved`] or [`Event::Ended`]. Fails with `ENODEV` unless the id is bound
+    /// to `device`.
     ///
-    /// The id keeps the loan of its device. If rdma_cm removes a device under an id, it warns while
-    /// that starts to look for an address, and can crash while it looks for a route.
+    /// The id keeps the reference to its device. If rdma_cm removes a device under an id, it warns
+    /// while that starts to look for an address, and can crash while it looks for a route.
+    ///
+    /// Context: process; it may sleep.
     pub(crate) fn resolve_address(
         &mut self,
-        device: Loan<Device>,
+        device: CountedRef<Device>,
         to: SocketAddr,
-        timeout_ms: usize,
+        timeout: Delta,
     ) -> Result {
-        if self.device() != Some(device.id()) {
+        if self.device_id() != Some(device.id()) {
             return Err(ENODEV);
         }
         self.device = Some(device);
         let mut to = RawAddress::new(to);
+        let timeout_ms = clock::to_msecs(timeout) as c_ulong;
         // SAFETY: The id is valid and bound, and the address is whole for its family.
         to_result(unsafe {
             bindings::rds_rust_resolve_addr(self.raw.0, to.as_mut_ptr(), timeout_ms)
         })
     }
 
-    /// Leads to [`Event::RouteResolved`] or [`Event::Ended`].
-    pub(crate) fn resolve_route(&self, tos: u8, timeout_ms: usize) -> Result {
+    /// Starts to look for a route with this type of service. It follows [`Event::AddressResolved`],
+    /// and leads to [`Event::RouteResolved`] or [`Event::Ended`].
+    ///
+    /// Context: process; it may sleep.
+    pub(crate) fn resolve_route(&self, tos: u8, timeout: Delta) -> Result {
+        let timeout_ms = clock::to_msecs(timeout) as c_ulong;
         // SAFETY: The id is valid, and rdma_cm checks its state.
         unsafe {
             bindings::rdma_set_service_type(self.raw.0, tos.into());
@@ -250,6 +321,8 @@ impl<H: Handler> Id<H> {
         }
     }
 
+    /// Passes an event on to [`Handler::event`].
+    ///
     /// # Safety
     ///
     /// Called by rdma_cm, for an id that meets the invariant.

@@ -21,10 +21,12 @@ use kernel::{
         },
         Arc, //
     },
+    task::might_sleep,
     time::Jiffies,
     types::Opaque,
 };
 
+/// The completions that one `ib_poll_cq()` asks for.
 const BATCH: usize = 16;
 
 /// Spreads queues over a device's interrupts.
@@ -33,34 +35,49 @@ static NEXT_VECTOR: Atomic<u32> = Atomic::new(0);
 /// What the device's interrupt reaches.
 #[repr(C)]
 struct Notifier<H> {
+    /// Calls the handler in a bottom half. It comes first, so that its address is the whole's.
     work: Opaque<bindings::work_struct>,
     /// Completed in place of running the work, once that is disabled.
     event: Opaque<bindings::completion>,
+    /// What is told of completions.
     handler: Arc<H>,
 }
 
 /// The fields of a work completion that mean something even after an error.
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
+    /// The `wr_id` of the work request.
     pub(super) id: u64,
+    /// How it ended.
     pub(super) status: bindings::ib_wc_status,
+    /// The bytes that a successful receive got.
     pub(super) len: u32,
 }
 
+/// An `ib_cq`, and the bottom half that its interrupt schedules.
+///
+/// Context: process to drop it, which waits for the handler.
+///
 /// # Invariants
 ///
 /// `raw` is owned, and its context is `notifier`.
 pub(super) struct CompletionQueue<H: Handler> {
+    /// The queue.
     raw: *mut bindings::ib_cq,
+    /// Freed after the queue is destroyed.
     notifier: Pin<KBox<Notifier<H>>>,
+    /// What the last `ib_poll_cq()` returned.
     batch: KVec<bindings::ib_wc>,
+    /// The first entry of `batch` that has not been handed out.
     next: usize,
     /// The last poll emptied the queue, and the queue has not been armed since.
     exhausted: bool,
 }
 
 impl<H: Handler> CompletionQueue<H> {
-    /// The handler is not called before [`Self::schedule`].
+    /// Makes a queue of at least `entries`. The handler is not called before [`Self::schedule`].
+    ///
+    /// Context: process; it may sleep.
     ///
     /// # Safety
     ///
@@ -99,11 +116,16 @@ impl<H: Handler> CompletionQueue<H> {
         })
     }
 
+    /// The C structure, which is valid for as long as this is.
+    ///
+    /// Context: any.
     pub(super) fn as_ptr(&self) -> *mut bindings::ib_cq {
         self.raw
     }
 
     /// The next completion. After `None` the queue is armed.
+    ///
+    /// Context: process or bottom half.
     #[inline]
     pub(super) fn poll(&mut self) -> Option<Entry> {
         loop {
@@ -136,17 +158,23 @@ impl<H: Handler> CompletionQueue<H> {
     }
 
     /// Has the handler called, whether or not there is a completion.
+    ///
+    /// Context: any.
     pub(super) fn schedule(&mut self) {
         self.notifier.schedule();
     }
 
     /// Waits for the handler, and has it called no more.
-    pub(super) fn silence(&mut self) {
+    ///
+    /// Context: process, with no lock held that the handler takes.
+    pub(super) fn disable(&mut self) {
         // SAFETY: The work is initialised.
         unsafe { bindings::disable_work_sync(self.notifier.work.get()) };
     }
 
-    /// After [`Self::silence`]: the next completion, waiting for it as long as `timeout` lasts.
+    /// After [`Self::disable`]: the next completion, waiting for it as long as `timeout` lasts.
+    ///
+    /// Context: process; it may sleep.
     pub(super) fn wait(&mut self, timeout: &mut Jiffies) -> Option<Entry> {
         loop {
             // SAFETY: The completion is initialised.
@@ -162,6 +190,8 @@ impl<H: Handler> CompletionQueue<H> {
         }
     }
 
+    /// The queue's completion handler, which a device may call from a hard interrupt.
+    ///
     /// # Safety
     ///
     /// `context` is the notifier of a queue that has not been destroyed.
@@ -174,6 +204,8 @@ impl<H: Handler> CompletionQueue<H> {
         }
     }
 
+    /// The work function, which runs in a bottom half.
+    ///
     /// # Safety
     ///
     /// `work` is the start of a live notifier.
@@ -186,6 +218,7 @@ impl<H: Handler> CompletionQueue<H> {
 }
 
 impl<H> Notifier<H> {
+    /// Queues the work. Returns false if it is pending already, or disabled.
     fn schedule(&self) -> bool {
         // SAFETY: The work is initialised, and is disabled before it is freed.
         unsafe { bindings::rds_rust_queue_work(bindings::system_bh_wq, self.work.get()) }
@@ -194,7 +227,8 @@ impl<H> Notifier<H> {
 
 impl<H: Handler> Drop for CompletionQueue<H> {
     fn drop(&mut self) {
-        self.silence();
+        might_sleep();
+        self.disable();
         // SAFETY: The queue is ours, and its queue pair is gone. No interrupt follows.
         unsafe { bindings::rds_rust_destroy_cq(self.raw) }
     }

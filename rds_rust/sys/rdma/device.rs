@@ -4,9 +4,9 @@
 
 use super::{
     super::{
-        lend::{
-            Lender,
-            Loan, //
+        counted::{
+            Counted,
+            CountedRef, //
         },
         singleton::Singleton, //
     },
@@ -23,30 +23,42 @@ use kernel::{
     },
     prelude::*,
     sync::Arc,
+    task::might_sleep,
     types::{
         ForeignOwnable,
         Opaque, //
     },
 };
 
+/// What a device can do. `struct rds_rust_limits` in `shim.c` describes the fields.
 pub(crate) type Limits = bindings::rds_rust_limits;
 
-/// Tells a device from every other that is registered.
+/// Tells a device from every other that is registered. It holds no reference, so a later device may
+/// get the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct DeviceId(pub(super) usize);
 
-/// A device and a protection domain on it.
+/// An `ib_device`, and a protection domain on it. Users get it from [`ClientOps::added`].
+///
+/// Context: any. The [`Client`] drops it, in process context.
 ///
 /// # Invariants
 ///
 /// `raw` is a registered device whose removal waits until this is dropped. `pd` is owned.
 pub(crate) struct Device {
+    /// The device.
     raw: *mut bindings::ib_device,
+    /// The domain of every queue pair and region on it.
     pd: *mut bindings::ib_pd,
+    /// The domain's `local_dma_lkey`.
     local_key: u32,
+    /// Read when the device was added.
     limits: Limits,
+    /// A copy, with its NUL, since a device can be renamed.
     name: [u8; 64],
+    /// The count of its DMA mappings.
     pub(super) audit: Mappings,
+    /// Only siw has one.
     pub(super) quarantine: Option<Arc<Quarantine>>,
 }
 
@@ -56,10 +68,12 @@ unsafe impl Send for Device {}
 unsafe impl Sync for Device {}
 
 impl Device {
+    /// What tells it from other devices.
     pub(crate) fn id(&self) -> DeviceId {
         DeviceId(self.raw.addr())
     }
 
+    /// What it can do.
     pub(crate) fn limits(&self) -> &Limits {
         &self.limits
     }
@@ -69,10 +83,12 @@ impl Device {
         CStr::from_bytes_until_nul(&self.name).unwrap_or_default()
     }
 
+    /// The C structure, which is valid for as long as this is.
     pub(super) fn as_ptr(&self) -> *mut bindings::ib_device {
         self.raw
     }
 
+    /// The protection domain, which is valid for as long as this is.
     pub(super) fn pd(&self) -> *mut bindings::ib_pd {
         self.pd
     }
@@ -85,7 +101,8 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
-        // SAFETY: The domain is ours, and every other object in it held a loan of this device.
+        might_sleep();
+        // SAFETY: The domain is ours, and every other object in it held a reference to the device.
         unsafe {
             if let Some(quarantine) = &self.quarantine {
                 quarantine.close();
@@ -95,60 +112,76 @@ impl Drop for Device {
     }
 }
 
-pub(crate) trait Watcher: Send + Sync + 'static {
-    fn added(&self, device: Loan<Device>) -> Result;
-    /// Must see to it that every loan of the device is dropped soon. The removal waits for them.
+/// The callbacks of a [`Client`].
+///
+/// Context: process; they may sleep. ib_core holds its registration locks, so they must not
+/// register or unregister a device or a client. Calls for different devices may overlap.
+pub(crate) trait ClientOps: Send + Sync + 'static {
+    /// Offers a device. After an error [`Self::removed`] is not called for it, and no reference to
+    /// it may be kept.
+    fn added(&self, device: CountedRef<Device>) -> Result;
+    /// Says that a device is going. It must see to it that every reference to the device is dropped
+    /// soon, since the removal waits for them.
     fn removed(&self, device: DeviceId);
 }
 
-/// Set while a [`Client`] exists, to its watcher.
-static WATCHER: Singleton = Singleton::new();
+/// Set while a [`Client`] exists, to its ops.
+static CLIENT: Singleton = Singleton::new();
 
-/// Tells a [`Watcher`] of every device. Dropping it removes them all.
+/// An `ib_client`, which tells a [`ClientOps`] of every device.
+///
+/// Context: process. Dropping it calls [`ClientOps::removed`] for each device, and waits for the
+/// references.
 ///
 /// # Invariants
 ///
-/// The `ib_client` is registered, and `WATCHER` holds a `W`.
-pub(crate) struct Client<W: Watcher>(Pin<KBox<Opaque<bindings::ib_client>>>, PhantomData<W>);
+/// The `ib_client` is registered, and `CLIENT` holds a `T`.
+pub(crate) struct Client<T: ClientOps>(Pin<KBox<Opaque<bindings::ib_client>>>, PhantomData<T>);
 
 // SAFETY: A client can be unregistered from any thread.
-unsafe impl<W: Watcher> Send for Client<W> {}
+unsafe impl<T: ClientOps> Send for Client<T> {}
 // SAFETY: A shared reference allows nothing.
-unsafe impl<W: Watcher> Sync for Client<W> {}
+unsafe impl<T: ClientOps> Sync for Client<T> {}
 
 /// The one client's `ib_client`, which the callbacks are not given.
-struct Registered<W> {
-    watcher: Arc<W>,
+struct Registered<T> {
+    /// The user's callbacks.
+    ops: Arc<T>,
+    /// The key of the data that ib_core keeps for us in each device.
     client: *mut bindings::ib_client,
 }
 
 // SAFETY: The pointer is only passed to ib_core.
-unsafe impl<W: Watcher> Send for Registered<W> {}
+unsafe impl<T: ClientOps> Send for Registered<T> {}
 // SAFETY: As above.
-unsafe impl<W: Watcher> Sync for Registered<W> {}
+unsafe impl<T: ClientOps> Sync for Registered<T> {}
 
-impl<W: Watcher> Client<W> {
-    pub(crate) fn register(watcher: Arc<W>) -> Result<Self> {
+impl<T: ClientOps> Client<T> {
+    /// Calls [`ClientOps::added`] for every device, now and later. Fails with `EBUSY` if the module
+    /// has another client.
+    pub(crate) fn register(ops: Arc<T>) -> Result<Self> {
         let storage = KBox::pin(Opaque::uninit(), GFP_KERNEL)?;
         let client = storage.get();
-        WATCHER.set(Arc::new(Registered { watcher, client }, GFP_KERNEL)?)?;
+        CLIENT.set(Arc::new(Registered { ops, client }, GFP_KERNEL)?)?;
         // SAFETY: The client is pinned until it is unregistered. If registration fails, no callback
         // is left running.
         unsafe {
             bindings::rds_rust_init_client(client, Some(Self::add), Some(Self::remove));
             to_result(bindings::ib_register_client(client))
-                .inspect_err(|_| WATCHER.clear::<Registered<W>>())?;
+                .inspect_err(|_| CLIENT.clear::<Registered<T>>())?;
         }
         Ok(Self(storage, PhantomData))
     }
 
+    /// Allocates a device's protection domain, and calls [`ClientOps::added`].
+    ///
     /// # Safety
     ///
     /// Called by ib_core, for a client of this type.
     unsafe extern "C" fn add(raw: *mut bindings::ib_device) -> c_int {
         from_result(|| {
             // SAFETY: It is set for as long as the client is registered.
-            let registered = unsafe { WATCHER.get::<Registered<W>>() }.ok_or(ENODEV)?;
+            let registered = unsafe { CLIENT.get::<Registered<T>>() }.ok_or(ENODEV)?;
             // SAFETY: The device is usable from now until `remove` returns, and that waits for the
             // value to be dropped.
             let mut device = unsafe {
@@ -171,33 +204,36 @@ impl<W: Watcher> Client<W> {
                 // SAFETY: Dropping the device closes it, before the domain goes.
                 device.quarantine = Some(unsafe { Quarantine::open(device.pd) }?);
             }
-            let lender = KBox::new(Lender::new(device)?, GFP_KERNEL)?;
-            registered.watcher.added(lender.lend())?;
+            let counted = KBox::new(Counted::new(device)?, GFP_KERNEL)?;
+            registered.ops.added(counted.get())?;
             // SAFETY: It may be called from `add`, and `remove` takes the data back.
-            unsafe { bindings::ib_set_client_data(raw, registered.client, lender.into_foreign()) };
+            unsafe { bindings::ib_set_client_data(raw, registered.client, counted.into_foreign()) };
             Ok(0)
         })
     }
 
+    /// Calls [`ClientOps::removed`], waits for the references, and frees the protection domain.
+    ///
     /// # Safety
     ///
     /// Called by ib_core, once for each device that `add` accepted.
     unsafe extern "C" fn remove(raw: *mut bindings::ib_device, data: *mut c_void) {
         // SAFETY: It is set for as long as the client is registered.
-        if let Some(registered) = unsafe { WATCHER.get::<Registered<W>>() } {
-            registered.watcher.removed(DeviceId(raw.addr()));
+        if let Some(registered) = unsafe { CLIENT.get::<Registered<T>>() } {
+            registered.ops.removed(DeviceId(raw.addr()));
         }
         // SAFETY: `add` stored it.
-        drop(unsafe { KBox::<Lender<Device>>::from_foreign(data) });
+        drop(unsafe { KBox::<Counted<Device>>::from_foreign(data) });
     }
 }
 
-impl<W: Watcher> Drop for Client<W> {
+impl<T: ClientOps> Drop for Client<T> {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: By the invariant. No callback runs once the client is unregistered.
         unsafe {
             bindings::ib_unregister_client(self.0.get());
-            WATCHER.clear::<Registered<W>>();
+            CLIENT.clear::<Registered<T>>();
         }
     }
 }

@@ -22,30 +22,41 @@ use core::net::SocketAddr;
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::Arc, //
+    sync::Arc,
+    task::might_sleep, //
 };
 
+/// The requests that an iWARP listener may have pending.
 const BACKLOG: c_int = 1024;
 
+/// Receives the connection requests of a [`Listener`].
 pub(crate) trait Acceptor: Send + Sync + 'static {
-    /// The private data of every rejection.
+    /// The private data of every rejection. It must be shorter than 256 bytes.
     const REJECTION: &'static [u8];
 
-    /// Runs as [`Handler::event`] does. An offer that is not kept is rejected.
-    fn offered(this: &Arc<Self>, offer: Offer<'_>);
+    /// Takes a request, which is rejected unless [`RequestEvent::keep`] is called.
+    ///
+    /// Context: process, under the handler mutexes of the listener and of the new id, on a
+    /// workqueue that the whole machine shares. So it must not block.
+    fn request(this: &Arc<Self>, request: RequestEvent<'_>);
 }
 
-/// Listens on every device. Dropping it sleeps.
+/// A listening `rdma_cm_id`. It keeps its network namespace alive.
+///
+/// Context: process. Dropping it waits for [`Acceptor::request`], so that must not drop it.
 ///
 /// # Invariants
 ///
 /// The id's context is `_acceptor`, which is dropped after it.
 pub(crate) struct Listener<A: Acceptor> {
+    /// It comes first, so that it is destroyed before its context.
     _id: RawId,
+    /// The id's context.
     _acceptor: Arc<A>,
 }
 
 impl<A: Acceptor> Listener<A> {
+    /// Listens on `address`, for its family only. A wildcard covers every device, now and later.
     pub(crate) fn new(net: &Net, address: SocketAddr, acceptor: Arc<A>) -> Result<Self> {
         // SAFETY: The acceptor outlives the id, both here and by the order of the fields.
         let id = unsafe { RawId::new(net, Some(Self::dispatch), Arc::as_ptr(&acceptor).cast()) }?;
@@ -60,6 +71,8 @@ impl<A: Acceptor> Listener<A> {
         })
     }
 
+    /// Passes a connection request on to [`Acceptor::request`], and ignores other events.
+    ///
     /// # Safety
     ///
     /// Called by rdma_cm, for a listener's id or for a new id that has its context.
@@ -80,13 +93,13 @@ impl<A: Acceptor> Listener<A> {
             Arc::from(kernel::sync::ArcBorrow::from_raw(context.cast::<A>()))
         };
         let mut kept = false;
-        let offer = Offer {
+        let request = RequestEvent {
             id,
             event,
             kept: &mut kept,
             rejection: A::REJECTION,
         };
-        A::offered(&acceptor, offer);
+        A::request(&acceptor, request);
         if kept {
             return 0;
         }
@@ -96,6 +109,8 @@ impl<A: Acceptor> Listener<A> {
     }
 }
 
+/// Rejects a request, with `data` as the private data.
+///
 /// # Safety
 ///
 /// `id` is the valid id of a request that has had no answer.
@@ -107,17 +122,24 @@ unsafe fn reject(id: *mut bindings::rdma_cm_id, data: &[u8]) {
 
 /// A connection request, while its handler runs.
 ///
+/// Context: [`Acceptor::request`].
+///
 /// # Invariants
 ///
 /// `id` and `event` are that handler's arguments.
-pub(crate) struct Offer<'a> {
+pub(crate) struct RequestEvent<'a> {
+    /// The new id that rdma_cm made for the request.
     id: *mut bindings::rdma_cm_id,
+    /// The request's parameters.
     event: &'a bindings::rdma_cm_event,
+    /// Tells the handler to leave the id alive.
     kept: &'a mut bool,
+    /// [`Acceptor::REJECTION`].
     rejection: &'static [u8],
 }
 
-impl Offer<'_> {
+impl RequestEvent<'_> {
+    /// The private data, which the peer chose and the transport may have padded.
     pub(crate) fn private_data(&self) -> &[u8] {
         // SAFETY: A request has connection parameters, and its handler is running.
         unsafe { private_data(self.event) }
@@ -144,12 +166,13 @@ impl Offer<'_> {
         unsafe { bindings::rds_rust_id_interface(self.id) }
     }
 
+    /// The device on which it arrived.
     pub(crate) fn device(&self) -> DeviceId {
         // SAFETY: The id is valid.
         DeviceId(unsafe { bindings::rds_rust_id_device(self.id) }.addr())
     }
 
-    /// Keeps the request, to be answered by another task.
+    /// Keeps the request, for another task to answer. To drop the result here would deadlock.
     pub(crate) fn keep(self) -> Request {
         *self.kept = true;
         // SAFETY: A request has connection parameters.
@@ -166,16 +189,21 @@ impl Offer<'_> {
     }
 }
 
-/// A connection request that waits for an answer. Dropping it rejects it; that sleeps, and must
-/// not be done by a handler.
+/// A connection request that waits for an answer. Dropping it rejects it.
+///
+/// Context: process, also to drop it, but not [`Acceptor::request`]: both take the handler mutex.
 pub(crate) struct Request {
+    /// It is there until [`Self::adopt`] takes it.
     id: Option<RawId>,
+    /// What the peer asked for.
     depths: Depths,
+    /// [`Acceptor::REJECTION`].
     rejection: &'static [u8],
 }
 
 impl Request {
-    /// The id on which to accept, and the most that the peer allows this end.
+    /// Gives the request a handler. Returns the id on which to accept, and the most that the peer
+    /// allows this end.
     pub(crate) fn adopt<H: Handler>(mut self, handler: Arc<H>) -> Result<(Id<H>, Depths)> {
         let id = self.id.take().ok_or(EINVAL)?;
         Ok((Id::adopt(id, handler), self.depths))
@@ -185,6 +213,7 @@ impl Request {
 impl Drop for Request {
     fn drop(&mut self) {
         if let Some(id) = &self.id {
+            might_sleep();
             // SAFETY: The id is valid, and has had no answer.
             unsafe { reject(id.as_ptr(), self.rejection) };
         }

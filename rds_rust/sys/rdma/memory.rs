@@ -4,8 +4,8 @@
 
 use super::{
     super::{
-        deferred::Deferred,
-        lend::Loan,
+        cleanup::Deferred,
+        counted::CountedRef,
         pinned::UserMemory, //
     },
     bindings::{
@@ -13,7 +13,7 @@ use super::{
         dma_data_direction as Direction, //
     },
     device::Device,
-    quarantine::Held, //
+    quarantine::QuarantinedPages, //
 };
 use core::mem::ManuallyDrop;
 use kernel::{
@@ -23,19 +23,28 @@ use kernel::{
         to_result, //
     },
     page::PAGE_SIZE,
-    prelude::*, //
+    prelude::*,
+    task::might_sleep, //
 };
 
 /// Some pages of a [`UserMemory`], mapped for a device.
+///
+/// Context: process or bottom half, also to drop it. Its owner drops it only once the device is
+/// done with it.
 ///
 /// # Invariants
 ///
 /// `list` names pages of `memory` and is mapped in `direction`, which gave `mapped` entries.
 pub(super) struct MappedMemory {
-    device: Loan<Device>,
+    /// The device that it is mapped for.
+    device: CountedRef<Device>,
+    /// Keeps the pages pinned.
     memory: Deferred<UserMemory>,
+    /// An entry for each page.
     list: KVec<bindings::scatterlist>,
+    /// The number of DMA segments, which an IOMMU can make fewer than the pages.
     mapped: usize,
+    /// The direction of the mapping.
     direction: Direction,
 }
 
@@ -47,8 +56,10 @@ unsafe impl Sync for MappedMemory {}
 impl MappedMemory {
     /// Maps up to `count` pages from the `first` on. The device may write them if they were pinned
     /// for that.
+    ///
+    /// Context: process, or bottom half if `flags` allows.
     pub(super) fn new(
-        device: &Loan<Device>,
+        device: &CountedRef<Device>,
         memory: &Deferred<UserMemory>,
         first: usize,
         count: usize,
@@ -90,12 +101,13 @@ impl MappedMemory {
         })
     }
 
+    /// The number of pages that are mapped.
     pub(super) fn page_count(&self) -> usize {
         self.list.len()
     }
 
-    /// The address and length of each stretch, as the device sees them.
-    pub(super) fn stretches(&self) -> impl Iterator<Item = (u64, u32)> + '_ {
+    /// The DMA address and length of each segment.
+    pub(super) fn segments(&self) -> impl Iterator<Item = (u64, u32)> + '_ {
         // SAFETY: These entries are mapped, by the invariant.
         self.list.iter().take(self.mapped).map(|entry| unsafe {
             (
@@ -117,14 +129,18 @@ impl Drop for MappedMemory {
     }
 }
 
-/// A memory region for fast registration. Dropping it revokes its key, and sleeps.
+/// An `ib_mr` for fast registration.
+///
+/// Context: process or bottom half, but process to drop it, which revokes its key.
 ///
 /// # Invariants
 ///
 /// `raw` is owned, and is on `_device`.
 pub(super) struct Mr {
+    /// The region.
     raw: *mut bindings::ib_mr,
-    _device: Loan<Device>,
+    /// Keeps its protection domain alive.
+    _device: CountedRef<Device>,
 }
 
 // SAFETY: A region can be used and freed from any thread.
@@ -133,8 +149,11 @@ unsafe impl Send for Mr {}
 unsafe impl Sync for Mr {}
 
 impl Mr {
-    pub(super) fn new(device: &Loan<Device>, pages: usize) -> Result<Self> {
-        // SAFETY: The protection domain lives as long as the loan.
+    /// Allocates a region that can cover so many `pages`.
+    ///
+    /// Context: process; it may sleep.
+    pub(super) fn new(device: &CountedRef<Device>, pages: usize) -> Result<Self> {
+        // SAFETY: The protection domain lives as long as the device reference.
         let raw = unsafe { bindings::rds_rust_alloc_mr(device.pd(), pages.try_into()?) };
         Ok(Self {
             raw: from_err_ptr(raw)?,
@@ -164,17 +183,20 @@ impl Mr {
         }
     }
 
+    /// The key by which a local SGE names it.
     pub(super) fn local_key(&self) -> u32 {
         // SAFETY: The region is valid.
         unsafe { bindings::rds_rust_mr_lkey(self.raw) }
     }
 
+    /// The key by which a peer names it.
     fn remote_key(&self) -> u32 {
         // SAFETY: The region is valid.
         unsafe { bindings::rds_rust_mr_rkey(self.raw) }
     }
 
-    /// The particular fields of the request that registers it.
+    /// The `IB_WR_REG_MR` request that registers it with these `IB_ACCESS_*` flags. The caller
+    /// fills in the common part.
     pub(super) fn registration(&self, access: u32) -> bindings::ib_reg_wr {
         bindings::ib_reg_wr {
             wr: Default::default(),
@@ -187,37 +209,54 @@ impl Mr {
 
 impl Drop for Mr {
     fn drop(&mut self) {
+        might_sleep();
         // SAFETY: The region is ours.
         unsafe { bindings::rds_rust_dereg_mr(self.raw) };
     }
 }
 
+/// The shim's functions that synchronise a scatterlist.
 type SyncList =
     unsafe extern "C" fn(*mut bindings::ib_device, *mut bindings::scatterlist, c_int, Direction);
 
-/// Memory that peers can read and write, once a queue pair has registered it. Dropping it revokes
-/// their access, and sleeps.
+/// Memory that peers can read and write, once [`QueuePair::register`] has completed.
+///
+/// Context: process or bottom half, but process to drop it, which revokes the peers' access.
+///
+/// # Invariants
+///
+/// `mr` is prepared for `memory`, and is dropped before it.
+///
+/// [`QueuePair::register`]: super::queue_pair::QueuePair::register
 pub(crate) struct Region {
+    /// The region.
     mr: ManuallyDrop<Mr>,
+    /// What it covers.
     memory: ManuallyDrop<MappedMemory>,
     /// For the device's quarantine, if it has one.
-    held: Option<KBox<Held>>,
+    quarantined: Option<KBox<QuarantinedPages>>,
+    /// The offset of the first byte in its page.
     start: u32,
 }
 
 impl Region {
-    /// `memory` is one writable range. Fails with `EMSGSIZE` if the device cannot cover it.
-    pub(crate) fn new(device: &Loan<Device>, memory: &Deferred<UserMemory>) -> Result<Self> {
+    /// Maps `memory`, and allocates a region for it.
+    ///
+    /// Fails with `EINVAL` unless the memory is one writable range, with `EOPNOTSUPP` if the device
+    /// has no fast registration, and with `EMSGSIZE` if it cannot cover so much.
+    ///
+    /// Context: process; it may sleep.
+    pub(crate) fn new(device: &CountedRef<Device>, memory: &Deferred<UserMemory>) -> Result<Self> {
         let (pages, limits) = (memory.page_count(), device.limits());
         if !limits.regions {
             return Err(EOPNOTSUPP);
-        } else if !memory.is_writable() || memory.unbroken_pages(0) != pages {
+        } else if !memory.is_writable() || memory.contiguous_pages(0) != pages {
             return Err(EINVAL);
         } else if pages > limits.max_region_pages as usize {
             return Err(EMSGSIZE);
         }
-        let held = match device.quarantine {
-            Some(_) => Some(Held::new(memory.references()?)?),
+        let quarantined = match device.quarantine {
+            Some(_) => Some(QuarantinedPages::new(memory.references()?)?),
             None => None,
         };
         let mut memory = MappedMemory::new(device, memory, 0, pages, GFP_KERNEL_ACCOUNT)?;
@@ -227,11 +266,12 @@ impl Region {
         Ok(Self {
             mr: ManuallyDrop::new(mr),
             memory: ManuallyDrop::new(memory),
-            held,
+            quarantined,
             start,
         })
     }
 
+    /// The `rkey`, for a peer.
     pub(crate) fn key(&self) -> u32 {
         self.mr.remote_key()
     }
@@ -241,10 +281,12 @@ impl Region {
         self.start
     }
 
+    /// The device that it is on.
     pub(super) fn device(&self) -> &Device {
         &self.memory.device
     }
 
+    /// The request that opens it to reads and writes, and to atomics if the device has them.
     pub(super) fn registration(&self) -> bindings::ib_reg_wr {
         let mut access = bindings::IB_ACCESS_LOCAL_WRITE
             | bindings::IB_ACCESS_REMOTE_READ
@@ -265,6 +307,7 @@ impl Region {
         self.sync(bindings::rds_rust_dma_sync_sg_for_device);
     }
 
+    /// Applies `sync` to the whole mapping.
     fn sync(&self, sync: SyncList) {
         let memory = &self.memory;
         let (list, count) = (memory.list.as_ptr().cast_mut(), memory.list.len() as c_int);
@@ -275,11 +318,13 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
+        might_sleep();
         let pages = self.memory.memory.clone();
         // SAFETY: The field is not used again.
         unsafe { ManuallyDrop::drop(&mut self.mr) };
-        if let (Some(held), Some(quarantine)) = (self.held.take(), &self.device().quarantine) {
-            quarantine.admit(held);
+        let quarantined = self.quarantined.take();
+        if let (Some(pages), Some(quarantine)) = (quarantined, &self.device().quarantine) {
+            quarantine.admit(pages);
         }
         // SAFETY: The field is not used again.
         unsafe { ManuallyDrop::drop(&mut self.memory) };

@@ -2,9 +2,36 @@
 
 //! Reliable connections over ib_core and rdma_cm.
 //!
-//! Ownership keeps the rules of the verbs. A [`queue_pair::QueuePair`] owns every buffer that is
-//! posted to it, and frees none before it is destroyed. Whatever needs a device holds a loan of it,
-//! and the device's removal waits for those.
+//! Ownership keeps the rules of the verbs. A [`QueuePair`] owns every buffer that is posted to it,
+//! and frees none before it has completed or the queue pair is destroyed. Whatever needs a
+//! [`Device`] holds a counted reference to it, and the device's removal waits for those.
+//!
+//! # The life of a connection
+//!
+//! A [`device::Client`] learns of the devices. Then:
+//!
+//! 1. The active side makes an [`Id`], binds it, and resolves the address and the route. The
+//!    passive side gets its id from a [`listener::Request`].
+//! 2. Each makes a [`QueuePair`] of its id, and connects or accepts.
+//! 3. Work requests are *staged*, and then posted as one chain, with one doorbell.
+//!    [`Handler::completions`] says when to poll.
+//! 4. Dropping the queue pair drains and destroys it, and then the id.
+//!
+//! The send queue is counted in *slots*. A slot is one SEND, RDMA operation or registration, and is
+//! *retired* when a completion proves that the device is done with it.
+//!
+//! # Locking
+//!
+//! A queue pair has no lock: whatever posts or polls takes `&mut self`. A user that shares one with
+//! its completion handler keeps it under a [`BhLock`](super::lock::BhLock), and takes it out from
+//! there for the calls that sleep.
+//!
+//! C headers: `include/rdma/ib_verbs.h` and `include/rdma/rdma_cm.h`.
+//!
+//! [`Device`]: device::Device
+//! [`Handler::completions`]: cm::Handler::completions
+//! [`Id`]: cm::Id
+//! [`QueuePair`]: queue_pair::QueuePair
 
 mod audit;
 pub(crate) mod cm;
@@ -22,7 +49,7 @@ mod send_queue;
 use super::bindings;
 use kernel::prelude::*;
 
-/// Why a request could not be queued.
+/// Why a work request could not be staged.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum PostError {
     /// Nothing has changed, and the request can be tried again.
@@ -31,6 +58,8 @@ pub(crate) enum PostError {
     Fatal(Error),
 }
 
+/// Borrows one of ib_core's messages.
+///
 /// # Safety
 ///
 /// `text` is a C string that lives as long as the kernel or a module that this one depends on.

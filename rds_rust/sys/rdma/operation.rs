@@ -2,11 +2,14 @@
 
 //! RDMA reads and writes, atomics and registrations. Each takes one slot, and all but a write
 //! are always signaled.
+//!
+//! Like a SEND, each is only staged, and [`QueuePair::flush`] posts it. The caller counts the free
+//! slots: staging on a full queue is [`PostError::Fatal`].
 
 use super::{
     super::{
         atomic,
-        deferred::Deferred,
+        cleanup::Deferred,
         pinned::UserMemory, //
     },
     bindings,
@@ -24,34 +27,56 @@ use kernel::prelude::*;
 /// An address in a peer's region.
 #[derive(Clone, Copy)]
 pub(crate) struct Remote {
+    /// The region's `rkey`.
     pub(crate) key: u32,
+    /// The address, as the peer registered it.
     pub(crate) address: u64,
 }
 
 /// How much of a transfer one slot has taken on.
 pub(crate) struct Progress {
-    pub(crate) pages: usize,
-    pub(crate) bytes: u64,
+    /// The local pages. The next slot starts after them.
+    pages: usize,
+    /// Their length, by which the remote address advances.
+    bytes: u64,
+}
+
+impl Progress {
+    /// Moves a transfer's count of `pages` and its `remote` address on. Returns the bytes posted.
+    pub(crate) fn advance(self, pages: &mut usize, remote: &mut Remote) -> usize {
+        *pages += self.pages;
+        remote.address = remote.address.wrapping_add(self.bytes);
+        self.bytes as usize
+    }
 }
 
 /// An operation on eight bytes of a peer's memory.
 #[derive(Clone, Copy)]
 pub(crate) enum Atomic {
+    /// Adds to the value.
     FetchAdd {
+        /// What is added.
         add: u64,
         /// The bits from which nothing is carried; 0 for a plain addition.
         boundaries: u64,
     },
+    /// Replaces the value if it is as expected.
     CompareSwap {
+        /// The expected value.
         compare: u64,
+        /// The new value.
         swap: u64,
+        /// The bits that are compared; all for a plain operation.
         compare_mask: u64,
+        /// The bits that are replaced; all for a plain operation.
         swap_mask: u64,
     },
 }
 
 impl Atomic {
     /// Whether it needs a device with masked atomics.
+    ///
+    /// Context: any.
     pub(crate) fn is_masked(&self) -> bool {
         match *self {
             Self::FetchAdd { boundaries, .. } => boundaries != 0,
@@ -64,23 +89,20 @@ impl Atomic {
     }
 }
 
-fn fatal(error: Error) -> PostError {
-    PostError::Fatal(error)
-}
-
-/// Points a request's elements at `memory`. Returns how many they are, and their length.
-fn scatter(request: &mut Request, memory: &MappedMemory, lkey: u32) -> (usize, u64) {
+/// Points a request's SGEs at `memory`. Returns how many they are, and their length.
+fn set_sges(request: &mut Request, memory: &MappedMemory, lkey: u32) -> (usize, u64) {
     let (mut count, mut bytes) = (0, 0);
-    for (element, (addr, length)) in request.elements.iter_mut().zip(memory.stretches()) {
-        *element = bindings::ib_sge { addr, length, lkey };
+    for (sge, (addr, length)) in request.sges.iter_mut().zip(memory.segments()) {
+        *sge = bindings::ib_sge { addr, length, lkey };
         count += 1;
         bytes += u64::from(length);
     }
     (count, bytes)
 }
 
-fn aim(request: &mut Request, remote: Remote) {
-    request.verb.rdma = bindings::ib_rdma_wr {
+/// Makes `request` an RDMA one, for this remote address.
+fn set_remote(request: &mut Request, remote: Remote) {
+    request.wr.rdma = bindings::ib_rdma_wr {
         wr: Default::default(),
         remote_addr: remote.address,
         rkey: remote.key,
@@ -88,6 +110,7 @@ fn aim(request: &mut Request, remote: Remote) {
 }
 
 impl<H: Handler> QueuePair<H> {
+    /// Makes room in the chain, and maps up to `count` pages of `memory` from the `first` on.
     fn map(
         &mut self,
         memory: &Deferred<UserMemory>,
@@ -99,13 +122,15 @@ impl<H: Handler> QueuePair<H> {
             if error == ENOMEM {
                 PostError::NoMemory
             } else {
-                fatal(error)
+                PostError::Fatal(error)
             }
         })
     }
 
-    /// Writes some of `memory`, from its page `first` on, to the peer. The request is signaled if
-    /// that is asked for, or if it reaches the end of the memory.
+    /// Stages an RDMA WRITE of as much of `memory`, from its page `first` on, as one slot takes. It
+    /// is signaled if that is asked for, or if it reaches the end of the memory.
+    ///
+    /// Context: process or bottom half.
     pub(crate) fn write(
         &mut self,
         memory: &Deferred<UserMemory>,
@@ -113,17 +138,22 @@ impl<H: Handler> QueuePair<H> {
         to: Remote,
         signaled: bool,
     ) -> Result<Progress, PostError> {
-        let mapped = self.map(memory, first, self.max_elements)?;
+        let mapped = self.map(memory, first, self.max_sges)?;
         let signaled = signaled || first + mapped.page_count() == memory.page_count();
         self.transfer(bindings::IB_WR_RDMA_WRITE, mapped, to, signaled)
     }
 
     /// Whether [`Self::read`] can be called. If not, a read is under way that will complete.
+    ///
+    /// Context: any.
     pub(crate) fn can_read(&self) -> bool {
         !self.device.limits().iwarp || !self.sends.sinks.is_empty()
     }
 
-    /// Reads from the peer into some of `memory`, from its page `first` on.
+    /// Stages an RDMA READ into as much of `memory`, from its page `first` on, as one slot takes.
+    /// The memory must be writable, and [`Self::can_read`] true.
+    ///
+    /// Context: process or bottom half.
     pub(crate) fn read(
         &mut self,
         memory: &Deferred<UserMemory>,
@@ -132,21 +162,18 @@ impl<H: Handler> QueuePair<H> {
     ) -> Result<Progress, PostError> {
         let limits = *self.device.limits();
         if !memory.is_writable() {
-            return Err(fatal(EINVAL));
+            return Err(PostError::Fatal(EINVAL));
         }
         if limits.iwarp {
-            let count = memory.unbroken_pages(first).min(self.sink_pages);
+            let count = memory.contiguous_pages(first).min(self.sink_pages);
             let memory = self.map(memory, first, count)?;
-            return self.read_into_sink(memory, from).map_err(fatal);
+            return self.read_into_sink(memory, from).map_err(PostError::Fatal);
         }
-        let memory = self.map(
-            memory,
-            first,
-            self.max_elements.min(limits.max_sge_rd as usize),
-        )?;
+        let memory = self.map(memory, first, self.max_sges.min(limits.max_sge_rd as usize))?;
         self.transfer(bindings::IB_WR_RDMA_READ, memory, from, true)
     }
 
+    /// Stages a read or a write with an SGE for each segment of `memory`.
     fn transfer(
         &mut self,
         opcode: bindings::ib_wr_opcode,
@@ -154,10 +181,10 @@ impl<H: Handler> QueuePair<H> {
         remote: Remote,
         signaled: bool,
     ) -> Result<Progress, PostError> {
-        let (slot, request) = self.sends.vacancy().map_err(fatal)?;
+        let (slot, request) = self.sends.next_slot().map_err(PostError::Fatal)?;
         let pages = memory.page_count();
-        let (elements, bytes) = scatter(request, &memory, self.device.local_key());
-        aim(request, remote);
+        let (sges, bytes) = set_sges(request, &memory, self.device.local_key());
+        set_remote(request, remote);
         slot.memory = Some(memory);
         slot.awaits_completion = signaled;
         let flags = if signaled {
@@ -166,34 +193,34 @@ impl<H: Handler> QueuePair<H> {
             0
         };
         // SAFETY: The request is an RDMA one, and the slot keeps the memory.
-        unsafe { self.sends.stage(opcode, flags, elements) };
+        unsafe { self.sends.stage(opcode, flags, sges) };
         self.sends.occupy();
         Ok(Progress { pages, bytes })
     }
 
     /// An iWARP peer answers a read by writing, so the memory is registered for that one read.
     fn read_into_sink(&mut self, mut memory: MappedMemory, from: Remote) -> Result<Progress> {
-        self.sends.vacancy()?;
+        self.sends.next_slot()?;
         let sink = self.sends.sinks.pop().ok_or(EBUSY)?;
-        let (slot, request) = self.sends.vacancy()?;
-        // A sink cannot be freed here. If this fails, it is swept with the slot.
+        let (slot, request) = self.sends.next_slot()?;
+        // A sink cannot be freed here. If this fails, `release_all` frees it with the slot.
         let sink = slot.sink.insert(sink);
         let pages = memory.page_count();
-        let length = memory.stretches().map(|(_, len)| len).sum();
+        let length = memory.segments().map(|(_, len)| len).sum();
         // SAFETY: The sink's last read has invalidated it, as this one will before it completes.
-        // Otherwise the sweep frees it before the memory.
+        // Otherwise `release_all` frees it before the memory.
         let addr = unsafe { sink.prepare(&mut memory) }?;
         let lkey = sink.local_key();
-        request.verb.register =
+        request.wr.register =
             sink.registration(bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE);
         slot.memory = Some(memory);
         slot.awaits_completion = true;
         // SAFETY: The request is a registration, and the slot keeps the region and its memory.
         unsafe { self.sends.stage(bindings::IB_WR_REG_MR, 0, 0) };
 
-        let (_, request) = self.sends.vacancy()?;
-        request.elements[0] = bindings::ib_sge { addr, length, lkey };
-        aim(request, from);
+        let (_, request) = self.sends.next_slot()?;
+        request.sges[0] = bindings::ib_sge { addr, length, lkey };
+        set_remote(request, from);
         // SAFETY: The request is an RDMA one, into the region that the slot keeps.
         unsafe {
             self.sends.stage(
@@ -207,7 +234,10 @@ impl<H: Handler> QueuePair<H> {
         Ok(Progress { pages, bytes })
     }
 
-    /// Carries out `operation` at the peer. The old value goes to `result`, which is eight bytes.
+    /// Stages `operation`. The old value goes to `result`, which must be eight writable bytes in
+    /// one page. The caller checks the device's limits for the operation.
+    ///
+    /// Context: process or bottom half.
     pub(crate) fn atomic(
         &mut self,
         operation: Atomic,
@@ -215,18 +245,18 @@ impl<H: Handler> QueuePair<H> {
         at: Remote,
     ) -> Result<(), PostError> {
         let memory = self.map(result, 0, 1)?;
-        let (slot, request) = self.sends.vacancy().map_err(fatal)?;
-        if scatter(request, &memory, self.device.local_key()) != (1, 8) || !result.is_writable() {
-            return Err(fatal(EINVAL));
+        let (slot, request) = self.sends.next_slot().map_err(PostError::Fatal)?;
+        if set_sges(request, &memory, self.device.local_key()) != (1, 8) || !result.is_writable() {
+            return Err(PostError::Fatal(EINVAL));
         }
-        let mut verb = bindings::ib_atomic_wr {
+        let mut wr = bindings::ib_atomic_wr {
             remote_addr: at.address,
             rkey: at.key,
             ..Default::default()
         };
         let (plain, masked) = match operation {
             Atomic::FetchAdd { add, boundaries } => {
-                (verb.compare_add, verb.compare_add_mask) = (add, boundaries);
+                (wr.compare_add, wr.compare_add_mask) = (add, boundaries);
                 (
                     bindings::IB_WR_ATOMIC_FETCH_AND_ADD,
                     bindings::IB_WR_MASKED_ATOMIC_FETCH_AND_ADD,
@@ -238,8 +268,8 @@ impl<H: Handler> QueuePair<H> {
                 compare_mask,
                 swap_mask,
             } => {
-                (verb.compare_add, verb.compare_add_mask) = (compare, compare_mask);
-                (verb.swap, verb.swap_mask) = (swap, swap_mask);
+                (wr.compare_add, wr.compare_add_mask) = (compare, compare_mask);
+                (wr.swap, wr.swap_mask) = (swap, swap_mask);
                 (
                     bindings::IB_WR_ATOMIC_CMP_AND_SWP,
                     bindings::IB_WR_MASKED_ATOMIC_CMP_AND_SWP,
@@ -247,7 +277,7 @@ impl<H: Handler> QueuePair<H> {
             }
         };
         let opcode = if operation.is_masked() { masked } else { plain };
-        request.verb.atomic = verb;
+        request.wr.atomic = wr;
         slot.memory = Some(memory);
         slot.awaits_completion = true;
         // SAFETY: The request is an atomic one, and the slot keeps the memory.
@@ -256,14 +286,17 @@ impl<H: Handler> QueuePair<H> {
         Ok(())
     }
 
-    /// Opens `region` to every peer of this device.
+    /// Stages the registration of `region`, which opens it to every peer of this device. The region
+    /// must be on that device.
+    ///
+    /// Context: process or bottom half.
     pub(crate) fn register(&mut self, region: &Deferred<Region>) -> Result<(), PostError> {
         if region.device().id() != self.device.id() {
-            return Err(fatal(ENODEV));
+            return Err(PostError::Fatal(ENODEV));
         }
         self.make_room()?;
-        let (slot, request) = self.sends.vacancy().map_err(fatal)?;
-        request.verb.register = region.registration();
+        let (slot, request) = self.sends.next_slot().map_err(PostError::Fatal)?;
+        request.wr.register = region.registration();
         slot.region = Some(region.clone());
         slot.awaits_completion = true;
         // SAFETY: The request is a registration, and the slot keeps the region.

@@ -8,12 +8,11 @@
 
 use super::{
     super::{
-        clock,
-        job::{
-            Job,
-            Run, //
+        pinned::PageReferences,
+        work::{
+            DelayedWork,
+            WorkItem, //
         },
-        pinned::PageReferences, //
     },
     bindings, //
 };
@@ -35,49 +34,69 @@ use kernel::{
         Arc,
         Mutex, //
     },
+    task::might_sleep,
+    time::{
+        Delta,
+        Instant,
+        Monotonic, //
+    },
 };
 
+/// The `wr_id` of a barrier.
 pub(super) const BARRIER_ID: u64 = 3 << 32;
 /// Regions that are freed within this time share one round of barriers.
-const BATCH_MS: u64 = 10;
-/// A queue pair that holds back more than so many pages, in a round this old, is stopped.
-const HELD_PAGES: usize = (64 << 20) / kernel::page::PAGE_SIZE;
-const PATIENCE_MS: u64 = 2000;
+const BATCH_DELAY: Delta = Delta::from_millis(10);
+/// Once a device's quarantine holds more pages than this, [`ROUND_TIMEOUT`] applies.
+const MAX_PAGES: usize = (64 << 20) / kernel::page::PAGE_SIZE;
+/// A queue pair that has not passed the barrier of a round this old is then stopped.
+const ROUND_TIMEOUT: Delta = Delta::from_secs(2);
 
 /// A region's pages. It is made with the region, so that freeing that cannot fail.
-pub(super) struct Held {
+pub(super) struct QuarantinedPages {
+    /// Keeps the pages from reuse.
     pages: PageReferences,
-    next: Option<KBox<Held>>,
+    /// The next in its [`Batch`].
+    next: Option<KBox<QuarantinedPages>>,
 }
 
-impl Held {
+impl QuarantinedPages {
+    /// Allocates the list entry.
+    ///
+    /// Context: process; it may sleep.
     pub(super) fn new(pages: PageReferences) -> Result<KBox<Self>> {
         Ok(KBox::new(Self { pages, next: None }, GFP_KERNEL_ACCOUNT)?)
     }
 }
 
+/// A list of freed regions whose pages are released together.
 #[derive(Default)]
 struct Batch {
-    first: Option<KBox<Held>>,
+    /// The head of the list.
+    first: Option<KBox<QuarantinedPages>>,
+    /// The pages of all of them.
     pages: usize,
 }
 
 impl Drop for Batch {
     /// Without recursion, since the list can be long.
     fn drop(&mut self) {
-        while let Some(mut held) = self.first.take() {
-            self.first = held.next.take();
+        while let Some(mut entry) = self.first.take() {
+            self.first = entry.next.take();
         }
     }
 }
 
+/// A queue pair that each round waits for.
+///
 /// # Invariants
 ///
 /// `qp`, if set, is a valid queue pair in the quarantine's protection domain.
 struct Member {
+    /// It is missing while the queue pair is being made or destroyed.
     qp: Option<NonNull<bindings::ib_qp>>,
     /// It has yet to pass this round's barrier.
     behind: Arc<AtomicFlag>,
+    /// This round's barrier has been posted.
     posted: bool,
 }
 
@@ -86,7 +105,7 @@ unsafe impl Send for Member {}
 
 impl Member {
     /// Posts the barrier if that is still to do. `key` names a region that is never registered.
-    fn prompt(&mut self, key: u32) {
+    fn post_barrier(&mut self, key: u32) {
         let Some(qp) = self.qp.filter(|_| !self.posted) else {
             return;
         };
@@ -116,42 +135,50 @@ impl Member {
         })
     }
 
+    /// Whether it has yet to pass this round's barrier.
     fn is_behind(&self) -> bool {
         self.behind.load(Acquire)
     }
 }
 
+/// What the quarantine's mutex guards. A round posts a barrier to every member, and ends when all
+/// have passed it.
 #[derive(Default)]
 struct State {
+    /// The device's queue pairs.
     members: KVVec<Member>,
     /// Freed before the current round began.
     round: Batch,
-    round_began: u64,
+    /// When the latest round began.
+    round_began: Option<Instant<Monotonic>>,
     /// Freed since.
     fresh: Batch,
 }
 
 impl State {
+    /// Starts a round for the regions that were freed since the last one began.
     fn begin_round(&mut self) {
         self.round = mem::take(&mut self.fresh);
-        self.round_began = clock::monotonic_ms();
+        self.round_began = Some(Instant::now());
         for member in &mut self.members {
             member.behind.store(true, Relaxed);
             member.posted = false;
         }
     }
 
+    /// Whether more than [`MAX_PAGES`] are held.
     fn holds_too_much(&self) -> bool {
-        self.round.pages + self.fresh.pages > HELD_PAGES
+        self.round.pages + self.fresh.pages > MAX_PAGES
     }
 
-    /// Returns whether the round is over.
+    /// Posts the barriers that are due, and stops the members that are overdue. Returns whether the
+    /// round is over.
     fn advance(&mut self, key: u32) -> bool {
-        let overdue =
-            self.holds_too_much() && clock::monotonic_ms() - self.round_began >= PATIENCE_MS;
+        let is_old = |began: Instant<_>| began.elapsed() >= ROUND_TIMEOUT;
+        let overdue = self.holds_too_much() && self.round_began.is_some_and(is_old);
         self.members.retain(|member| {
             if member.is_behind() {
-                member.prompt(key);
+                member.post_barrier(key);
             }
             !(overdue && member.is_behind() && member.stop())
         });
@@ -159,15 +186,22 @@ impl State {
     }
 }
 
+/// The freed regions of one siw device.
+///
+/// Context: process; every function may sleep.
+///
 /// # Invariants
 ///
 /// `barrier_region` is owned until [`Self::close`], and is never registered.
 #[pin_data]
 pub(super) struct Quarantine {
+    /// The members and the pages.
     #[pin]
     state: Mutex<State>,
+    /// Runs the rounds.
     #[pin]
-    job: Job<Self>,
+    work: DelayedWork<Self>,
+    /// A barrier is a local invalidation of this region, which sends nothing to the peer.
     barrier_region: *mut bindings::ib_mr,
 }
 
@@ -177,6 +211,8 @@ unsafe impl Send for Quarantine {}
 unsafe impl Sync for Quarantine {}
 
 impl Quarantine {
+    /// Makes the quarantine of a protection domain.
+    ///
     /// # Safety
     ///
     /// `pd` is valid, and [`Self::close`] is called before it goes.
@@ -185,41 +221,41 @@ impl Quarantine {
         let barrier_region = from_err_ptr(unsafe { bindings::rds_rust_alloc_mr(pd, 1) })?;
         let this = pin_init!(Self {
             state <- new_mutex!(State::default(), "rds quarantine"),
-            job <- Job::new(kernel::static_lock_class!()),
+            work <- DelayedWork::new(kernel::static_lock_class!()),
             barrier_region,
         });
         let this = Arc::pin_init(this, GFP_KERNEL).inspect_err(|_| {
             // SAFETY: The region is ours, and has not been used.
             unsafe { bindings::rds_rust_dereg_mr(barrier_region) };
         })?;
-        this.job.start(this.clone());
+        this.work.start(this.clone());
         Ok(this)
     }
 
-    /// Releases every page. It sleeps.
+    /// Releases every page.
     ///
     /// # Safety
     ///
     /// It is called once, when the protection domain has no other region and no queue pair left.
     pub(super) unsafe fn close(&self) {
-        self.job.stop();
-        // SAFETY: The region is ours, and the job that read it has stopped.
+        self.work.stop();
+        // SAFETY: The region is ours, and the work that read it has stopped.
         unsafe { bindings::rds_rust_dereg_mr(self.barrier_region) };
     }
 
-    /// Takes the pages of a region that has been deregistered. It sleeps.
-    pub(super) fn admit(&self, mut held: KBox<Held>) {
+    /// Takes the pages of a region that has been deregistered.
+    pub(super) fn admit(&self, mut entry: KBox<QuarantinedPages>) {
         let mut state = self.state.lock();
-        state.fresh.pages += held.pages.len();
-        held.next = state.fresh.first.take();
-        state.fresh.first = Some(held);
-        self.job.run_after(BATCH_MS);
+        state.fresh.pages += entry.pages.len();
+        entry.next = state.fresh.first.take();
+        state.fresh.first = Some(entry);
+        self.work.run_after(BATCH_DELAY);
     }
 }
 
-impl Run for Quarantine {
+impl WorkItem for Quarantine {
     fn run(this: &Arc<Self>) {
-        // SAFETY: The region is valid until the job has stopped.
+        // SAFETY: The region is valid until the work has stopped.
         let key = unsafe { bindings::rds_rust_mr_rkey(this.barrier_region) };
         loop {
             let mut state = this.state.lock();
@@ -231,7 +267,7 @@ impl Run for Quarantine {
             }
             if !state.advance(key) {
                 if state.holds_too_much() {
-                    this.job.run_after(BATCH_MS);
+                    this.work.run_after(BATCH_DELAY);
                 }
                 return;
             }
@@ -244,9 +280,13 @@ impl Run for Quarantine {
     }
 }
 
-/// Makes a [`Quarantine`] wait for a queue pair. Dropping it sleeps.
+/// Makes a [`Quarantine`] wait for a queue pair.
+///
+/// Context: process, also to drop it.
 pub(super) struct Membership {
+    /// The quarantine of the queue pair's device.
     quarantine: Arc<Quarantine>,
+    /// Shared with the [`Member`], so that a bottom half can clear it without the mutex.
     behind: Arc<AtomicFlag>,
 }
 
@@ -281,24 +321,29 @@ impl Membership {
     }
 
     /// The barrier has completed. An error will do, since it also ends what came before.
+    ///
+    /// Context: any.
     pub(super) fn passed(&self) {
         self.behind.store(false, Release);
-        self.quarantine.job.run_after(BATCH_MS);
+        self.quarantine.work.run_after(BATCH_DELAY);
     }
 
+    /// Whether `member` is this one's entry.
     fn is(&self, member: &Member) -> bool {
         Arc::ptr_eq(&member.behind, &self.behind)
     }
 
+    /// Has a round that is under way look at its members again.
     fn wake(&self, state: &State) {
         if state.round.first.is_some() {
-            self.quarantine.job.run_after(BATCH_MS);
+            self.quarantine.work.run_after(BATCH_DELAY);
         }
     }
 }
 
 impl Drop for Membership {
     fn drop(&mut self) {
+        might_sleep();
         let mut state = self.quarantine.state.lock();
         state.members.retain(|member| !self.is(member));
         self.wake(&state);

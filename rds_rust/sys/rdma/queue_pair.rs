@@ -2,15 +2,17 @@
 
 //! A reliable connection: its id, queue pair, completion queue and everything posted to it.
 
+mod connect;
+mod drain;
+
 use super::{
     super::{
         bytes::Appender,
-        lend::Loan,
+        counted::CountedRef,
         thread::Thread, //
     },
     bindings,
     cm::{
-        Event,
         Handler,
         Id, //
     },
@@ -33,9 +35,9 @@ use super::{
     send::SendBuilder,
     send_queue::{
         SendQueue,
-        MAX_ELEMENTS,
         MAX_INLINE,
-        MAX_SEND_ELEMENTS, //
+        MAX_SEND_SGES,
+        MAX_SGES, //
     },
     static_text,
     PostError, //
@@ -44,39 +46,37 @@ use kernel::{
     error::to_result,
     prelude::*,
     sync::Arc,
-    time::msecs_to_jiffies, //
+    task::might_sleep, //
 };
 
 /// Devices do not state how much they take inline, and refuse a queue pair that asks for more.
 const INLINE_SIZES: [usize; 3] = [MAX_INLINE, 64, 0];
-/// Reads that an iWARP connection has in flight, and the pages that each can fill.
+/// The reads that an iWARP connection can have in flight, each into a sink region of its own.
 const SINKS: usize = 8;
+/// The pages that one such read can fill.
 const SINK_PAGES: usize = 256;
-/// Flushing is the device's own work, so only one that has died takes this long.
-const DRAIN_TIMEOUT_MS: u32 = 1000;
-/// A TCP connect that is interrupted just as it succeeds closes at once, and siw at the other end
-/// takes that for the close of its listener. So only one that is stuck is interrupted.
-const CONNECT_GRACE_MS: u32 = 500;
-const DRAIN_ID: u64 = 2 << 32;
-/// The most that is not endless on any device.
-const RETRY_COUNT: u8 = 6;
-const ENDLESS_RNR_RETRIES: u8 = 7;
 
 /// The slots of the two queues.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Slots {
+    /// The slots of the send queue.
     pub(crate) send: u32,
+    /// The buffers that the receive queue holds.
     pub(crate) receive: u32,
 }
 
 /// How many reads and atomics may be in flight from this end, and towards it.
 #[derive(Clone, Copy)]
 pub(crate) struct Depths {
+    /// From this end: `initiator_depth`.
     pub(super) initiator: u8,
+    /// Towards it: `responder_resources`.
     pub(super) responder: u8,
 }
 
+/// What a work completion means to the user of a queue pair.
 pub(crate) enum Completion {
+    /// The oldest receive buffer has been filled.
     Received(Received),
     /// The oldest so many send slots are free.
     Retired(u32),
@@ -84,27 +84,41 @@ pub(crate) enum Completion {
     Failed,
 }
 
+/// What [`QueuePair::drain`] found.
+#[derive(Clone, Copy)]
+pub(crate) struct DrainResult {
+    /// The send slots that completed successfully during the drain.
+    pub(crate) retired: u32,
+    /// Whether the device was seen to finish flushing both queues.
+    pub(crate) flushed: bool,
+}
+
 /// The completion that tells best why a queue pair failed.
+///
+/// Context: any.
 #[derive(Clone, Copy)]
 pub(crate) struct Failure {
     /// The send slot at fault, numbered from 0 in the order of posting.
     pub(crate) slot: Option<u32>,
+    /// The status of the completion.
     status: bindings::ib_wc_status,
 }
 
 impl Failure {
+    /// The status, in ib_core's words.
     pub(crate) fn text(&self) -> &'static str {
         // SAFETY: It returns a static string for any value.
         unsafe { static_text(bindings::ib_wc_status_msg(self.status)) }
     }
 
+    /// Whether the peer refused the request's key, range or kind of access.
     pub(crate) fn is_remote_access(&self) -> bool {
         self.status == bindings::IB_WC_REM_ACCESS_ERR
     }
 
     /// Whether the request failed only because the connection did. siw reports one that it was
     /// sending at that moment as a local error.
-    pub(crate) fn is_lost_contact(&self) -> bool {
+    pub(crate) fn is_connection_error(&self) -> bool {
         matches!(
             self.status,
             bindings::IB_WC_WR_FLUSH_ERR
@@ -114,34 +128,54 @@ impl Failure {
         )
     }
 
+    /// Whether the request was only flushed after an earlier error.
     fn is_flush(&self) -> bool {
         self.status == bindings::IB_WC_WR_FLUSH_ERR
     }
 }
 
-/// Dropping it drains and destroys the connection. That sleeps, and must not be done by a handler.
+/// A reliable-connected `ib_qp`, with its id, its completion queue and all that is posted to it.
+///
+/// Context: as each method says. Dropping it drains and destroys the connection, which needs
+/// process context and waits for the [`Handler`]. So neither a handler nor the holder of a lock
+/// that one takes may drop it.
 ///
 /// # Invariants
 ///
 /// `raw` is the queue pair of `id`, on `device`, and both its queues complete on `completions`.
 /// Once `broken` is set, nothing more is posted from the two queues.
 pub(crate) struct QueuePair<H: Handler> {
+    /// The queue pair.
     raw: *mut bindings::ib_qp,
     /// Runs `rdma_connect` where that blocks.
     connector: Option<Thread>,
+    /// Its place in the device's quarantine, if there is one.
     membership: Option<Membership>,
+    /// The completion queue of both work queues.
     completions: CompletionQueue<H>,
+    /// The receive buffers that are staged or posted.
     receives: ReceiveQueue,
+    /// The send slots that are staged or posted.
     pub(super) sends: SendQueue,
+    /// Where the bytes that a SEND copies go.
     scratch: Appender,
+    /// Shared with the `connector`.
     id: Arc<Id<H>>,
-    pub(super) device: Loan<Device>,
+    /// It follows all that is on the device, so that it is dropped after them.
+    pub(super) device: CountedRef<Device>,
+    /// The sizes of the queues.
     slots: Slots,
+    /// The longest SEND that can be inline.
     max_inline: usize,
-    pub(super) max_elements: usize,
+    /// The SGEs that a work request can have.
+    pub(super) max_sges: usize,
+    /// The pages that an iWARP read can fill.
     pub(super) sink_pages: usize,
+    /// The first error that was not a flush, or else the latest flush.
     failure: Option<Failure>,
+    /// Why nothing more can be posted.
     broken: Option<Error>,
+    /// Whether [`Self::drain`] has been called.
     drained: bool,
 }
 
@@ -153,9 +187,13 @@ unsafe impl<H: Handler> Sync for QueuePair<H> {}
 impl<H: Handler> QueuePair<H> {
     /// Makes the queue pair of an id that has a route or a request. Its queues are as `wanted`, or
     /// as large as the device allows.
-    pub(crate) fn new(id: Id<H>, device: Loan<Device>, wanted: Slots) -> Result<Self> {
+    ///
+    /// Fails with `ENODEV` unless the id is on `device`, and that takes two SGEs in a request.
+    ///
+    /// Context: process; it may sleep.
+    pub(crate) fn new(id: Id<H>, device: CountedRef<Device>, wanted: Slots) -> Result<Self> {
         let limits = *device.limits();
-        if id.device() != Some(device.id()) || limits.max_send_sge < 2 {
+        if id.device_id() != Some(device.id()) || limits.max_send_sge < 2 {
             return Err(ENODEV);
         }
         let id = Arc::new(id, GFP_KERNEL)?;
@@ -169,11 +207,11 @@ impl<H: Handler> QueuePair<H> {
             send: wanted.send.min(most / requests_per_slot),
             receive: wanted.receive.min(most),
         };
-        let max_elements = MAX_ELEMENTS.min(limits.max_send_sge as usize);
+        let max_sges = MAX_SGES.min(limits.max_send_sge as usize);
         let cap = bindings::ib_qp_cap {
             max_send_wr: slots.send * requests_per_slot + 1 + barriers,
             max_recv_wr: slots.receive + 1,
-            max_send_sge: max_elements as u32,
+            max_send_sge: max_sges as u32,
             max_recv_sge: 1,
             ..Default::default()
         };
@@ -210,7 +248,7 @@ impl<H: Handler> QueuePair<H> {
             device,
             slots,
             max_inline,
-            max_elements,
+            max_sges,
             sink_pages,
             failure: None,
             broken: None,
@@ -218,7 +256,8 @@ impl<H: Handler> QueuePair<H> {
         })
     }
 
-    /// Returns how much can be sent inline.
+    /// Creates the `ib_qp`, with as much inline data as the device grants. Returns how much that
+    /// is.
     fn create(
         id: &Id<H>,
         device: &Device,
@@ -251,6 +290,9 @@ impl<H: Handler> QueuePair<H> {
         result
     }
 
+    /// The handler of asynchronous events, which may run in a hard interrupt. It tells rdma_cm of
+    /// data that overtook the handshake.
+    ///
     /// An error needs no handling here, since it also flushes the posted receives.
     ///
     /// # Safety
@@ -265,24 +307,38 @@ impl<H: Handler> QueuePair<H> {
         }
     }
 
-    pub(crate) fn device(&self) -> &Loan<Device> {
+    /// The device that it is on.
+    ///
+    /// Context: any.
+    pub(crate) fn device(&self) -> &CountedRef<Device> {
         &self.device
     }
 
+    /// The sizes that its queues got.
+    ///
+    /// Context: any.
     pub(crate) fn slots(&self) -> Slots {
         self.slots
     }
 
-    pub(crate) fn max_elements(&self) -> usize {
-        self.max_elements
+    /// The SGEs that a work request can have.
+    ///
+    /// Context: any.
+    pub(crate) fn max_sges(&self) -> usize {
+        self.max_sges
     }
 
+    /// The queue pair number.
+    ///
+    /// Context: any.
     pub(crate) fn number(&self) -> u32 {
         // SAFETY: The queue pair is valid.
         unsafe { bindings::rds_rust_qp_number(self.raw) }
     }
 
     /// The local port's GID and the peer's.
+    ///
+    /// Context: process or bottom half.
     pub(crate) fn gids(&self) -> [[u8; 16]; 2] {
         let mut gids = [0u128; 2];
         let [local, peer] = gids.each_mut().map(|gid| core::ptr::from_mut(gid).cast());
@@ -291,83 +347,18 @@ impl<H: Handler> QueuePair<H> {
         gids.map(u128::to_ne_bytes)
     }
 
-    /// `data` must outlive the use of the result.
-    fn parameters(&self, data: &[u8], allowed: Depths) -> bindings::rdma_conn_param {
-        // Without this, a receive that is not posted in time would cost the peer 655 ms.
-        // SAFETY: The id is valid and is a reliable one.
-        unsafe {
-            bindings::rdma_set_min_rnr_timer(self.id.as_ptr(), bindings::IB_RNR_TIMER_000_32 as u8)
-        };
-        let limits = self.device.limits();
-        bindings::rdma_conn_param {
-            private_data: data.as_ptr().cast(),
-            private_data_len: data.len() as u8,
-            responder_resources: limits.max_responder_resources.min(allowed.responder.into()) as u8,
-            initiator_depth: limits.max_initiator_depth.min(allowed.initiator.into()) as u8,
-            retry_count: RETRY_COUNT,
-            rnr_retry_count: ENDLESS_RNR_RETRIES,
-            ..Default::default()
-        }
-    }
-
-    /// Sends a request, which leads to [`Event::Established`] or [`Event::Ended`].
-    pub(crate) fn connect(&mut self, data: &[u8], service_level: u8) -> Result {
-        let mut owned = KVec::new();
-        owned.extend_from_slice(data, GFP_KERNEL)?;
-        let any = Depths {
-            initiator: u8::MAX,
-            responder: u8::MAX,
-        };
-        let mut request = ConnectRequest {
-            parameters: self.parameters(&owned, any),
-            _data: owned,
-            id: self.id.clone(),
-        };
-        if self.device.limits().iwarp {
-            // siw blocks in a TCP connect, for minutes if the peer is silent.
-            self.connector = Some(Thread::spawn(CONNECT_GRACE_MS, move || {
-                if let Err(error) = request.send() {
-                    let event = Event::Ended("connect failed", error.to_errno());
-                    request.id.handler().event(event);
-                }
-            })?);
-            return Ok(());
-        }
-        // SAFETY: The id is valid, and its path is not in use before the request is sent.
-        unsafe {
-            if bindings::rds_rust_id_has_path(self.id.as_ptr()) {
-                *bindings::rds_rust_id_service_level(self.id.as_ptr()) = service_level;
-            }
-        }
-        request.send()
-    }
-
-    /// Gives a request up. The handler gets no more events. On iWARP, dropping the queue pair still
-    /// waits for the peer's answer.
-    pub(crate) fn abandon(&mut self) {
-        self.connector = None;
-        self.id.mute();
-    }
-
-    /// Posts the staged receives, and replies to the request.
-    pub(crate) fn accept(&mut self, data: &[u8], allowed: Depths) -> Result {
-        self.flush()?;
-        let mut parameters = self.parameters(data, allowed);
-        // SAFETY: The id is valid and has a queue pair, and its handler lock is held as required.
-        unsafe {
-            bindings::rdma_lock_handler(self.id.as_ptr());
-            let accepted = bindings::rds_rust_accept(self.id.as_ptr(), &mut parameters);
-            bindings::rdma_unlock_handler(self.id.as_ptr());
-            to_result(accepted)
-        }
-    }
-
     /// Has [`Handler::completions`] called. It is not called before this is, and from then on
     /// whenever there is a completion after [`Self::poll`] returned `None`.
+    ///
+    /// Context: any.
     pub(crate) fn schedule(&mut self) {
         self.completions.schedule();
     }
 
+    /// The next completion. After `None` the completion queue is armed. A caller that stops before
+    /// that calls [`Self::schedule`], or it hears of no more.
+    ///
+    /// Context: process or bottom half.
     #[inline]
     pub(crate) fn poll(&mut self) -> Option<Completion> {
         loop {
@@ -381,6 +372,7 @@ impl<H: Handler> QueuePair<H> {
         }
     }
 
+    /// Releases what a completion frees, or records its error.
     #[inline]
     fn complete(&mut self, entry: Entry) -> Completion {
         let slot = u32::try_from(entry.id).ok();
@@ -403,11 +395,18 @@ impl<H: Handler> QueuePair<H> {
         }
     }
 
+    /// Why the queue pair failed, if a completion has said so. A later poll or the drain can
+    /// replace a flush by the error that caused it.
+    ///
+    /// Context: any.
     pub(crate) fn failure(&self) -> Option<Failure> {
         self.failure
     }
 
-    /// Stages a receive.
+    /// Stages a receive. Fails with `EINVAL` if the queue is full, or the buffer is another
+    /// device's.
+    ///
+    /// Context: process or bottom half.
     pub(crate) fn receive(&mut self, buffer: ReceiveBuffer) -> Result {
         if self.receives.is_chain_full() {
             self.flush()?;
@@ -415,28 +414,36 @@ impl<H: Handler> QueuePair<H> {
         self.receives.stage(&self.device, buffer)
     }
 
-    /// Starts a SEND of `len` bytes.
+    /// Starts a SEND of `len` bytes. The caller counts the free slots: on a full queue this is
+    /// [`PostError::Fatal`].
+    ///
+    /// Context: process or bottom half.
     #[inline]
     pub(crate) fn send(&mut self, len: usize) -> Result<SendBuilder<'_>, PostError> {
         self.make_room()?;
-        let elements = self.max_elements.min(MAX_SEND_ELEMENTS);
+        let sges = self.max_sges.min(MAX_SEND_SGES);
         SendBuilder::new(
             &self.device,
             &mut self.sends,
             &mut self.scratch,
             len,
             self.max_inline,
-            elements,
+            sges,
         )
     }
 
     /// Supplies memory for SENDs, after one has failed with [`PostError::NoMemory`].
-    pub(crate) fn replenish(&mut self, scratch: Appender) {
+    ///
+    /// Context: process or bottom half.
+    pub(crate) fn replace_scratch(&mut self, scratch: Appender) {
         if scratch.pending() == 0 {
             self.scratch = scratch;
         }
     }
 
+    /// Posts the chain if it has no room for the requests of another slot.
+    ///
+    /// Context: process or bottom half.
     #[inline]
     pub(super) fn make_room(&mut self) -> Result<(), PostError> {
         if self.sends.is_chain_full() {
@@ -446,12 +453,16 @@ impl<H: Handler> QueuePair<H> {
     }
 
     /// Whether [`Self::flush`] would ring the send queue's doorbell.
+    ///
+    /// Context: any.
     pub(crate) fn has_staged_sends(&self) -> bool {
         self.sends.has_staged()
     }
 
     /// Posts what is staged: the receives first, since a SEND may tell the peer of them. After an
     /// error some requests may be missing, so nothing is posted again.
+    ///
+    /// Context: process or bottom half.
     #[inline]
     pub(crate) fn flush(&mut self) -> Result {
         if let Some(error) = self.broken {
@@ -460,71 +471,16 @@ impl<H: Handler> QueuePair<H> {
         // SAFETY: They are this queue pair's queues, and `drop` destroys it before they go.
         let posted = unsafe {
             self.receives
-                .flush(self.raw)
-                .and_then(|()| self.sends.flush(self.raw))
+                .post(self.raw)
+                .and_then(|()| self.sends.post(self.raw))
         };
         posted.inspect_err(|&error| self.broken = Some(error))
-    }
-
-    /// Ends the connection, and waits until the device has flushed both queues. It never waits for
-    /// the peer, nor for an unsignaled request, and the handler is not called again.
-    ///
-    /// Returns how many send slots were still retired, and whether the flush was seen to finish.
-    pub(crate) fn drain(&mut self) -> (u32, bool) {
-        if core::mem::replace(&mut self.drained, true) {
-            return (0, true);
-        }
-        self.broken = Some(ESHUTDOWN);
-        self.connector = None;
-        self.completions.silence();
-
-        let mut receive = bindings::ib_recv_wr::default();
-        receive.__bindgen_anon_1.wr_id = DRAIN_ID;
-        let mut send = bindings::ib_rdma_wr::default();
-        send.wr.__bindgen_anon_1.wr_id = DRAIN_ID;
-        send.wr.opcode = bindings::IB_WR_RDMA_WRITE;
-        send.wr.send_flags = bindings::IB_SEND_SIGNALED;
-        // SAFETY: The queue pair and the id are valid. Each queue has a slot for its marker, which
-        // names no memory. The error state comes first, because siw's graceful close leaves reads
-        // unflushed.
-        let (mut markers, mut clean) = unsafe {
-            let stopped = bindings::rds_rust_qp_to_error(self.raw) == 0;
-            if stopped {
-                self.membership = None;
-            }
-            bindings::rdma_disconnect(self.id.as_ptr());
-            let posted =
-                u32::from(stopped && bindings::rds_rust_post_recv(self.raw, &receive) == 0)
-                    + u32::from(
-                        stopped
-                            && bindings::rds_rust_post_send(self.raw, (&raw const send).cast())
-                                == 0,
-                    );
-            (posted, posted == 2)
-        };
-
-        let (mut retired, mut timeout) = (0, msecs_to_jiffies(DRAIN_TIMEOUT_MS));
-        while markers > 0 {
-            let Some(entry) = self.completions.wait(&mut timeout) else {
-                clean = false;
-                break;
-            };
-            match entry.id {
-                DRAIN_ID => markers -= 1,
-                BARRIER_ID => {}
-                _ => {
-                    if let Completion::Retired(count) = self.complete(entry) {
-                        retired += count;
-                    }
-                }
-            }
-        }
-        (retired, clean)
     }
 }
 
 impl<H: Handler> Drop for QueuePair<H> {
     fn drop(&mut self) {
+        might_sleep();
         self.drain();
         // SAFETY: The connector has ended and the quarantine lets go first, so nothing else uses
         // the queue pair. Once it is destroyed the device has let go of all that was posted, even
@@ -534,26 +490,7 @@ impl<H: Handler> Drop for QueuePair<H> {
                 membership.attach(core::ptr::null_mut());
             }
             bindings::rdma_destroy_qp(self.id.as_ptr());
-            self.sends.sweep(&self.device);
+            self.sends.release_all(&self.device);
         }
-    }
-}
-
-/// # Invariants
-///
-/// `parameters` points to `_data`.
-struct ConnectRequest<H: Handler> {
-    parameters: bindings::rdma_conn_param,
-    _data: KVec<u8>,
-    id: Arc<Id<H>>,
-}
-
-// SAFETY: The pointer is to memory that it owns.
-unsafe impl<H: Handler> Send for ConnectRequest<H> {}
-
-impl<H: Handler> ConnectRequest<H> {
-    fn send(&mut self) -> Result {
-        // SAFETY: The id is valid, and keeps its queue pair until the call has returned.
-        to_result(unsafe { bindings::rds_rust_connect(self.id.as_ptr(), &mut self.parameters) })
     }
 }

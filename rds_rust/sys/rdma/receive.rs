@@ -8,7 +8,7 @@ use super::{
             Block,
             Slice, //
         },
-        lend::Loan, //
+        counted::CountedRef, //
     },
     audit,
     bindings,
@@ -26,18 +26,25 @@ use kernel::{
     sync::Arc, //
 };
 
+/// The direction of every receive buffer's mapping.
 const FROM_DEVICE: bindings::dma_data_direction = bindings::dma_data_direction::DMA_FROM_DEVICE;
+/// The most receives that one `ib_post_recv()` posts.
 const CHAIN: usize = 16;
 
 /// The id of every receive request. Receives complete in order.
 pub(super) const RECEIVE_ID: u64 = 1 << 32;
 
+/// The DMA mapping of a receive buffer, which is undone when this is dropped.
+///
 /// # Invariants
 ///
 /// `address` is a mapping of `len` bytes for `device` to write.
 struct Mapping {
-    device: Loan<Device>,
+    /// The device that it is mapped for.
+    device: CountedRef<Device>,
+    /// The DMA address.
     address: u64,
+    /// The length in bytes.
     len: usize,
 }
 
@@ -51,18 +58,25 @@ impl Drop for Mapping {
     }
 }
 
-/// Memory that is ready to be posted.
+/// Memory that is mapped for a device, and ready to be posted as a receive.
+///
+/// Context: process or bottom half, also to drop it.
 ///
 /// # Invariants
 ///
 /// `mapping` covers `block`, to which there is no other reference.
 pub(crate) struct ReceiveBuffer {
+    /// It comes first, so that it is undone before the memory is freed.
     mapping: Mapping,
+    /// The memory.
     block: Arc<Block>,
 }
 
 impl ReceiveBuffer {
-    pub(crate) fn new(device: &Loan<Device>, len: u32, flags: Flags) -> Result<Self> {
+    /// Allocates and maps `len` bytes.
+    ///
+    /// Context: process, or bottom half if `flags` allows.
+    pub(crate) fn new(device: &CountedRef<Device>, len: u32, flags: Flags) -> Result<Self> {
         let len = len as usize;
         let block = Block::new(len, flags)?;
         let (start, mut address) = (block.as_ptr().cast(), 0);
@@ -85,17 +99,23 @@ impl ReceiveBuffer {
 
 /// A buffer that the device has filled.
 ///
+/// Context: process or bottom half, also to drop it.
+///
 /// # Invariants
 ///
 /// The first `len` bytes of the block are initialised, and the device has let go of it. While
 /// there is a `mapping`, there is no other reference to the block.
 pub(crate) struct Received {
+    /// It is kept for the next receive, until the bytes are shared.
     mapping: Option<Mapping>,
+    /// The memory.
     block: Arc<Block>,
+    /// The bytes that arrived.
     len: usize,
 }
 
 impl Received {
+    /// What the peer sent.
     pub(crate) fn bytes(&self) -> &[u8] {
         // SAFETY: By the invariant.
         unsafe { slice::from_raw_parts(self.block.as_ptr(), self.len) }
@@ -121,18 +141,28 @@ impl Received {
     }
 }
 
+/// The buffers of a receive queue.
+///
+/// Context: process or bottom half.
+///
 /// # Invariants
 ///
 /// `ring` holds, from `tail` on, the `len` buffers that are posted or staged, oldest first.
 pub(super) struct ReceiveQueue {
+    /// A cell for each slot of the queue.
     ring: KVVec<Option<ReceiveBuffer>>,
+    /// The index of the oldest buffer.
     tail: usize,
+    /// The number of buffers.
     len: usize,
     /// Requests for the newest buffers, which the device has not been given yet.
     staged: KVec<(bindings::ib_recv_wr, bindings::ib_sge)>,
 }
 
 impl ReceiveQueue {
+    /// An empty queue for so many buffers.
+    ///
+    /// Context: process; it may sleep.
     pub(super) fn new(slots: u32) -> Result<Self> {
         let mut ring = KVVec::with_capacity(slots as usize, GFP_KERNEL)?;
         for _ in 0..slots {
@@ -146,21 +176,24 @@ impl ReceiveQueue {
         })
     }
 
-    /// `index` is less than twice the ring's length.
+    /// Wraps an `index` that is less than twice the ring's length.
     fn wrap(&self, index: usize) -> usize {
         index.checked_sub(self.ring.len()).unwrap_or(index)
     }
 
+    /// Whether the chain has to be posted before another receive is staged.
     pub(super) fn is_chain_full(&self) -> bool {
         self.staged.len() == CHAIN
     }
 
+    /// Adds a buffer to the ring and to the chain. Fails with `EINVAL` if either is full, or the
+    /// buffer is not mapped for `device`.
     pub(super) fn stage(&mut self, device: &Device, buffer: ReceiveBuffer) -> Result {
         if self.len == self.ring.len() || buffer.mapping.device.id() != device.id() {
             audit::check(false);
             return Err(EINVAL);
         }
-        let element = bindings::ib_sge {
+        let sge = bindings::ib_sge {
             addr: buffer.mapping.address,
             length: buffer.mapping.len as u32,
             lkey: device.local_key(),
@@ -168,24 +201,26 @@ impl ReceiveQueue {
         let index = self.wrap(self.tail + self.len);
         let slot = self.ring.get_mut(index).ok_or(EINVAL)?;
         self.staged
-            .push_within_capacity((Default::default(), element))?;
+            .push_within_capacity((Default::default(), sge))?;
         *slot = Some(buffer);
         self.len += 1;
         Ok(())
     }
 
+    /// Posts the chain, if there is one.
+    ///
     /// # Safety
     ///
     /// `qp` is the valid queue pair of this queue, and is destroyed before this is dropped.
     #[inline]
-    pub(super) unsafe fn flush(&mut self, qp: *mut bindings::ib_qp) -> Result {
+    pub(super) unsafe fn post(&mut self, qp: *mut bindings::ib_qp) -> Result {
         if self.staged.is_empty() {
             return Ok(());
         }
         let mut chain = ptr::null_mut();
-        for (request, element) in self.staged.iter_mut().rev() {
+        for (request, sge) in self.staged.iter_mut().rev() {
             request.__bindgen_anon_1.wr_id = RECEIVE_ID;
-            request.sg_list = element;
+            request.sg_list = sge;
             request.num_sge = 1;
             request.next = chain;
             chain = request;

@@ -26,35 +26,50 @@ use kernel::{
     prelude::*, //
 };
 
-/// Shorter slices are copied: that costs less than a mapping and a scatter element.
+/// Shorter slices are copied: that costs less than a mapping and an SGE.
 const MIN_ATTACHED: usize = 2048;
 
+/// The `IB_SEND_*` flags that the user of a SEND chooses.
 #[derive(Clone, Copy)]
 pub(crate) struct SendFlags {
+    /// It gets a completion, which also retires the slots before it.
     pub(crate) signaled: bool,
+    /// It wakes a peer that has armed its queue for solicited events only.
     pub(crate) solicited: bool,
+    /// It waits for the reads and atomics before it.
     pub(crate) fence: bool,
 }
 
 /// A SEND under construction. Dropping it leaves the queue as it was.
 ///
+/// Context: process or bottom half, also to drop it.
+///
 /// # Invariants
 ///
-/// The queue has a vacancy, whose first `elements` elements and mapped bytes belong together.
+/// The queue has a free slot, whose first `sges` SGEs and mapped bytes belong together.
 pub(crate) struct SendBuilder<'a> {
+    /// The device that the bytes are mapped for.
     device: &'a Device,
+    /// The queue whose next slot is being filled.
     queue: &'a mut SendQueue,
     /// Where copied bytes go, unless the SEND is inline.
     scratch: &'a mut Appender,
+    /// The length that was stated.
     len: usize,
+    /// How much of that has yet to be added.
     remaining: usize,
+    /// Whether the bytes go into the work request itself.
     inline: bool,
-    elements: usize,
-    max_elements: usize,
+    /// The SGEs that are filled in.
+    sges: usize,
+    /// The most that it may use.
+    max_sges: usize,
+    /// Whether the slot has been taken, and so owns the mappings.
     finished: bool,
 }
 
 impl<'a> SendBuilder<'a> {
+    /// Starts a SEND of `len` bytes in the next slot of `queue`.
     #[inline]
     pub(super) fn new(
         device: &'a Device,
@@ -62,9 +77,9 @@ impl<'a> SendBuilder<'a> {
         scratch: &'a mut Appender,
         len: usize,
         max_inline: usize,
-        max_elements: usize,
+        max_sges: usize,
     ) -> Result<Self, PostError> {
-        queue.vacancy().map_err(PostError::Fatal)?;
+        queue.next_slot().map_err(PostError::Fatal)?;
         Ok(Self {
             device,
             queue,
@@ -72,18 +87,19 @@ impl<'a> SendBuilder<'a> {
             len,
             remaining: len,
             inline: 0 < len && len <= max_inline,
-            elements: 0,
-            max_elements,
+            sges: 0,
+            max_sges,
             finished: false,
         })
     }
 
+    /// Adds a copy of `bytes`. To exceed the stated length is [`PostError::Fatal`].
     #[inline]
     pub(crate) fn copy(&mut self, bytes: &[u8]) -> Result<(), PostError> {
         let left = self.remaining.checked_sub(bytes.len());
         let left = left.ok_or(PostError::Fatal(EINVAL))?;
         if self.inline {
-            let (_, request) = self.queue.vacancy().map_err(PostError::Fatal)?;
+            let (_, request) = self.queue.next_slot().map_err(PostError::Fatal)?;
             let room = request
                 .inline
                 .get_mut(self.len - self.remaining..self.len - left);
@@ -98,7 +114,8 @@ impl<'a> SendBuilder<'a> {
         Ok(())
     }
 
-    /// The new block holds all that remains, so this takes at most one element of a SEND.
+    /// Replaces a full scratch block. The new one holds all that remains, so this takes at most one
+    /// SGE of a SEND.
     #[cold]
     fn renew_scratch(&mut self) -> Result<(), PostError> {
         self.add_copied()?;
@@ -107,15 +124,14 @@ impl<'a> SendBuilder<'a> {
         Ok(())
     }
 
-    /// Adds part of a slice, without a copy where that pays and the device has an element for it.
+    /// Adds part of a slice, without a copy where that pays and the device has an SGE for it.
     #[inline]
     pub(crate) fn attach(&mut self, slice: &Slice, range: Range<usize>) -> Result<(), PostError> {
         let bytes = slice.get(range.clone()).ok_or(PostError::Fatal(EINVAL))?;
         // What follows may have to be copied, and into two blocks.
         let reserved = if bytes.len() < self.remaining { 2 } else { 0 };
-        let needed = self.elements + usize::from(self.scratch.pending() > 0) + 1 + reserved;
-        if bytes.len() < MIN_ATTACHED || needed > self.max_elements || bytes.len() > self.remaining
-        {
+        let needed = self.sges + usize::from(self.scratch.pending() > 0) + 1 + reserved;
+        if bytes.len() < MIN_ATTACHED || needed > self.max_sges || bytes.len() > self.remaining {
             return self.copy(bytes);
         }
         self.remaining -= bytes.len();
@@ -123,6 +139,7 @@ impl<'a> SendBuilder<'a> {
         self.add(slice.part(range))
     }
 
+    /// Gives an SGE to the bytes that were copied since the last one.
     fn add_copied(&mut self) -> Result<(), PostError> {
         if self.scratch.pending() == 0 {
             return Ok(());
@@ -131,10 +148,11 @@ impl<'a> SendBuilder<'a> {
         self.add(copied)
     }
 
+    /// Maps `slice` as the next SGE, and has the slot keep it.
     fn add(&mut self, slice: Slice) -> Result<(), PostError> {
-        let (slot, request) = self.queue.vacancy().map_err(PostError::Fatal)?;
-        let held = slot.bytes.get_mut(self.elements);
-        let (Some(held), Some(element)) = (held, request.elements.get_mut(self.elements)) else {
+        let (slot, request) = self.queue.next_slot().map_err(PostError::Fatal)?;
+        let held = slot.bytes.get_mut(self.sges);
+        let (Some(held), Some(sge)) = (held, request.sges.get_mut(self.sges)) else {
             return Err(PostError::Fatal(E2BIG));
         };
         let (start, mut address) = (slice.as_ptr().cast_mut().cast(), 0);
@@ -150,13 +168,13 @@ impl<'a> SendBuilder<'a> {
         };
         to_result(mapped).map_err(|_| PostError::NoMemory)?;
         self.device.audit.mapped();
-        *element = bindings::ib_sge {
+        *sge = bindings::ib_sge {
             addr: address,
             length: slice.len() as u32,
             lkey: self.device.local_key(),
         };
         *held = Some(Mapped { slice, address });
-        self.elements += 1;
+        self.sges += 1;
         Ok(())
     }
 
@@ -168,23 +186,23 @@ impl<'a> SendBuilder<'a> {
         }
         self.add_copied()?;
         if self.inline {
-            let (_, request) = self.queue.vacancy().map_err(PostError::Fatal)?;
-            // An inline element holds a CPU address.
-            request.elements[0] = bindings::ib_sge {
+            let (_, request) = self.queue.next_slot().map_err(PostError::Fatal)?;
+            // An inline SGE holds a CPU address.
+            request.sges[0] = bindings::ib_sge {
                 addr: request.inline.as_ptr().expose_provenance() as u64,
                 length: self.len as u32,
                 lkey: self.device.local_key(),
             };
-            self.elements = 1;
+            self.sges = 1;
         }
         let flag = |flag, condition| if condition { flag } else { 0 };
         let flags = flag(bindings::IB_SEND_SIGNALED, flags.signaled)
             | flag(bindings::IB_SEND_SOLICITED, flags.solicited)
             | flag(bindings::IB_SEND_FENCE, flags.fence)
             | flag(bindings::IB_SEND_INLINE, self.inline);
-        // SAFETY: By the invariant the slot keeps what the elements name; inline bytes are in the
+        // SAFETY: By the invariant the slot keeps what the SGEs name; inline bytes are in the
         // request.
-        unsafe { self.queue.stage(bindings::IB_WR_SEND, flags, self.elements) };
+        unsafe { self.queue.stage(bindings::IB_WR_SEND, flags, self.sges) };
         self.queue.occupy();
         self.finished = true;
         Ok(())
@@ -198,7 +216,7 @@ impl Drop for SendBuilder<'_> {
             return;
         }
         drop(self.scratch.take());
-        if let Ok((slot, _)) = self.queue.vacancy() {
+        if let Ok((slot, _)) = self.queue.next_slot() {
             // SAFETY: The bytes were mapped for this device, which has not been told of them.
             unsafe { slot.release_bytes(self.device) };
         }

@@ -5,7 +5,7 @@
 use super::{
     super::{
         bytes::Slice,
-        deferred::Deferred, //
+        cleanup::Deferred, //
     },
     audit,
     bindings,
@@ -22,28 +22,39 @@ use kernel::{
     prelude::*, //
 };
 
-/// The most scatter elements of any request, and of a SEND.
-pub(super) const MAX_ELEMENTS: usize = 16;
-pub(super) const MAX_SEND_ELEMENTS: usize = 6;
+/// The most SGEs of any request.
+pub(super) const MAX_SGES: usize = 16;
+/// The most SGEs of a SEND.
+pub(super) const MAX_SEND_SGES: usize = 6;
+/// The most bytes that a SEND carries inline.
 pub(super) const MAX_INLINE: usize = 256;
+/// The most requests that one `ib_post_send()` posts.
 const CHAIN: usize = 16;
 
+/// The direction of the mappings of a SEND.
 pub(super) const TO_DEVICE: bindings::dma_data_direction =
     bindings::dma_data_direction::DMA_TO_DEVICE;
 
-/// Every kind of request starts with an `ib_send_wr`.
+/// The C structure of a request of any kind. Each starts with an `ib_send_wr`.
 #[repr(C)]
-pub(super) union Verb {
+pub(super) union WorkRequest {
+    /// A SEND, and the common part of the others.
     pub(super) send: bindings::ib_send_wr,
+    /// An RDMA READ or WRITE.
     pub(super) rdma: bindings::ib_rdma_wr,
+    /// An atomic operation.
     pub(super) atomic: bindings::ib_atomic_wr,
+    /// A fast registration.
     pub(super) register: bindings::ib_reg_wr,
 }
 
 /// A work request, with room for what it points to. The device copies all of it when it is posted.
 pub(super) struct Request {
-    pub(super) verb: Verb,
-    pub(super) elements: [bindings::ib_sge; MAX_ELEMENTS],
+    /// The request itself.
+    pub(super) wr: WorkRequest,
+    /// Its scatter/gather list.
+    pub(super) sges: [bindings::ib_sge; MAX_SGES],
+    /// The bytes of an inline SEND.
     pub(super) inline: [u8; MAX_INLINE],
 }
 
@@ -52,16 +63,22 @@ unsafe impl Zeroable for Request {}
 
 /// Bytes that are mapped for the device to read.
 pub(super) struct Mapped {
+    /// Keeps the bytes alive.
     pub(super) slice: Slice,
+    /// Their DMA address.
     pub(super) address: u64,
 }
 
 /// What a slot's requests use, until it is retired.
 #[derive(Default)]
 pub(super) struct Slot {
-    pub(super) bytes: [Option<Mapped>; MAX_SEND_ELEMENTS],
+    /// The SGEs of a SEND, from the front and without a gap.
+    pub(super) bytes: [Option<Mapped>; MAX_SEND_SGES],
+    /// The local memory of a read, a write or an atomic.
     pub(super) memory: Option<MappedMemory>,
+    /// The region through which an iWARP read fills `memory`.
     pub(super) sink: Option<Mr>,
+    /// The region that is being registered.
     pub(super) region: Option<Deferred<Region>>,
     /// Only its own completion retires it: on siw a SEND can overtake a READ.
     pub(super) awaits_completion: bool,
@@ -85,7 +102,10 @@ impl Slot {
     }
 }
 
-/// A request's id is the number of its slot.
+/// The slots of a send queue, and the chain of requests that are staged. A request's `wr_id` is the
+/// number of its slot.
+///
+/// Context: process or bottom half, but process to drop it.
 ///
 /// # Invariants
 ///
@@ -95,18 +115,26 @@ impl Slot {
 pub(super) struct SendQueue {
     /// Its length is a power of two, so that slot numbers can wrap.
     slots: KVVec<Slot>,
+    /// How many slots may be in use at once.
     capacity: u32,
+    /// The number of the next slot to be taken.
     head: u32,
+    /// The number of the oldest slot that is not retired.
     tail: u32,
     /// One past the newest slot whose completion has been polled.
     completed: u32,
+    /// Room for the requests of one `ib_post_send()`.
     chain: KVVec<Request>,
+    /// How many of them are complete.
     staged: usize,
     /// Idle regions into which iWARP can read.
     pub(super) sinks: KVec<Mr>,
 }
 
 impl SendQueue {
+    /// An empty queue of `capacity` slots.
+    ///
+    /// Context: process; it may sleep.
     pub(super) fn new(capacity: u32, sinks: KVec<Mr>) -> Result<Self> {
         let len = (capacity as usize).next_power_of_two();
         let mut slots = KVVec::with_capacity(len, GFP_KERNEL)?;
@@ -125,6 +153,7 @@ impl SendQueue {
         })
     }
 
+    /// The slot that has this number.
     fn slot(&mut self, number: u32) -> Option<&mut Slot> {
         let index = number as usize & (self.slots.len() - 1);
         self.slots.get_mut(index)
@@ -139,7 +168,7 @@ impl SendQueue {
     ///
     /// Fails if the queue is full as hardware counts it, which rxe and siw would forgive.
     #[inline]
-    pub(super) fn vacancy(&mut self) -> Result<(&mut Slot, &mut Request)> {
+    pub(super) fn next_slot(&mut self) -> Result<(&mut Slot, &mut Request)> {
         if self.head.wrapping_sub(self.tail) >= self.capacity {
             audit::check(false);
             return Err(EOVERFLOW);
@@ -149,55 +178,58 @@ impl SendQueue {
         Ok((slot, self.chain.get_mut(self.staged).ok_or(EOVERFLOW)?))
     }
 
-    /// Adds the request that [`Self::vacancy`] gave to the chain.
+    /// Adds the request that [`Self::next_slot`] gave to the chain.
     ///
     /// # Safety
     ///
-    /// The fields that `opcode` needs are set, and so are the first `elements` elements. The
-    /// slot, or the request itself, keeps alive whatever they name.
+    /// The fields that `opcode` needs are set, and so are the first `sges` SGEs. The slot, or the
+    /// request itself, keeps alive whatever they name.
     #[inline]
     pub(super) unsafe fn stage(
         &mut self,
         opcode: bindings::ib_wr_opcode,
         flags: c_int,
-        elements: usize,
+        sges: usize,
     ) {
         let Some(request) = self.chain.get_mut(self.staged) else {
             return;
         };
         let mut send = bindings::ib_send_wr {
-            sg_list: request.elements.as_mut_ptr(),
-            num_sge: elements as c_int,
+            sg_list: request.sges.as_mut_ptr(),
+            num_sge: sges as c_int,
             opcode,
             send_flags: flags,
             ..Default::default()
         };
         send.__bindgen_anon_1.wr_id = self.head.into();
         if opcode == bindings::IB_WR_RDMA_READ_WITH_INV {
-            send.ex.invalidate_rkey = request.elements[0].lkey;
+            send.ex.invalidate_rkey = request.sges[0].lkey;
         }
-        request.verb.send = send;
+        request.wr.send = send;
         self.staged += 1;
     }
 
-    /// Takes the slot that [`Self::vacancy`] gave.
+    /// Takes the slot that [`Self::next_slot`] gave.
     pub(super) fn occupy(&mut self) {
         self.head = self.head.wrapping_add(1);
     }
 
+    /// Whether any request waits to be posted.
     pub(super) fn has_staged(&self) -> bool {
         self.staged > 0
     }
 
+    /// Posts the chain, if there is one.
+    ///
     /// # Safety
     ///
-    /// `qp` is the valid queue pair of this queue, and is destroyed before [`Self::sweep`].
-    pub(super) unsafe fn flush(&mut self, qp: *mut bindings::ib_qp) -> Result {
+    /// `qp` is the valid queue pair of this queue, and is destroyed before [`Self::release_all`].
+    pub(super) unsafe fn post(&mut self, qp: *mut bindings::ib_qp) -> Result {
         let mut chain: *mut bindings::ib_send_wr = ptr::null_mut();
         let staged = core::mem::take(&mut self.staged);
         for request in self.chain.iter_mut().take(staged).rev() {
-            request.verb.send.next = chain;
-            chain = ptr::from_mut(&mut request.verb).cast();
+            request.wr.send.next = chain;
+            chain = ptr::from_mut(&mut request.wr).cast();
         }
         if chain.is_null() {
             return Ok(());
@@ -241,10 +273,12 @@ impl SendQueue {
 
     /// Releases what never completed.
     ///
+    /// Context: process; it may sleep.
+    ///
     /// # Safety
     ///
     /// The queue pair, which was on `device`, has been destroyed.
-    pub(super) unsafe fn sweep(&mut self, device: &Device) {
+    pub(super) unsafe fn release_all(&mut self, device: &Device) {
         for slot in &mut self.slots {
             // SAFETY: By the caller's promise.
             unsafe { slot.release_bytes(device) };

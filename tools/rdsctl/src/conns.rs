@@ -6,7 +6,7 @@ use crate::{
     hosts::Listing,
     module,
     output::{self, or_dash, printable, Column},
-    report::{self, Details, Path, Report},
+    report::{self, Details, Key, Report},
 };
 use anyhow::{Context, Result};
 use clap::{Args, ValueHint};
@@ -59,8 +59,12 @@ pub struct Rdma {
 }
 
 impl Connection {
-    pub fn path(&self) -> Option<Path> {
+    pub fn key(&self) -> Option<Key> {
         Some((self.local, self.peer, self.tos?))
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.state == state_name(State::Up)
     }
 }
 
@@ -79,7 +83,7 @@ pub fn gather(report: Option<&Report>) -> Result<Vec<Connection>> {
     let (unsent, unacknowledged) = (count(Queue::Unsent)?, count(Queue::Unacknowledged)?);
     let listed = info::connections().context("cannot list the connections")?;
     let describe = |each: info::Connection| {
-        let path = (each.local, each.peer, each.tos.unwrap_or(0));
+        let key = (each.local, each.peer, each.tos.unwrap_or(0));
         Connection {
             local: each.local,
             peer: each.peer,
@@ -90,13 +94,13 @@ pub fn gather(report: Option<&Report>) -> Result<Vec<Connection>> {
             } else {
                 each.transport
             },
-            queued: unsent.get(&path).copied().unwrap_or(0),
-            unacknowledged: unacknowledged.get(&path).copied().unwrap_or(0),
+            queued: unsent.get(&key).copied().unwrap_or(0),
+            unacknowledged: unacknowledged.get(&key).copied().unwrap_or(0),
             next_sent: each.next_sent,
             next_received: each.next_received,
             rdma: None,
-            details: report.and_then(|report| report.connections.get(&path).cloned()),
-            accepting_end: report.and_then(|report| report.accepting_ends.get(&path).cloned()),
+            details: report.and_then(|report| report.connections.get(&key).cloned()),
+            accepting_end: report.and_then(|report| report.accepting_ends.get(&key).cloned()),
         }
     };
     let mut connections: Vec<_> = listed.into_iter().map(describe).collect();
@@ -104,7 +108,7 @@ pub fn gather(report: Option<&Report>) -> Result<Vec<Connection>> {
     Ok(connections)
 }
 
-fn count(queue: Queue) -> Result<HashMap<Path, u64>> {
+fn count(queue: Queue) -> Result<HashMap<Key, u64>> {
     let mut counts = HashMap::new();
     for message in info::messages(queue).context("cannot list the queued messages")? {
         *counts
@@ -124,8 +128,8 @@ fn add_links(connections: &mut [Connection]) -> Result<()> {
         .collect();
     for connection in connections {
         connection.rdma = connection
-            .path()
-            .and_then(|path| links.get(&path))
+            .key()
+            .and_then(|key| links.get(&key))
             .map(|link| Rdma {
                 local_gid: link.local_gid,
                 peer_gid: link.peer_gid,

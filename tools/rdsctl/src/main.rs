@@ -8,6 +8,7 @@ mod doctor;
 mod hosts;
 mod manual;
 mod module;
+mod names;
 mod output;
 mod ping;
 mod probe;

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What rds_rust says in debugfs of the inside of its connections.
+//! Parses rds_rust's report in debugfs on the internal state of its connections.
 
-use crate::module::Module;
+use crate::{
+    module::Module,
+    names::{Cause, Mode, Phase, Wait},
+};
 use anyhow::{bail, Context, Result};
 use serde::Serialize;
 use std::{
@@ -15,23 +18,22 @@ use std::{
 const FILE: &str = "/sys/kernel/debug/rds_rust/connections";
 const NAMESPACE: &str = "/proc/self/ns/net";
 
-/// The local address, the peer's, and the type of service.
-pub type Path = (IpAddr, IpAddr, u8);
+/// What identifies a connection: the local address, the peer's, and the type of service.
+pub type Key = (IpAddr, IpAddr, u8);
 
 /// The part of the report that is about this network namespace.
 #[derive(Debug, Default)]
 pub struct Report {
-    pub connections: HashMap<Path, Details>,
+    pub connections: HashMap<Key, Details>,
     /// A connection from an address to itself has both ends of its link on this node.
-    pub accepting_ends: HashMap<Path, Details>,
+    pub accepting_ends: HashMap<Key, Details>,
     /// By inode.
     pub congested_sockets: HashSet<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Details {
-    /// `down`, `resolving`, `connecting`, `opening` or `up`.
-    pub phase: String,
+    pub phase: Phase,
     pub queued: u64,
     pub unacknowledged: u64,
     pub failures: u32,
@@ -45,7 +47,7 @@ pub struct Details {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Link {
-    pub mode: String,
+    pub mode: Mode,
     pub device: String,
     pub queue_pair: u32,
     pub head: u32,
@@ -53,15 +55,14 @@ pub struct Link {
     pub unsignaled: u32,
     /// A classic link has none.
     pub credits: Option<Credits>,
-    /// `nothing`, `handshake`, `slot`, `credit`, `read`, `packing` or `memory`.
-    pub waiting: String,
+    pub waiting: Wait,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Credits {
     /// What this end may spend.
     pub held: u16,
-    /// What the peer may.
+    /// What the peer may spend.
     pub granted: u16,
     pub window: u16,
 }
@@ -69,16 +70,16 @@ pub struct Credits {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Ending {
     pub ms_ago: u64,
-    pub cause: String,
+    pub cause: Cause,
 }
 
 impl Details {
     /// What the sender is waiting for.
-    pub fn waiting(&self) -> &str {
+    pub fn waiting(&self) -> String {
         match &self.link {
-            Some(link) => &link.waiting,
-            None if self.queued > 0 => "link",
-            None => "nothing",
+            Some(link) => link.waiting.to_string(),
+            None if self.queued > 0 => "link".into(),
+            None => Wait::Nothing.to_string(),
         }
     }
 
@@ -134,16 +135,16 @@ impl Report {
             self.congested_sockets.insert(inode.parse().ok()?);
             return Some(());
         }
-        let (path, rest) = heading.strip_prefix('<')?.split_once('>')?;
-        let (local, path) = path.split_once(',')?;
-        let (peer, tos) = path.split_once(',')?;
-        let path = (local.parse().ok()?, peer.parse().ok()?, tos.parse().ok()?);
+        let (key, rest) = heading.strip_prefix('<')?.split_once('>')?;
+        let (local, key) = key.split_once(',')?;
+        let (peer, tos) = key.split_once(',')?;
+        let key = (local.parse().ok()?, peer.parse().ok()?, tos.parse().ok()?);
         let (end, phase) = rest.split_once(": ")?;
         let table = match end {
             "" => &mut self.connections,
             _ => &mut self.accepting_ends,
         };
-        table.insert(path, details(phase, body)?);
+        table.insert(key, details(phase, body)?);
         Some(())
     }
 }
@@ -155,7 +156,7 @@ fn details(phase: &str, body: &[&str]) -> Option<Details> {
             let (age, cause) = ending.split_once(" ms ago: ")?;
             drops.push(Ending {
                 ms_ago: age.parse().ok()?,
-                cause: cause.into(),
+                cause: Cause(cause.into()),
             });
         } else {
             fields
@@ -166,7 +167,7 @@ fn details(phase: &str, body: &[&str]) -> Option<Details> {
     let ports = fields.text("peer_congested").unwrap_or_default();
     let listed = ports.trim_end_matches("...").split_terminator(',');
     Some(Details {
-        phase: phase.to_lowercase(),
+        phase: phase.into(),
         queued: fields.number("queued")?,
         unacknowledged: fields.number("unacknowledged")?,
         failures: fields.number("failures")?,
@@ -191,14 +192,14 @@ fn link(mode: &str, fields: &Fields<'_>) -> Option<Link> {
         })
     };
     Some(Link {
-        mode: mode.to_lowercase(),
+        mode: mode.into(),
         device: fields.text("device")?.into(),
         queue_pair: fields.number("qp")?,
         head: fields.number("head")?,
         tail: fields.number("tail")?,
         unsignaled: fields.number("unsignaled")?,
         credits: credits(),
-        waiting: fields.text("waiting")?.to_lowercase(),
+        waiting: fields.text("waiting")?.into(),
     })
 }
 
@@ -234,7 +235,7 @@ net:[2]
   queued=1 unacknowledged=0 failures=3
 ";
 
-    fn path(local: &str, peer: &str, tos: u8) -> Path {
+    fn key(local: &str, peer: &str, tos: u8) -> Key {
         (local.parse().unwrap(), peer.parse().unwrap(), tos)
     }
 
@@ -242,14 +243,14 @@ net:[2]
     fn every_field_is_read() {
         let report = parse(TEXT, "net:[1]").unwrap();
         let expected = Details {
-            phase: "up".into(),
+            phase: Phase::Up,
             queued: 3,
             unacknowledged: 2,
             failures: 0,
             congested_ports: vec![7, 4000],
             more_congested_ports: true,
             link: Some(Link {
-                mode: "native".into(),
+                mode: Mode::Native,
                 device: "rxe0".into(),
                 queue_pair: 17,
                 head: 9,
@@ -260,20 +261,20 @@ net:[2]
                     granted: 6,
                     window: 8,
                 }),
-                waiting: "credit".into(),
+                waiting: Wait::Credit,
             }),
             drops: vec![Ending {
                 ms_ago: 1500,
-                cause: "rejected (status 8)".into(),
+                cause: Cause("rejected (status 8)".into()),
             }],
         };
         assert_eq!(
             report.connections,
-            [(path("192.0.2.1", "192.0.2.2", 8), expected)].into()
+            [(key("192.0.2.1", "192.0.2.2", 8), expected)].into()
         );
         assert!(report
             .accepting_ends
-            .contains_key(&path("192.0.2.1", "192.0.2.1", 0)));
+            .contains_key(&key("192.0.2.1", "192.0.2.1", 0)));
         assert_eq!(report.congested_sockets, [11].into());
     }
 
@@ -285,7 +286,7 @@ net:[2]
             (1, 0)
         );
         assert_eq!(
-            report.connections[&path("2001:db8::1", "2001:db8::2", 0)].waiting(),
+            report.connections[&key("2001:db8::1", "2001:db8::2", 0)].waiting(),
             "link"
         );
         assert!(parse(TEXT, "net:[3]").unwrap().connections.is_empty());

@@ -56,16 +56,16 @@ pub fn run(options: &Options) -> Result<()> {
         let has_tos = options.tos.is_none() || options.tos == each.tos;
         has_link && has_tos && is_peer(each.peer) && is_source(each.local)
     });
-    let paths = connections
+    let keys = connections
         .iter()
         .filter_map(|each| Some((each.local, each.peer, each.tos?)));
-    let paths: Vec<_> = paths.collect();
+    let keys: Vec<_> = keys.collect();
     ensure!(
-        !paths.is_empty(),
+        !keys.is_empty(),
         "no such RDMA connection is up or connecting"
     );
     // The list comes last, so that a reader who leaves cannot cut the work short.
-    for &(local, peer, tos) in &paths {
+    for &(local, peer, tos) in &keys {
         match rds::reset_connection(local, peer, tos) {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                 bail!("resetting a connection needs CAP_NET_ADMIN")
@@ -73,7 +73,7 @@ pub fn run(options: &Options) -> Result<()> {
             result => result.with_context(|| format!("cannot reset {local} -> {peer}"))?,
         }
     }
-    let listed = paths.iter().filter(|_| !options.quiet);
+    let listed = keys.iter().filter(|_| !options.quiet);
     output::print_lines(
         listed.map(|(local, peer, tos)| format!("reset {local} -> {peer} tos {tos}")),
     )

@@ -5,13 +5,19 @@
 
 use crate::{
     proto::{
+        address::Address,
         congestion::{group_of, Groups},
         control::Requests,
-        link::Link,
-        wire::{classic, handshake::Hello, native, Reader},
-        Mode, MAX_MESSAGE,
+        outbox::LinkState,
+        rdma::TransportType,
+        wire::{
+            classic,
+            handshake::{answer, parse_reply, Hello},
+            native, Reader,
+        },
+        Mode, Role, MAX_MESSAGE,
     },
-    rig::{Rig, SETTINGS},
+    rig::{key, new_link, Rig},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,18 +40,19 @@ pub fn native_frames(input: &[u8]) -> Outcome {
 fn frames(mode: Mode, input: &[u8]) -> Outcome {
     let (mut rig, mut outcome) = (Rig::open(mode), Outcome::default());
     let mut reader = Reader(input);
-    while let (Ok([local, len]), Ok(zeros)) = (reader.array(), reader.u16()) {
+    while let Some([local, len, zeros @ ..]) = reader.take::<[u8; 4]>() {
+        let zeros = u16::from_be_bytes(zeros);
         let (start, rest) = reader.0.split_at(reader.0.len().min(len.into()));
         reader.0 = rest;
         let mut frame = [start, &vec![0; zeros.into()]].concat();
         frame.truncate(rig.link.receive_size());
 
         act(&mut rig, local);
-        let expected = rig.session.inbox.expected();
+        let expected = rig.session.receive_sequence.expected();
         let result = rig.feed(&frame);
-        for (envelope, _) in &rig.delivered {
-            assert!(envelope.size() <= MAX_MESSAGE);
-            assert!(mode == Mode::Classic || envelope.sequence >= expected);
+        for (header, _) in &rig.delivered {
+            assert!(header.size() <= MAX_MESSAGE);
+            assert!(mode == Mode::Classic || header.sequence >= expected);
         }
         outcome.accepted += rig.delivered.drain(..).count();
         match result {
@@ -64,49 +71,62 @@ fn act(rig: &mut Rig, local: u8) {
     match local % 8 {
         1 => rig.queue(argument.into()),
         2 => rig.queue(usize::from(argument) * 2000),
-        3 => (0..=argument).for_each(|_| _ = rig.link.tick(&rig.session.outbox)),
+        3 => (0..=argument).for_each(|_| _ = rig.tick()),
         4 => {
             let (port, mut groups) = (u16::from(argument) * 2000, Groups::default());
             rig.local_map.set(port, !rig.local_map.contains(port));
             groups.insert(group_of(port));
             rig.link.ports_changed(&groups);
         }
-        5 => rig
-            .session
-            .outbox
-            .cancel(rig.link.is_open(), |_| true, |_, _| {}),
+        5 => {
+            let link = if rig.link.is_open() {
+                LinkState::Up
+            } else {
+                LinkState::Down
+            };
+            rig.session.outbox.cancel(link, |_| true, |_, _| {});
+        }
         6 => reconnect(rig),
         _ => {}
     }
 }
 
 fn reconnect(rig: &mut Rig) {
-    let link = Link::new(rig.link.mode(), false, &SETTINGS);
+    let link = new_link(rig.link.mode(), Role::Passive);
     rig.replace_link(link);
 }
 
 /// Whatever it was told, the link sends only frames that it would take itself.
 fn check_answer(rig: &mut Rig) {
-    for (_, bytes) in rig.pump() {
+    for (_, bytes) in rig.transmit() {
         assert!(bytes.len() <= rig.link.receive_size());
         match rig.link.mode() {
-            Mode::Classic => _ = classic::Header::parse(&bytes).unwrap(),
-            Mode::Native => _ = native::Header::parse(&mut Reader(&bytes)).unwrap(),
+            Mode::Classic => _ = classic::FrameHeader::parse(&bytes).unwrap(),
+            Mode::Native => _ = native::FrameHeader::parse(&mut Reader(&bytes)).unwrap(),
         }
     }
 }
 
 pub fn handshake(input: &[u8]) -> Outcome {
     let mut outcome = Outcome::default();
-    for ipv6 in [false, true] {
-        let request = Hello::parse(input, ipv6).ok();
+    for key in [
+        key("192.0.2.1", "192.0.2.2"),
+        key("2001:db8::1", "2001:db8::2"),
+    ] {
+        let family = key.local.ip;
+        let request = Hello::parse(input, family).ok();
         let Some((request, reply)) = request.and_then(|r| Some((r, r.reply()?))) else {
             outcome.refused += 1;
             continue;
         };
-        assert_eq!(Hello::parse(request.encode().bytes(), ipv6), Ok(request));
-        assert_eq!(Hello::parse(reply.encode().bytes(), ipv6), Ok(reply));
-        assert!(reply.is_usable_reply());
+        assert_eq!(Hello::parse(request.encode().bytes(), family), Ok(request));
+        assert_eq!(Hello::parse(reply.encode().bytes(), family), Ok(reply));
+        assert_eq!(parse_reply(reply.encode().bytes(), &key), Some(reply));
+        let [local, peer] = [request.receiver, request.sender].map(|ip| Address::new(ip, 0));
+        if let Ok((key, answered)) = answer(input, local, peer, Some(TransportType::Iwarp)) {
+            assert_eq!((answered, answered.mode), (reply, Mode::Native));
+            assert!(key.local.is_unicast() && key.peer.is_unicast() && !key.is_loopback());
+        }
         assert_eq!((reply.receiver, reply.mode), (request.sender, request.mode));
         outcome.accepted += 1;
     }

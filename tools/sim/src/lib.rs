@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Host tests of `rds_rust/proto`, which this crate compiles from the module's own source.
+//! Host tests of `rds_rust/proto` and a little of `sys`, compiled from the module's own source.
 
 #![cfg(any(test, feature = "fuzz"))]
 // The fuzz targets need only a part of what the tests do.
@@ -16,6 +16,8 @@ pub mod fuzz;
 mod random;
 mod rig;
 mod storage;
+#[cfg(test)]
+mod sys;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]

@@ -4,15 +4,26 @@
 
 use crate::{
     proto::{
-        link::{Frame, Link, Session, Settings, Step},
+        address::{Address, ConnectionKey},
+        link::{Disposition, Tick, TICK},
         outbox::Message,
+        rdma::{
+            operation::{Posted, Tracker, Verb},
+            Frame, Link, Settings, Step, TransportType,
+        },
+        session::Session,
+        time::Duration,
         wire::{classic, native, Encoded},
-        Envelope, Mode, Violation,
+        Header, Mode, Role, Violation,
     },
     storage::{assemble, empty_map, new_session, Fifo, Map},
 };
+use zerocopy::IntoBytes;
 
-pub(crate) const INCARNATION: u64 = 11;
+pub(crate) const GENERATION: u64 = 11;
+
+/// The ticks after which a silent peer is given up.
+pub(crate) const TIMEOUT_TICKS: u64 = 5;
 
 pub(crate) const SETTINGS: Settings = Settings {
     send_slots: 256,
@@ -20,20 +31,20 @@ pub(crate) const SETTINGS: Settings = Settings {
     signal_interval: 16,
     max_unacked_messages: 8,
     max_unacked_bytes: 1 << 20,
-    patience: 5,
+    peer_timeout: Duration::from_millis(TIMEOUT_TICKS * TICK.as_millis()),
     first_slot: u32::MAX - 2,
 };
 
 /// From a peer that has never met this node.
 pub(crate) const GREETING: native::Greeting = native::Greeting {
-    incarnation: 22,
-    peer_incarnation: 0,
+    generation: 22,
+    peer_generation: 0,
     received: 0,
     frame_size: native::FRAME_SIZE as u32,
 };
 
 /// A native header that says nothing.
-pub(crate) const PLAIN: native::Header = native::Header {
+pub(crate) const PLAIN: native::FrameHeader = native::FrameHeader {
     flags: 0,
     updates: 0,
     grant: 0,
@@ -41,38 +52,53 @@ pub(crate) const PLAIN: native::Header = native::Header {
     ack: 0,
 };
 
-pub(crate) fn envelope(sequence: u64, len: usize) -> Envelope {
-    Envelope {
+pub(crate) fn key(local: &str, peer: &str) -> ConnectionKey {
+    let [local, peer] = [local, peer].map(|ip| Address::new(ip.parse().unwrap(), 0));
+    ConnectionKey {
+        local,
+        peer,
+        tos: 5,
+    }
+}
+
+pub(crate) fn new_link(mode: Mode, role: Role) -> Link {
+    Link::new(mode, role, TransportType::Ib, &SETTINGS)
+}
+
+pub(crate) fn header(sequence: u64, len: usize) -> Header {
+    Header {
         sequence,
         len: len as u32,
         source_port: 2,
         dest_port: 3,
-        ..Envelope::default()
+        ..Header::default()
     }
 }
 
-pub(crate) fn native_frame(header: native::Header, rest: &[u8]) -> Vec<u8> {
+pub(crate) fn native_frame(header: native::FrameHeader, rest: &[u8]) -> Vec<u8> {
     let mut head = Encoded::<{ native::HEADER_LEN }>::new();
     header.encode(&mut head);
     [head.bytes(), rest].concat()
 }
 
 pub(crate) fn greeting_frame(greeting: native::Greeting) -> Vec<u8> {
-    let header = native::Header {
+    let header = native::FrameHeader {
         flags: native::GREETING,
         grant: 100,
         ..PLAIN
     };
-    native_frame(header, greeting.encode().bytes())
+    let mut body = Encoded::<32>::new();
+    greeting.encode(&mut body);
+    native_frame(header, body.bytes())
 }
 
-pub(crate) fn classic_frame(envelope: Envelope, ack: u64, flags: u8, payload: &[u8]) -> Vec<u8> {
-    let header = classic::Header {
-        envelope,
+pub(crate) fn classic_frame(message: Header, ack: u64, flags: u8, payload: &[u8]) -> Vec<u8> {
+    let header = classic::FrameHeader {
+        message,
         ack,
         flags,
     };
-    [&header.encode(), payload].concat()
+    [header.encode().as_bytes(), payload].concat()
 }
 
 pub(crate) struct Rig {
@@ -80,7 +106,7 @@ pub(crate) struct Rig {
     pub(crate) session: Session<Fifo<Vec<u8>>>,
     pub(crate) local_map: Map,
     pub(crate) peer_map: Map,
-    pub(crate) delivered: Vec<(Envelope, Vec<u8>)>,
+    pub(crate) delivered: Vec<(Header, Vec<u8>)>,
     partial: Vec<u8>,
 }
 
@@ -88,8 +114,8 @@ impl Rig {
     /// The accepting side, before the peer's first frame.
     pub(crate) fn accepting(mode: Mode) -> Self {
         let mut rig = Self {
-            link: Link::new(mode, false, &SETTINGS),
-            session: new_session(INCARNATION, 1),
+            link: new_link(mode, Role::Passive),
+            session: new_session(GENERATION, 1),
             local_map: empty_map(),
             peer_map: empty_map(),
             delivered: Vec::new(),
@@ -106,9 +132,9 @@ impl Rig {
         if mode == Mode::Native {
             rig.feed(&greeting_frame(GREETING)).unwrap();
         }
-        rig.pump();
+        rig.transmit();
         if mode == Mode::Classic {
-            let rewound = classic_frame(Envelope::default(), u64::MAX, 0, &[]);
+            let rewound = classic_frame(Header::default(), u64::MAX, 0, &[]);
             rig.feed(&rewound).unwrap();
         }
         rig
@@ -130,7 +156,7 @@ impl Rig {
     }
 
     pub(crate) fn queue(&mut self, len: usize) {
-        let message = Message::new(envelope(0, len), vec![0xa5; len]);
+        let message = Message::new(header(0, len), vec![0xa5; len]);
         self.session.outbox.push(message).unwrap();
     }
 
@@ -138,23 +164,46 @@ impl Rig {
     pub(crate) fn feed(&mut self, frame: &[u8]) -> Result<u64, Violation> {
         let link = &mut self.link;
         let mut arrival = link.receive(frame, &mut self.session, &mut self.peer_map)?;
-        let inbox = &mut self.session.inbox;
-        while let Some(piece) = link.next_piece(frame, &mut arrival, inbox)? {
-            self.partial.extend_from_slice(&frame[piece.bytes.clone()]);
-            if piece.is_last {
+        let receive_sequence = &mut self.session.receive_sequence;
+        while let Some(fragment) = link.next_fragment(frame, &mut arrival, receive_sequence)? {
+            self.partial
+                .extend_from_slice(&frame[fragment.bytes.clone()]);
+            if fragment.is_last {
                 let bytes = std::mem::take(&mut self.partial);
-                assert_eq!(bytes.len(), piece.envelope.size());
-                if !piece.duplicate {
-                    self.delivered.push((piece.envelope, bytes));
+                assert_eq!(bytes.len(), fragment.header.size());
+                if fragment.disposition() != Disposition::Duplicate {
+                    self.delivered.push((fragment.header, bytes));
                 }
-                link.delivered(&piece, inbox);
+                link.delivered(&fragment, receive_sequence);
             }
         }
         Ok(arrival.cleared)
     }
 
+    pub(crate) fn tick(&mut self) -> Tick {
+        self.link.tick(&self.session.outbox, Some(&self.peer_map))
+    }
+
+    /// Sends so many frames, none of which completes.
+    pub(crate) fn post(&mut self, frames: usize) {
+        for _ in 0..frames {
+            let Step::Send(frame) = self.link.plan(&self.session, Some(&self.local_map)) else {
+                panic!("nothing to send");
+            };
+            self.link.sent(&frame, &mut self.session.outbox);
+        }
+    }
+
+    /// Starts the current message's operation, and posts one request of it.
+    pub(crate) fn operate(&mut self, verb: Verb, posted: Posted) -> Tracker {
+        let outbox = &mut self.session.outbox;
+        let mut tracker = self.link.start_operation(outbox).unwrap();
+        self.link.operation_sent(&mut tracker, verb, posted, outbox);
+        tracker
+    }
+
     /// Sends all that the link will, on an adapter that completes each request at once.
-    pub(crate) fn pump(&mut self) -> Vec<(Frame, Vec<u8>)> {
+    pub(crate) fn transmit(&mut self) -> Vec<(Frame, Vec<u8>)> {
         while self.session.outbox.pop_acknowledged().is_some() {}
         self.refill();
         let mut sent = Vec::new();

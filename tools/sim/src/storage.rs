@@ -4,8 +4,9 @@
 
 use crate::proto::{
     congestion::{PortMap, MAP_BYTES},
-    link::{Frame, Part, Session},
     outbox::{Message, Outbox, Queue},
+    rdma::{Frame, Part},
+    session::Session,
 };
 use std::{collections::VecDeque, convert::Infallible};
 
@@ -47,12 +48,10 @@ pub(crate) fn empty_map() -> Map {
     PortMap::new(vec![0; MAP_BYTES])
 }
 
-pub(crate) fn new_session<B>(incarnation: u64, first_sequence: u64) -> Session<Fifo<B>> {
-    Session {
-        incarnation,
-        outbox: Outbox::new(Fifo(VecDeque::new()), first_sequence),
-        inbox: Default::default(),
-    }
+pub(crate) fn new_session<B>(generation: u64, first_sequence: u64) -> Session<Fifo<B>> {
+    let mut session = Session::new(generation, Fifo(VecDeque::new()));
+    session.outbox = Outbox::new(Fifo(VecDeque::new()), first_sequence);
+    session
 }
 
 /// The bytes of a planned frame. `payload` finds those of a message.

@@ -100,3 +100,28 @@ fn percentiles_take_the_nearest_rank() {
     assert_eq!(RoundTrips::new(times(1)).unwrap().p50_ns, 1);
     assert!(RoundTrips::new(times(0)).is_none());
 }
+
+#[test]
+fn json_keys_stay() {
+    let elapsed = Duration::from_secs(1);
+    let tally = Tally {
+        messages: 2,
+        elapsed,
+    };
+    let sample = Sample::new(
+        &tally,
+        8,
+        vec![Duration::from_nanos(5)],
+        [("name".into(), 3)].into(),
+    );
+    let expected = serde_json::json!({
+        "messages": 2,
+        "seconds": 1.0,
+        "messages_per_second": 2.0,
+        "bytes_per_second": 16.0,
+        "ns_per_message": 5e8,
+        "round_trips": {"count": 1, "p50_ns": 5, "p90_ns": 5, "p99_ns": 5, "max_ns": 5},
+        "counters": {"name": 3},
+    });
+    assert_eq!(serde_json::to_value(sample.unwrap()).unwrap(), expected);
+}

@@ -9,7 +9,7 @@ use rlimit::Resource;
 use std::{net::SocketAddr, time::Duration};
 
 /// A task gives up on a peer that is silent for this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const SPARE_DESCRIPTORS: u64 = 64;
 
 pub fn bind_all(host: SocketAddr, plan: &Plan) -> Result<Vec<RdsSocket>> {
@@ -23,8 +23,8 @@ pub fn bind_all(host: SocketAddr, plan: &Plan) -> Result<Vec<RdsSocket>> {
         }
         socket.set_send_buffer_size(plan.socket_buffer)?;
         socket.set_recv_buffer_size(plan.socket_buffer)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
+        socket.set_write_timeout(Some(TIMEOUT))?;
         Ok(socket)
     };
     tos_values.into_iter().map(bind).collect()

@@ -5,8 +5,9 @@
 use super::finding::Finding;
 use crate::{
     module::Module,
+    names::{Cause, Phase, Reason, Wait},
     probe::Probe,
-    report::{self, Details, Link, Path},
+    report::{self, Details, Key, Link},
 };
 use anyhow::{Context, Result};
 use rds::info::{self, State};
@@ -15,13 +16,6 @@ use std::{
     time::Duration,
 };
 
-/// Parts of the causes that the module gives. They are the connection manager's events and their
-/// statuses: on RoCE the reason for a rejection, and otherwise an error number.
-const NOT_LISTENING: &[&str] = &["rejected (status 8)", "(status -111)"];
-const REFUSED: &[&str] = &["rejected"];
-const NOT_FOUND: &[&str] = &["address error", "route error", "(status -113)"];
-const UNANSWERED: &[&str] = &["unreachable", "(status -110)", TIMED_OUT];
-const TIMED_OUT: &str = "the handshake timed out";
 /// With the default sysctls, the attempt before the current one ended at most this long before it.
 const BACKOFF: Duration = Duration::from_secs(1);
 
@@ -33,13 +27,13 @@ pub struct Target {
 }
 
 impl Target {
-    fn path(&self) -> Path {
+    fn key(&self) -> Key {
         (self.local.ip(), self.peer.ip(), self.tos)
     }
 
-    /// An error says why there are none.
+    /// The connection's entry in the report. An error says why there is none.
     pub fn details(&self) -> Result<Details> {
-        let details = report::read(self.module)?.connections.remove(&self.path());
+        let details = report::read(self.module)?.connections.remove(&self.key());
         details.context("the module does not report on this connection")
     }
 }
@@ -58,7 +52,7 @@ pub fn check(target: &Target, timeout: Duration) -> Result<Finding> {
             ),
         )
     };
-    // Two looks tell a link that is stuck from one that is busy.
+    // The report is read twice, to tell a link that is stuck from one that is busy.
     if let Some(time) = probe.answer_by(probe.sent + timeout / 2)? {
         return Ok(answered(time));
     }
@@ -90,17 +84,18 @@ fn unanswered(host: IpAddr) -> Finding {
 }
 
 fn explain(host: IpAddr, earlier: &Details, now: &Details, waited: Duration) -> Finding {
-    // Between attempts, the last ending is the news however old it is.
-    let is_news = |ms_ago| now.phase == "down" || Duration::from_millis(ms_ago) <= waited + BACKOFF;
-    let recent = now.drops.iter().filter(|ending| is_news(ending.ms_ago));
-    let causes: Vec<_> = recent.map(|ending| ending.cause.as_str()).collect();
+    // Between attempts, the last drop is relevant however old it is.
+    let is_relevant =
+        |ms_ago| now.phase == Phase::Down || Duration::from_millis(ms_ago) <= waited + BACKOFF;
+    let recent = now.drops.iter().filter(|ending| is_relevant(ending.ms_ago));
+    let causes: Vec<_> = recent.map(|ending| &ending.cause).collect();
     let ages = now
         .drops
         .iter()
         .map(|ending| Duration::from_millis(ending.ms_ago));
     let drops_meanwhile = ages.filter(|&age| age <= waited).count();
     match &now.link {
-        Some(link) if now.phase == "up" && drops_meanwhile < 2 => {
+        Some(link) if now.phase == Phase::Up && drops_meanwhile < 2 => {
             let position = |link: &Link| (link.queue_pair, link.head);
             let has_moved = earlier.link.as_ref().map(position) != Some(position(link));
             explain_link(host, now, link, has_moved)
@@ -115,14 +110,14 @@ fn explain_link(host: IpAddr, details: &Details, link: &Link, has_moved: bool) -
         "Run \"rdsctl conns -i\" and dmesg on {host}, which may be hung, out of memory or cut off. \
          \"rdsctl reset {host}\" makes a new link, and loses no message."
     );
-    match link.waiting.as_str() {
+    match link.waiting {
         _ if has_moved && queued > 0 => Finding::fail(
             "link-busy",
             format!("The link to {host} is moving, but the ping is still queued, with {queued} in all."),
             "Find the sender with \"rdsctl top\", or wait longer with -W. Traffic with another \
              type of service has a queue of its own.",
         ),
-        "credit" => Finding::fail(
+        Wait::Credit => Finding::fail(
             "out-of-credits",
             format!(
                 "The link to {host} is out of credits: the peer grants no more receive buffers. \
@@ -130,7 +125,7 @@ fn explain_link(host: IpAddr, details: &Details, link: &Link, has_moved: bool) -
             ),
             look_there,
         ),
-        "slot" => Finding::fail(
+        Wait::Slot => Finding::fail(
             "send-ring-full",
             format!(
                 "The send ring to {host} is full: {} completes no sends. Messages queued: {queued}.",
@@ -138,7 +133,7 @@ fn explain_link(host: IpAddr, details: &Details, link: &Link, has_moved: bool) -
             ),
             format!("Look for loss on the path, with \"rdma statistic show\". {look_there}"),
         ),
-        "memory" => Finding::fail(
+        Wait::Memory => Finding::fail(
             "out-of-memory",
             format!("The link to {host} is waiting for memory on this node."),
             "Free some. \"rdsctl sockets\" shows who holds unread messages.",
@@ -155,41 +150,43 @@ fn explain_link(host: IpAddr, details: &Details, link: &Link, has_moved: bool) -
 }
 
 /// `causes` are how the attempts ended, the latest first.
-fn explain_attempts(host: IpAddr, phase: &str, causes: &[&str]) -> Finding {
+fn explain_attempts(host: IpAddr, phase: &Phase, causes: &[&Cause]) -> Finding {
     // An attempt can time out in any phase, so an earlier answer of the fabric says more.
     let mut causes = causes.iter().copied();
     let cause = match causes.next() {
-        Some(TIMED_OUT) => causes.find(|cause| cause.contains("(status ")),
+        Some(latest) if latest.reason() == Reason::TimedOut => {
+            causes.find(|cause| cause.has_status())
+        }
         latest => latest,
     };
-    let detail = cause.unwrap_or(TIMED_OUT);
-    let is = |parts: &[&str]| parts.iter().any(|part| detail.contains(part));
-    if is(NOT_LISTENING) {
-        Finding::fail(
+    let detail = cause.cloned().unwrap_or_else(Cause::timed_out);
+    let reason = match cause {
+        None if *phase == Phase::Resolving => Reason::NotFound,
+        _ => detail.reason(),
+    };
+    match reason {
+        Reason::NotListening => Finding::fail(
             "peer-not-listening",
             format!("{host} is up, but it is not listening for RDS: {detail}."),
             format!(
                 "Run \"rdsctl doctor -I {host}\" there. Most likely it needs \"modprobe rds_rust\", \
                  or on iWARP an RDMA device."
             ),
-        )
-    } else if is(REFUSED) {
-        Finding::fail(
+        ),
+        Reason::Refused => Finding::fail(
             "peer-refuses",
             format!("{host} refuses the connection: {detail}."),
             format!("Look at dmesg and \"rdsctl stats connect\" on {host}."),
-        )
-    } else if is(NOT_FOUND) || cause.is_none() && phase == "resolving" {
-        Finding::fail(
+        ),
+        Reason::NotFound => Finding::fail(
             "host-unreachable",
             format!("{host} cannot be found on the network of the RDMA device."),
             format!(
                 "Check the address, that the host is up (\"ping {host}\"), and that \
                  \"ip route get {host}\" leaves by the RDMA device's interface."
             ),
-        )
-    } else if is(UNANSWERED) {
-        Finding::fail(
+        ),
+        Reason::Unanswered | Reason::TimedOut => Finding::fail(
             "no-rdma-answer",
             format!("{host} does not answer requests for an RDMA connection."),
             format!(
@@ -198,19 +195,18 @@ fn explain_attempts(host: IpAddr, phase: &str, causes: &[&str]) -> Finding {
                  port {} for iWARP.",
                 if host.is_ipv4() { 18634 } else { 16385 }
             ),
-        )
-    } else {
-        Finding::fail(
+        ),
+        Reason::Other => Finding::fail(
             "link-fails",
             format!("The link to {host} ended, and no new one has carried the ping: {detail}."),
             format!("Look at \"rdsctl conns -i {host}\", and at dmesg on both nodes."),
-        )
+        ),
     }
 }
 
-/// With only the standard snapshots to go by.
+/// The finding when the report cannot be read, and only the `RDS_INFO_*` snapshots can.
 fn guess(target: &Target, reason: &str) -> Result<Finding> {
-    let (local, host, tos) = target.path();
+    let (local, host, tos) = target.key();
     let connections = info::connections().context("cannot list the connections")?;
     let is_up = connections.iter().any(|each| {
         (each.local, each.peer, each.tos.unwrap_or(0), each.state) == (local, host, tos, State::Up)
@@ -232,27 +228,27 @@ mod tests {
         explain([192, 0, 2, 2].into(), earlier, now, Duration::from_secs(3)).code
     }
 
-    fn up(waiting: &str, head: u32, queued: u64) -> Details {
+    fn up(waiting: Wait, head: u32, queued: u64) -> Details {
         let link = Link {
-            waiting: waiting.into(),
+            waiting,
             head,
             ..Link::default()
         };
         Details {
-            phase: "up".into(),
+            phase: Phase::Up,
             queued,
             link: Some(link),
             ..Details::default()
         }
     }
 
-    fn ended(phase: &str, drops: &[(u64, &str)]) -> &'static str {
+    fn ended(phase: Phase, drops: &[(u64, &str)]) -> &'static str {
         let drops = drops.iter().map(|&(ms_ago, cause)| Ending {
             ms_ago,
-            cause: cause.into(),
+            cause: Cause(cause.into()),
         });
         let details = Details {
-            phase: phase.into(),
+            phase,
             drops: drops.collect(),
             ..Details::default()
         };
@@ -262,13 +258,19 @@ mod tests {
     #[test]
     fn a_link_that_moves_is_busy_and_not_stuck() {
         assert_eq!(
-            code(&up("credit", 5, 9), &up("credit", 5, 9)),
+            code(&up(Wait::Credit, 5, 9), &up(Wait::Credit, 5, 9)),
             "out-of-credits"
         );
-        assert_eq!(code(&up("credit", 5, 9), &up("credit", 6, 9)), "link-busy");
-        assert_eq!(code(&up("slot", 5, 9), &up("slot", 5, 9)), "send-ring-full");
         assert_eq!(
-            code(&up("memory", 5, 9), &up("memory", 5, 9)),
+            code(&up(Wait::Credit, 5, 9), &up(Wait::Credit, 6, 9)),
+            "link-busy"
+        );
+        assert_eq!(
+            code(&up(Wait::Slot, 5, 9), &up(Wait::Slot, 5, 9)),
+            "send-ring-full"
+        );
+        assert_eq!(
+            code(&up(Wait::Memory, 5, 9), &up(Wait::Memory, 5, 9)),
             "out-of-memory"
         );
     }
@@ -280,7 +282,7 @@ mod tests {
             "rejected (status -104)",
             "address error (status -110)",
         ];
-        let codes = codes.map(|cause| ended("down", &[(1, cause)]));
+        let codes = codes.map(|cause| ended(Phase::Down, &[(1, cause)]));
         assert_eq!(
             codes,
             ["peer-not-listening", "peer-refuses", "host-unreachable"]
@@ -290,20 +292,20 @@ mod tests {
     #[test]
     fn an_old_ending_does_not_explain_a_new_attempt() {
         let old = [(60_000, "rejected (status 8)")];
-        assert_eq!(ended("connecting", &old), "no-rdma-answer");
-        assert_eq!(ended("down", &old), "peer-not-listening");
+        assert_eq!(ended(Phase::Connecting, &old), "no-rdma-answer");
+        assert_eq!(ended(Phase::Down, &old), "peer-not-listening");
     }
 
     #[test]
     fn a_time_out_gives_way_to_an_ending_that_says_more() {
         let timed_out = (10, "the handshake timed out");
-        assert_eq!(ended("connecting", &[timed_out]), "no-rdma-answer");
+        assert_eq!(ended(Phase::Connecting, &[timed_out]), "no-rdma-answer");
         assert_eq!(
-            ended("down", &[timed_out, (20, "rejected (status 28)")]),
+            ended(Phase::Down, &[timed_out, (20, "rejected (status 28)")]),
             "peer-refuses"
         );
         assert_eq!(
-            ended("down", &[(5, "the peer's reply is not usable")]),
+            ended(Phase::Down, &[(5, "the peer's reply is not usable")]),
             "link-fails"
         );
     }

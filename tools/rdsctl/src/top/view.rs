@@ -105,7 +105,7 @@ fn summary(sample: &Sample, last: Option<&Sample>) -> Vec<String> {
     let up = sample
         .connections
         .iter()
-        .filter(|each| each.state == "up")
+        .filter(|each| each.is_up())
         .count();
     let congested = sample
         .sockets
@@ -148,11 +148,7 @@ fn connections(sample: &Sample, last: Option<&Sample>) -> Vec<String> {
         .collect();
     rated.sort_by_key(|(each, rates)| {
         let traffic = rates.map_or(0, |(sent, received)| sent.saturating_add(received));
-        Reverse((
-            traffic,
-            each.queued + each.unacknowledged,
-            each.state == "up",
-        ))
+        Reverse((traffic, each.queued + each.unacknowledged, each.is_up()))
     });
     let columns = [
         Text("State"),

@@ -2,17 +2,16 @@
 
 //! A short seeded pass of the fuzz targets, over sound inputs with a few bytes damaged.
 
-use super::cmsg;
+use super::{cmsg, SOL_RDS};
 use crate::{
     fuzz::{self, Outcome},
     proto::{
-        address::{Address, Path},
-        control::SOL_RDS,
+        address::{Address, ConnectionKey},
         wire::{classic, handshake::Hello, native},
-        Envelope,
+        Header,
     },
     random::{for_each_seed, replayed_seed, Random},
-    rig::{self, classic_frame, envelope, greeting_frame, native_frame, PLAIN},
+    rig::{self, classic_frame, greeting_frame, header, native_frame, PLAIN},
 };
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -46,11 +45,11 @@ fn local(random: &mut Random) -> u8 {
     (8 * random.below(32) + random.below(6)) as u8
 }
 
-fn message(random: &mut Random, sequence: u64, len: usize) -> Envelope {
-    Envelope {
+fn message(random: &mut Random, sequence: u64, len: usize) -> Header {
+    Header {
         cookie: random.pick(&[0, 7]),
         used_key: random.pick(&[None, Some(7)]),
-        ..envelope(sequence, len)
+        ..header(sequence, len)
     }
 }
 
@@ -60,16 +59,16 @@ fn classic_frames() {
         let mut input = Vec::new();
         for sequence in 1..=4 {
             let len = random.pick(&[0, 9, 4096, 5000]);
-            let (envelope, flags) = match sequence == 2 {
-                true => (envelope(0, 8192), classic::CONGESTION_MAP),
+            let (header, flags) = match sequence == 2 {
+                true => (header(0, 8192), classic::CONGESTION_MAP),
                 false => (message(random, sequence, len), random.pick(&[0, 2, 6])),
             };
-            let mut header = classic_frame(envelope, random.pick(&[0, 1]), flags, &[]);
+            let mut head = classic_frame(header, random.pick(&[0, 1]), flags, &[]);
             // Without a checksum, damage reaches the fields.
-            header[30..32].fill(0);
-            for start in (0..envelope.size().max(1)).step_by(classic::FRAGMENT) {
-                let len = classic::FRAGMENT.min(envelope.size() - start);
-                step(&mut input, local(random), &header, len);
+            head[30..32].fill(0);
+            for start in (0..header.size().max(1)).step_by(classic::FRAGMENT_SIZE) {
+                let len = classic::FRAGMENT_SIZE.min(header.size() - start);
+                step(&mut input, local(random), &head, len);
             }
         }
         input
@@ -83,7 +82,7 @@ fn native_frames() {
         let mut input = Vec::new();
         step(&mut input, RECONNECT, &greeting_frame(rig::GREETING), 0);
         for first in [1, 4, 7] {
-            let header = native::Header {
+            let header = native::FrameHeader {
                 flags: random.pick(&[0, native::THROTTLED, native::MAP_COMPLETE]),
                 updates: 1,
                 grant: random.pick(&[0, 1, 50]),
@@ -106,12 +105,12 @@ fn handshake() {
     run(fuzz::handshake, |random| {
         let ip = random.pick(&["192.0.2.1", "2001:db8::1"]);
         let local = Address::new(ip.parse().unwrap(), 0);
-        let path = Path {
+        let key = ConnectionKey {
             local,
             peer: local,
             tos: 0,
         };
-        Hello::request(&path).encode().bytes().to_vec()
+        Hello::request(&key).encode().bytes().to_vec()
     });
 }
 

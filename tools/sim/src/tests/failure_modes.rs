@@ -7,14 +7,14 @@
 
 use crate::{
     proto::{
-        credits::MIN_WINDOW,
-        link::{Settings, Wait},
-        ring::MIN_SLOTS,
+        link::Wait,
+        rdma::credits::MIN_WINDOW,
+        rdma::{ring::MIN_SLOTS, Settings},
         wire::native::FRAME_SIZE,
         Mode,
     },
     random::{for_each_seed, Random},
-    rig::SETTINGS,
+    rig::{SETTINGS, TIMEOUT_TICKS},
     world::{ports, Action, Budget, Config, Event, Fabric, Letter, Transfer, World, SIDES},
 };
 
@@ -408,7 +408,7 @@ fn live_peer_taken_for_dead() {
                 },
             )
         });
-        for _ in 0..3 * SETTINGS.patience {
+        for _ in 0..3 * TIMEOUT_TICKS {
             script.advance(10);
             script.world.attempt(0, Action::Tick);
         }

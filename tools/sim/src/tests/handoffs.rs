@@ -2,9 +2,17 @@
 
 //! The module's wake-ups and hand-offs that do not sit under one lock.
 //!
-//! The kernel's locks cannot run here, so each model repeats the order of steps of the functions
-//! that it names. Each is also run in the wrong order, which must fail.
+//! The steps are the module's own functions, and only the locks and the wait queue are loom's.
+//! `mutations.toml` puts the steps of each in the wrong order, which must fail here.
 
+use crate::{
+    proto::{
+        congestion::{bit_of, Groups, LocalPorts, Waiter, Watch, MAP_BYTES},
+        handoff::{self, Lock},
+        quota::{SendBuffer, Usage},
+    },
+    sys::wait::wait_until,
+};
 use loom::{
     sync::{
         atomic::{AtomicUsize, Ordering::*},
@@ -12,14 +20,13 @@ use loom::{
     },
     thread,
 };
-use std::sync::atomic::AtomicBool;
 
-/// Whether `holds` is true after every interleaving.
-fn always(holds: impl Fn() -> bool + Send + Sync + 'static) -> bool {
-    let failed = std::sync::Arc::new(AtomicBool::new(false));
-    let flag = failed.clone();
-    loom::model(move || _ = flag.fetch_or(!holds(), SeqCst));
-    !failed.load(SeqCst)
+const PORT: u16 = 4000;
+
+impl<T> Lock<T> for Mutex<T> {
+    fn with<R>(&self, f: impl FnOnce(&mut T) -> R) -> R {
+        f(&mut self.lock().unwrap())
+    }
 }
 
 fn beside<T: Send + Sync + 'static>(shared: &Arc<T>, run: fn(&T)) -> thread::JoinHandle<()> {
@@ -27,152 +34,161 @@ fn beside<T: Send + Sync + 'static>(shared: &Arc<T>, run: fn(&T)) -> thread::Joi
     thread::spawn(move || run(&shared))
 }
 
-/// A socket's wait queue, with at most one task on it.
-#[derive(Default)]
-struct Queue {
-    /// Whether the task is queued, and whether it has been woken.
-    task: Mutex<(bool, bool)>,
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Task {
+    #[default]
+    Running,
+    Queued,
+    Woken,
 }
+
+/// A socket's wait queue, for one task.
+#[derive(Default)]
+struct Queue(Mutex<Task>);
 
 impl Queue {
     fn wake(&self) {
-        let mut task = self.task.lock().unwrap();
-        task.1 |= task.0;
+        self.0.with(|task| {
+            if *task == Task::Queued {
+                *task = Task::Woken;
+            }
+        });
     }
 
-    /// One round of `WaitQueue::wait`. Returns whether the task goes to sleep.
-    fn sleeps(&self, queue_first: bool, ready: impl FnOnce() -> bool) -> bool {
-        self.task.lock().unwrap().0 = queue_first;
-        let ready = ready();
-        self.task.lock().unwrap().0 = true;
-        !ready
+    /// Whether a task that waits for `ready` goes to sleep.
+    fn sleeps(&self, ready: impl FnMut() -> bool) -> bool {
+        wait_until(
+            || self.0.with(|task| *task = Task::Queued),
+            ready,
+            || Err(()),
+        )
+        .is_err()
     }
 
     fn was_woken(&self) -> bool {
-        self.task.lock().unwrap().1
+        self.0.with(|task| *task == Task::Woken)
     }
 }
 
-/// `admit` against `Sender::released`, which wakes only if the buffer was full. Readers and `close`
-/// wait in the same way.
+/// Two connections release a message each, and only the second makes room.
 #[test]
 fn a_sender_that_waits_for_room_is_woken() {
-    const LIMIT: usize = 2;
-    let model = |queue_first| {
-        always(move || {
-            let socket = Arc::new((Mutex::new(LIMIT + 1), Queue::default()));
-            let release = |(queued, queue): &(Mutex<usize>, Queue)| {
-                let mut queued = queued.lock().unwrap();
-                let was_full = *queued >= LIMIT;
-                *queued -= 1;
-                drop(queued);
-                if was_full {
-                    queue.wake();
-                }
-            };
-            let connections = [beside(&socket, release), beside(&socket, release)];
-            let (queued, queue) = &*socket;
-            let sleeps = queue.sleeps(queue_first, || *queued.lock().unwrap() < LIMIT);
-            connections.into_iter().for_each(|c| c.join().unwrap());
-            !sleeps || queue.was_woken()
-        })
-    };
-    assert!(model(true));
-    assert!(!model(false));
+    const LIMIT: usize = 10;
+    const LEN: usize = 5;
+    loom::model(|| {
+        let mut buffer = SendBuffer::default();
+        (0..3).for_each(|_| _ = buffer.reserve(LEN, usize::MAX).unwrap());
+        let socket = Arc::new((Mutex::new(buffer), Queue::default()));
+        let release = |(buffer, queue): &(Mutex<SendBuffer>, Queue)| {
+            if buffer.with(|buffer| buffer.release(Usage::message(LEN), LIMIT)) {
+                queue.wake();
+            }
+        };
+        let connections = [beside(&socket, release), beside(&socket, release)];
+        let (buffer, queue) = &*socket;
+        let sleeps = queue.sleeps(|| buffer.with(|buffer| buffer.has_room(LIMIT)));
+        connections.into_iter().for_each(|c| c.join().unwrap());
+        assert!(
+            !sleeps || queue.was_woken(),
+            "a sender sleeps on a buffer with room"
+        );
+    });
 }
 
-/// `await_port` against `Socket::ports_cleared`. The map is under the connection's lock, and the
-/// watch under the socket's.
+/// The peer's map is under the connection's lock, and the watch under the socket's.
 #[test]
 fn a_sender_that_waits_for_a_port_is_woken() {
     #[derive(Default)]
     struct Shared {
         is_clear: Mutex<bool>,
-        is_awaited: Mutex<bool>,
+        watch: Mutex<Watch>,
         queue: Queue,
     }
-    let model = |watch_first| {
-        always(move || {
-            let shared = Arc::new(Shared::default());
-            let handler = beside(&shared, |shared| {
-                *shared.is_clear.lock().unwrap() = true;
-                if std::mem::take(&mut *shared.is_awaited.lock().unwrap()) {
-                    shared.queue.wake();
-                }
-            });
-            let sleeps = shared.queue.sleeps(true, || {
-                *shared.is_awaited.lock().unwrap() = watch_first;
-                let is_clear = *shared.is_clear.lock().unwrap();
-                *shared.is_awaited.lock().unwrap() |= !watch_first;
-                is_clear
-            });
-            handler.join().unwrap();
-            !sleeps || shared.queue.was_woken()
-        })
-    };
-    assert!(model(true));
-    assert!(!model(false));
+    loom::model(|| {
+        let shared = Arc::new(Shared::default());
+        let handler = beside(&shared, |shared| {
+            shared.is_clear.with(|is_clear| *is_clear = true);
+            if shared.watch.with(|watch| watch.ports_cleared(bit_of(PORT))) {
+                shared.queue.wake();
+            }
+        });
+        let sleeps = shared.queue.sleeps(|| {
+            let is_congested = || shared.is_clear.with(|is_clear| !*is_clear);
+            !handoff::watch_port(&shared.watch, PORT, Waiter::Sleeping, is_congested)
+        });
+        handler.join().unwrap();
+        assert!(
+            !sleeps || shared.queue.was_woken(),
+            "a sender sleeps on a clear port"
+        );
+    });
 }
 
-/// `set_congested` and `publish`, from a handler and a reader at once, against `Owner::install`.
+/// A handler and a reader change a port at once, while the worker puts a link in place.
 #[test]
 fn a_link_ends_up_with_the_last_state_of_a_port() {
-    #[derive(Default)]
     struct Shared {
-        /// Whether the port is congested, and whether that is unpublished.
-        address: Mutex<(bool, bool)>,
-        /// What the link, once there is one, has told its peer.
+        ports: Mutex<LocalPorts<Vec<u8>>>,
+        /// Whether the link, once there is one, has told its peer that the port is congested.
         link: Mutex<Option<bool>>,
     }
-    fn toggle(shared: &Shared) {
-        let mut address = shared.address.lock().unwrap();
-        *address = (!address.0, true);
-        drop(address);
-        if std::mem::take(&mut shared.address.lock().unwrap().1) {
-            if let Some(told) = &mut *shared.link.lock().unwrap() {
-                *told = shared.address.lock().unwrap().0;
+    impl Shared {
+        fn is_congested(&self) -> bool {
+            self.ports.with(|ports| ports.map().contains(PORT))
+        }
+
+        fn tell(&self, told: &mut bool, changed: &Groups) {
+            if !changed.is_empty() {
+                *told = self.is_congested();
             }
         }
+
+        fn toggle(&self) {
+            self.ports
+                .with(|ports| ports.set_congested(PORT, !ports.map().contains(PORT)));
+            handoff::publish(&self.ports, |changed| {
+                self.link
+                    .with(|link| link.as_mut().map(|told| self.tell(told, changed)));
+            });
+        }
     }
-    let model = |reads_under_lock| {
-        always(move || {
-            let shared = Arc::new(Shared::default());
-            let changers = [beside(&shared, toggle), beside(&shared, toggle)];
-            let read = || shared.address.lock().unwrap().0;
-            let early = read();
-            let mut link = shared.link.lock().unwrap();
-            *link = Some(if reads_under_lock { read() } else { early });
-            drop(link);
+    for starts_congested in [false, true] {
+        loom::model(move || {
+            let mut ports = LocalPorts::new(vec![0; MAP_BYTES]);
+            ports.set_congested(PORT, starts_congested);
+            let shared = Arc::new(Shared {
+                ports: Mutex::new(ports),
+                link: Mutex::new(None),
+            });
+            let changers = [
+                beside(&shared, Shared::toggle),
+                beside(&shared, Shared::toggle),
+            ];
+            shared.link.with(|slot| {
+                handoff::attach(slot, false, &shared.ports, |told, groups| {
+                    shared.tell(told, groups)
+                });
+            });
             changers.into_iter().for_each(|c| c.join().unwrap());
-            let told = *shared.link.lock().unwrap();
-            told == Some(read())
-        })
-    };
-    assert!(model(true));
-    assert!(!model(false));
+            let told = shared.link.with(|link| *link);
+            assert_eq!(told, Some(starts_congested), "the peer has a stale map");
+        });
+    }
 }
 
-/// `Route::send` and the route's drop against `Node::evict_one`.
+/// A sender queues a message and drops its route, while another task looks for one to evict.
 #[test]
 fn a_connection_with_a_message_is_not_evicted() {
-    let model = |routes_first| {
-        always(move || {
-            let connection = Arc::new((AtomicUsize::new(1), Mutex::new(0)));
-            let sender = beside(&connection, |(routes, messages)| {
-                *messages.lock().unwrap() += 1;
-                routes.fetch_sub(1, Release);
-            });
-            let (routes, messages) = &*connection;
-            let is_unused = || routes.load(Acquire) == 0;
-            let is_empty = || *messages.lock().unwrap() == 0;
-            let is_idle = match routes_first {
-                true => is_unused() && is_empty(),
-                false => is_empty() && is_unused(),
-            };
-            sender.join().unwrap();
-            !is_idle
-        })
-    };
-    assert!(model(true));
-    assert!(!model(false));
+    loom::model(|| {
+        let connection = Arc::new((AtomicUsize::new(1), Mutex::new(0)));
+        let sender = beside(&connection, |(routes, messages)| {
+            messages.with(|messages| *messages += 1);
+            routes.fetch_sub(1, Release);
+        });
+        let (routes, messages) = &*connection;
+        let is_empty = || messages.with(|messages| (*messages == 0).then_some(()));
+        let unused = handoff::if_unused(|| routes.load(Acquire), is_empty);
+        sender.join().unwrap();
+        assert_eq!(unused, None, "a connection with a message is evicted");
+    });
 }

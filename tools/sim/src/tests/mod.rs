@@ -9,6 +9,8 @@ mod schedules;
 mod search;
 mod unit;
 
+const SOL_RDS: i32 = 276;
+
 /// A `cmsghdr`, and a structure of 64-bit fields.
 fn cmsg(level: i32, kind: i32, fields: &[u64]) -> Vec<u8> {
     let len = size_of::<usize>() + 2 * size_of::<i32>() + size_of_val(fields);

@@ -3,7 +3,11 @@
 //! Random schedules. A seed picks the ring sizes, a mix of actions, and then their order.
 
 use crate::{
-    proto::{credits::MIN_WINDOW, link::Settings, ring::MIN_SLOTS, wire, Mode, MAX_MESSAGE},
+    proto::{
+        rdma::{credits::MIN_WINDOW, ring::MIN_SLOTS, Settings},
+        time::Duration,
+        wire, Mode, MAX_MESSAGE,
+    },
     random::{for_each_seed, replayed_seed, Random},
     world::{ports, Action, Budget, Config, Event, Fabric, Letter, Transfer, World, SIDES},
 };
@@ -75,7 +79,7 @@ fn config(random: &mut Random, fabric: Fabric, has_c_peer: bool) -> Config {
             signal_interval: random.pick(&[1, 2, 3, 16, 64, 1000]),
             max_unacked_messages: random.pick(&[1, 8, 1000]),
             max_unacked_bytes: random.pick(&[5000, 16 << 20]),
-            patience: random.pick(&[4, 20, 100]),
+            peer_timeout: Duration::from_millis(random.pick(&[400, 2000, 10_000])),
             first_slot: u32::MAX - random.within(0..=20),
         }),
         solicited_only: random.one_in(2),
@@ -145,7 +149,7 @@ fn budget(random: &mut Random) -> Budget {
 
 fn letter(random: &mut Random, mode: Mode) -> Letter {
     let frame = match mode {
-        Mode::Classic => wire::classic::FRAGMENT as u32,
+        Mode::Classic => wire::classic::FRAGMENT_SIZE as u32,
         Mode::Native => wire::native::FRAME_SIZE as u32,
     };
     let len = match random.below(4000) {

@@ -11,7 +11,7 @@ use super::{
     queue_pair::{Bytes, End, Shape, Work},
     Budget,
 };
-use crate::proto::Envelope;
+use crate::proto::Header;
 use std::{collections::VecDeque, mem};
 
 const HEADER: usize = 48;
@@ -26,15 +26,15 @@ const MAX_UNACKED: u32 = 8;
 const RECEIVES: u32 = 260;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-struct Header {
-    envelope: Envelope,
+struct FrameHeader {
+    message: Header,
     flags: u8,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Queued {
     id: Id,
-    header: Header,
+    header: FrameHeader,
 }
 
 /// What a disconnect forgets.
@@ -45,8 +45,8 @@ struct Connection {
     /// How many of the queue's messages have been begun.
     begun: usize,
     /// The message or map that is being sent, and what is left of it.
-    sending: Option<(Header, VecDeque<u8>)>,
-    receiving: Option<(Header, Vec<u8>)>,
+    sending: Option<(FrameHeader, VecDeque<u8>)>,
+    receiving: Option<(FrameHeader, Vec<u8>)>,
     owes_map: bool,
     ack: u64,
     owes_ack: bool,
@@ -94,10 +94,10 @@ impl CNode {
         self.last_sequence += 1;
         let asks = letter.wants_ack || self.unasked == MAX_UNACKED;
         self.unasked = if asks { 0 } else { self.unasked + 1 };
-        let header = Header {
-            envelope: Envelope {
+        let header = FrameHeader {
+            message: Header {
                 sequence: self.last_sequence,
-                ..letter.envelope(id)
+                ..letter.header(id)
             },
             flags: if asks { ACK_REQUIRED } else { 0 },
         };
@@ -143,7 +143,7 @@ impl CNode {
     fn next_frame(&mut self) -> (Vec<u8>, bool) {
         let ack = self.connection.ack;
         if mem::take(&mut self.connection.owes_ack) {
-            return (encode(&Header::default(), ack), true);
+            return (encode(&FrameHeader::default(), ack), true);
         }
         let sending = self.connection.sending.take();
         let (header, mut rest) = sending.unwrap_or_else(|| self.next_message());
@@ -156,39 +156,39 @@ impl CNode {
         (frame, is_last)
     }
 
-    fn next_message(&mut self) -> (Header, VecDeque<u8>) {
+    fn next_message(&mut self) -> (FrameHeader, VecDeque<u8>) {
         if mem::take(&mut self.connection.owes_map) {
             let mut map = vec![0; MAP];
             for port in ports::members(self.congested).map(ports::port) {
                 map[usize::from(port / 8)] |= 1 << (port % 8);
             }
-            let mut header = Header::default();
-            (header.envelope.len, header.flags) = (MAP as u32, IS_MAP);
+            let mut header = FrameHeader::default();
+            (header.message.len, header.flags) = (MAP as u32, IS_MAP);
             return (header, map.into());
         }
         let Queued { id, header } = self.queue[self.connection.begun];
         self.connection.begun += 1;
-        (header, payload(id, header.envelope.len).to_vec().into())
+        (header, payload(id, header.message.len).to_vec().into())
     }
 
     pub(crate) fn receive(&mut self, frame: &[u8], incoming: &mut Ledger, outgoing: &mut Ledger) {
         self.connection.receives_wanted += 1;
         let (header, ack) = decode(frame);
         self.acknowledged(ack, outgoing);
-        let identity = |e: &Envelope| (e.sequence, e.len, e.source_port, e.dest_port);
-        let (envelope, data) = (&header.envelope, &frame[HEADER..]);
-        if envelope.source_port == 0 && envelope.dest_port == 0 && data.is_empty() {
+        let identity = |e: &Header| (e.sequence, e.len, e.source_port, e.dest_port);
+        let (message, data) = (&header.message, &frame[HEADER..]);
+        if message.source_port == 0 && message.dest_port == 0 && data.is_empty() {
             return;
         }
 
         let receiving = self.connection.receiving.take();
         let (first, mut bytes) = receiving.unwrap_or((header, Vec::new()));
         assert_eq!(
-            identity(&first.envelope),
-            identity(envelope),
+            identity(&first.message),
+            identity(message),
             "the C peer sees a fragment of another message"
         );
-        let remaining = envelope.len as usize - bytes.len();
+        let remaining = message.len as usize - bytes.len();
         assert_eq!(data.len(), remaining.min(FRAGMENT), "a fragment's length");
         bytes.extend_from_slice(data);
         if remaining > FRAGMENT {
@@ -206,23 +206,23 @@ impl CNode {
         let connection = &mut self.connection;
         assert!(ack >= connection.ack_heard, "an acknowledgement falls");
         connection.ack_heard = ack;
-        while connection.begun > 0 && self.queue[0].header.envelope.sequence <= ack {
+        while connection.begun > 0 && self.queue[0].header.message.sequence <= ack {
             let id = self.queue.pop_front().unwrap().id;
             connection.begun -= 1;
             ledger.freed(id, ledger.is_excused(id));
         }
     }
 
-    fn deliver(&mut self, header: &Header, bytes: &[u8], ledger: &mut Ledger) {
-        let envelope = &header.envelope;
-        self.connection.ack = envelope.sequence;
+    fn deliver(&mut self, header: &FrameHeader, bytes: &[u8], ledger: &mut Ledger) {
+        let message = &header.message;
+        self.connection.ack = message.sequence;
         self.connection.owes_ack |= header.flags & ACK_REQUIRED != 0;
-        if header.flags & RETRANSMITTED != 0 && envelope.sequence < self.expected {
+        if header.flags & RETRANSMITTED != 0 && message.sequence < self.expected {
             return;
         }
-        self.expected = envelope.sequence.wrapping_add(1);
-        if envelope.dest_port != 0 {
-            ledger.delivered(envelope, bytes);
+        self.expected = message.sequence.wrapping_add(1);
+        if message.dest_port != 0 {
+            ledger.delivered(message, bytes);
         }
     }
 }
@@ -236,48 +236,48 @@ fn checksum(header: &[u8]) -> u16 {
     !sum
 }
 
-fn encode(header: &Header, ack: u64) -> Vec<u8> {
-    let envelope = &header.envelope;
-    let mut frame = Vec::with_capacity(HEADER + FRAGMENT.min(envelope.len as usize));
+fn encode(header: &FrameHeader, ack: u64) -> Vec<u8> {
+    let message = &header.message;
+    let mut frame = Vec::with_capacity(HEADER + FRAGMENT.min(message.len as usize));
     frame.resize(HEADER, 0);
-    frame[0..8].copy_from_slice(&envelope.sequence.to_be_bytes());
+    frame[0..8].copy_from_slice(&message.sequence.to_be_bytes());
     frame[8..16].copy_from_slice(&ack.to_be_bytes());
-    frame[16..20].copy_from_slice(&envelope.len.to_be_bytes());
-    frame[20..22].copy_from_slice(&envelope.source_port.to_be_bytes());
-    frame[22..24].copy_from_slice(&envelope.dest_port.to_be_bytes());
+    frame[16..20].copy_from_slice(&message.len.to_be_bytes());
+    frame[20..22].copy_from_slice(&message.source_port.to_be_bytes());
+    frame[22..24].copy_from_slice(&message.dest_port.to_be_bytes());
     frame[24] = header.flags;
-    if envelope.cookie != 0 {
+    if message.cookie != 0 {
         frame[32] = 3;
-        frame[33..37].copy_from_slice(&(envelope.cookie as u32).to_be_bytes());
-        frame[37..41].copy_from_slice(&((envelope.cookie >> 32) as u32).to_be_bytes());
+        frame[33..37].copy_from_slice(&(message.cookie as u32).to_be_bytes());
+        frame[37..41].copy_from_slice(&((message.cookie >> 32) as u32).to_be_bytes());
     }
     let checksum = checksum(&frame);
     frame[30..32].copy_from_slice(&checksum.to_be_bytes());
     frame
 }
 
-fn decode(frame: &[u8]) -> (Header, u64) {
+fn decode(frame: &[u8]) -> (FrameHeader, u64) {
     assert_eq!(checksum(&frame[..HEADER]), 0, "a header's checksum");
     let field = |at: usize, len: usize| {
         let bytes = frame[at..at + len].iter();
         bytes.fold(0, |value, &byte| (value << 8) | u64::from(byte))
     };
-    let mut envelope = Envelope {
+    let mut message = Header {
         sequence: field(0, 8),
         len: field(16, 4) as u32,
         source_port: field(20, 2) as u16,
         dest_port: field(22, 2) as u16,
-        ..Envelope::default()
+        ..Header::default()
     };
     let mut at = 32;
     while at < HEADER && frame[at] != 0 {
         match frame[at] {
-            2 => envelope.used_key = Some(field(at + 1, 4) as u32),
-            3 => envelope.cookie = field(at + 1, 4) | (field(at + 5, 4) << 32),
+            2 => message.used_key = Some(field(at + 1, 4) as u32),
+            3 => message.cookie = field(at + 1, 4) | (field(at + 5, 4) << 32),
             other => panic!("the C peer sees extension {other}"),
         }
         at += if frame[at] == 2 { 5 } else { 9 };
     }
     let flags = frame[24];
-    (Header { envelope, flags }, field(8, 8))
+    (FrameHeader { message, flags }, field(8, 8))
 }

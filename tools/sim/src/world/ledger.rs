@@ -3,7 +3,7 @@
 //! What the users of one direction were promised, checked against what happens.
 
 use crate::{
-    proto::{Envelope, MAX_MESSAGE},
+    proto::{Header, MAX_MESSAGE},
     random::Random,
 };
 use std::sync::LazyLock;
@@ -49,8 +49,8 @@ impl Letter {
         self.transfer.is_some_and(|transfer| transfer.silent)
     }
 
-    pub(crate) fn envelope(&self, id: Id) -> Envelope {
-        Envelope {
+    pub(crate) fn header(&self, id: Id) -> Header {
+        Header {
             sequence: 0,
             len: self.len,
             source_port: id + 1,
@@ -131,8 +131,8 @@ impl Ledger {
         entry.delivered |= transfer.silent && entry.transferred == transfer.requests;
     }
 
-    pub(crate) fn delivered(&mut self, envelope: &Envelope, bytes: &[u8]) {
-        let id = envelope.source_port - 1;
+    pub(crate) fn delivered(&mut self, header: &Header, bytes: &[u8]) {
+        let id = header.source_port - 1;
         let index = usize::from(id);
         assert!(index >= self.next, "message {id} arrives again, or late");
         for (skipped, entry) in self.entries.iter().enumerate().take(index).skip(self.next) {
@@ -145,11 +145,11 @@ impl Ledger {
 
         let entry = &mut self.entries[index];
         let letter = entry.letter;
-        let sent = Envelope {
-            sequence: envelope.sequence,
-            ..letter.envelope(id)
+        let sent = Header {
+            sequence: header.sequence,
+            ..letter.header(id)
         };
-        assert_eq!(*envelope, sent, "message {id} has another's envelope");
+        assert_eq!(*header, sent, "message {id} has another's header");
         assert!(bytes == payload(id, letter.len), "message {id} is corrupt");
         assert!(!letter.is_silent(), "silent message {id} arrives");
         assert!(

@@ -19,7 +19,10 @@ pub(crate) use coverage::Event;
 pub(crate) use ledger::{Letter, Transfer};
 pub(crate) use queue_pair::Fabric;
 
-use crate::proto::{link::Settings, Mode};
+use crate::proto::{
+    rdma::{Settings, TransportType},
+    Mode, Role,
+};
 use c_node::CNode;
 use coverage::Coverage;
 use ledger::Ledger;
@@ -242,21 +245,24 @@ impl World {
         }
     }
 
-    fn open(&mut self, index: usize, connecting: bool) {
+    fn open(&mut self, index: usize, role: Role) {
         let mode = self.mode();
         let solicited_only = self.config.solicited_only && mode == Mode::Native;
-        let iwarp = self.config.fabric == Fabric::Iwarp;
-        let must_listen = iwarp && !connecting;
+        let transport = match self.config.fabric {
+            Fabric::Roce => TransportType::Ib,
+            Fabric::Iwarp => TransportType::Iwarp,
+        };
+        let must_listen = transport == TransportType::Iwarp && role == Role::Passive;
         let side = &mut self.sides[index];
         let shape = match &mut side.host {
-            Host::Rust(node) => node.open(mode, connecting, solicited_only, iwarp),
+            Host::Rust(node) => node.open(mode, role, transport, solicited_only),
             Host::C(_) => CNode::SHAPE,
         };
         side.end = Some(End::new(shape, must_listen));
     }
 
     fn accept(&mut self, index: usize) {
-        self.open(index, false);
+        self.open(index, Role::Passive);
         let side = &mut self.sides[index];
         if let Host::Rust(node) = &mut side.host {
             node.refill(side.end.as_mut().unwrap(), u32::MAX);
@@ -271,7 +277,7 @@ impl World {
         let connecting = self.handshake == Handshake::Replied { connecting: index };
         self.handshake = Handshake::Over;
         if connecting {
-            self.open(index, true);
+            self.open(index, Role::Active);
             self.handshake = Handshake::Confirmed {
                 accepting: 1 - index,
             };
@@ -332,7 +338,7 @@ fn new_host(config: &Config, index: usize, is_c: bool, restarts: u64) -> Host {
     if is_c {
         return Host::C(Box::default());
     }
-    let incarnation = 1 + 2 * restarts + index as u64;
-    let node = Node::new(config.settings[index], incarnation, config.first_sequence);
+    let generation = 1 + 2 * restarts + index as u64;
+    let node = Node::new(config.settings[index], generation, config.first_sequence);
     Host::Rust(Box::new(node))
 }

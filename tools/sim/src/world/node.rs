@@ -13,13 +13,18 @@ use super::{
 use crate::{
     proto::{
         congestion::{bit_of, group_of, Groups},
-        link::{Frame, Link, Session, Settings, Step, Tick, Wait},
-        outbox::{Fate, Message, Operation},
-        ring::Signal,
+        link::{Disposition, Tick, Wait},
+        outbox::{Fate, LinkState, Message, Operation},
+        rdma::{
+            operation::{Posted, Tracker, Verb},
+            ring::Signal,
+            Frame, Link, Settings, Step, TransportType,
+        },
+        session::Session,
         wire::classic::HEADER_LEN,
-        Mode,
+        Mode, Role,
     },
-    storage::{assemble, new_session, Fifo},
+    storage::{assemble, new_session, Fifo, Map},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -39,8 +44,10 @@ pub(crate) struct Node {
     peer_map: SharedMap,
     /// The peer's ports for which a sender sleeps. Only an update's cleared bits wake it.
     sleepers: PortSet,
-    /// The pieces of the message that is arriving.
+    /// The fragments of the message that is arriving.
     partial: Vec<u8>,
+    /// The operation that is partly posted.
+    operation: Option<Tracker>,
     /// An event has yet to be followed by [`Self::run`].
     pub(crate) is_scheduled: bool,
     pub(crate) is_ticking: bool,
@@ -49,15 +56,16 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(crate) fn new(settings: Settings, incarnation: u64, first_sequence: u64) -> Self {
+    pub(crate) fn new(settings: Settings, generation: u64, first_sequence: u64) -> Self {
         Self {
             settings,
-            session: new_session(incarnation, first_sequence),
+            session: new_session(generation, first_sequence),
             link: None,
             local_map: SharedMap::new(),
             peer_map: SharedMap::new(),
             sleepers: 0,
             partial: Vec::new(),
+            operation: None,
             is_scheduled: false,
             is_ticking: false,
             wait: Wait::Handshake,
@@ -72,14 +80,11 @@ impl Node {
     pub(crate) fn open(
         &mut self,
         mode: Mode,
-        connecting: bool,
+        role: Role,
+        transport: TransportType,
         solicited_only: bool,
-        iwarp: bool,
     ) -> Shape {
-        let mut link = Link::new(mode, connecting, &self.settings);
-        if iwarp {
-            link.fence_without_device();
-        }
+        let mut link = Link::new(mode, role, transport, &self.settings);
         link.ports_changed(&self.local_map.occupied());
         let shape = Shape {
             send_slots: self.settings.send_slots,
@@ -98,7 +103,7 @@ impl Node {
     }
 
     pub(crate) fn close(&mut self, ledger: &mut Ledger) {
-        self.link = None;
+        (self.link, self.operation) = (None, None);
         self.partial.clear();
         (self.is_scheduled, self.is_ticking, self.has_given_up) = (false, false, false);
         self.wait = Wait::Handshake;
@@ -113,7 +118,7 @@ impl Node {
             letter,
             requests_posted: 0,
         };
-        let mut message = Message::new(letter.envelope(id), body);
+        let mut message = Message::new(letter.header(id), body);
         message.wants_ack = letter.wants_ack;
         if let Some(transfer) = letter.transfer {
             message.operation = Operation::Waiting;
@@ -125,14 +130,18 @@ impl Node {
 
     fn push(&mut self, message: Message<Body>) {
         self.session.outbox.push(message).unwrap();
-        self.is_scheduled |= self.link.as_ref().is_some_and(|link| {
-            self.wait != Wait::Packing || !link.is_packing(&self.session.outbox)
-        });
+        self.is_scheduled |= self
+            .link
+            .as_ref()
+            .is_some_and(|link| !link.is_packing(self.wait, &self.session.outbox));
     }
 
     pub(crate) fn cancel(&mut self, socket: u8, ledger: &mut Ledger) {
         self.session.outbox.cancel(
-            self.link.as_ref().is_some_and(Link::is_open),
+            self.link
+                .as_ref()
+                .filter(|link| link.is_open())
+                .map_or(LinkState::Down, |_| LinkState::Up),
             |message| message.body.id.is_some() && message.body.letter.socket == socket,
             |message, fate| {
                 let id = message.body.id.unwrap();
@@ -188,28 +197,40 @@ impl Node {
             self.sleepers |= ports::select(|port| peer_map.contains(port));
         }
 
-        let inbox = &mut self.session.inbox;
-        while let Some(piece) = link.next_piece(frame, &mut arrival, inbox).expect(HONEST) {
-            self.partial.extend_from_slice(&frame[piece.bytes.clone()]);
-            if !piece.is_last {
+        let receive_sequence = &mut self.session.receive_sequence;
+        while let Some(fragment) = link
+            .next_fragment(frame, &mut arrival, receive_sequence)
+            .expect(HONEST)
+        {
+            self.partial
+                .extend_from_slice(&frame[fragment.bytes.clone()]);
+            if !fragment.is_last {
                 continue;
             }
             if !has_memory {
                 self.has_given_up = true;
                 return;
             }
-            coverage.note(Event::Duplicate, piece.duplicate);
-            if !piece.duplicate && !piece.envelope.is_probe() {
-                ledger.delivered(&piece.envelope, &self.partial);
+            let disposition = fragment.disposition();
+            coverage.note(Event::Duplicate, disposition == Disposition::Duplicate);
+            if disposition == Disposition::Deliver {
+                ledger.delivered(&fragment.header, &self.partial);
             }
             self.partial.clear();
-            link.delivered(&piece, inbox);
+            link.delivered(&fragment, receive_sequence);
         }
     }
 
     pub(crate) fn tick(&mut self, coverage: &mut Coverage) {
         self.is_scheduled = true;
-        match self.link.as_mut().unwrap().tick(&self.session.outbox) {
+        // The probes of a congested peer never end, so with them the model could not come to rest.
+        let peer_map: Option<&Map> = None;
+        match self
+            .link
+            .as_mut()
+            .unwrap()
+            .tick(&self.session.outbox, peer_map)
+        {
             Tick::Again => {}
             Tick::Rest => self.is_ticking = false,
             Tick::PeerIsDead => {
@@ -312,15 +333,23 @@ impl Node {
         let body = outbox.current_body().unwrap();
         let (id, transfer) = (body.id.unwrap(), body.letter.transfer.unwrap());
         body.requests_posted += 1;
-        let finished = body.requests_posted == transfer.requests;
-        let needs_fence = transfer.fetches && !transfer.silent;
-        let signal = match finished || transfer.fetches {
-            true => Signal::Routine,
-            false => link.ring().next_signal(false),
+        let posted = if body.requests_posted == transfer.requests {
+            Posted::All
+        } else {
+            Posted::Part
         };
+        let verb = if transfer.fetches {
+            Verb::Read
+        } else {
+            Verb::Write
+        };
+        let started = self.operation.take();
+        let mut tracker = started.or_else(|| link.start_operation(outbox)).unwrap();
+        let signal = link.operation_sent(&mut tracker, verb, posted, outbox);
+        self.operation = (!tracker.is_posted()).then_some(tracker);
+        let needs_fence = transfer.fetches && !transfer.silent;
         end.post(Work::Transfer { id, needs_fence }, signal != Signal::No);
         ledger.weaken(id, Promise::UnlessLinkDrops);
-        link.operation_sent(signal, finished, transfer.fetches, outbox);
     }
 
     /// Whoever stops has an event coming.

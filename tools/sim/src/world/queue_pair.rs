@@ -52,7 +52,7 @@ struct Request {
     signaled: bool,
 }
 
-/// The sizes of one end, and what wakes its owner.
+/// The sizes of one end, and what wakes its host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Shape {
     pub(crate) send_slots: u32,
@@ -78,6 +78,8 @@ pub(crate) struct End {
     /// For each completion, the slots that polling it frees.
     send_completions: VecDeque<u32>,
     unfenced_reads: Vec<Id>,
+    /// The slots to be freed before the completion of the last such read has been polled.
+    read_slots: u32,
     receives: u32,
     receive_completions: VecDeque<Bytes>,
     is_woken: bool,
@@ -104,7 +106,7 @@ impl End {
         self.receives
     }
 
-    /// Whether the owner has been given a reason to drop the connection.
+    /// Whether the host has been given a reason to drop the connection.
     pub(crate) fn is_doomed(&self) -> bool {
         self.has_failed || self.has_refused
     }
@@ -124,13 +126,21 @@ impl End {
     }
 
     /// A refusal cuts the chain there. The requests before it still go out.
-    pub(crate) fn post(&mut self, work: Work, signaled: bool) {
+    pub(crate) fn post(&mut self, mut work: Work, signaled: bool) {
         assert!(!self.must_listen, "the accepting side of iWARP sends first");
         assert!(
             self.occupied < self.shape.send_slots,
             "a send slot is used twice"
         );
         self.occupied += 1;
+        match &mut work {
+            Work::Transfer {
+                needs_fence: true, ..
+            } => self.read_slots = self.occupied,
+            Work::Transfer { .. } => {}
+            // Waiting for a read's completion is as good as a fence.
+            Work::Send { fence, .. } => *fence |= self.read_slots == 0,
+        }
         self.has_refused |= self.posts_left == Some(0);
         self.posts_left = self.posts_left.map(|left| left.saturating_sub(1));
         if !self.is_doomed() {
@@ -154,6 +164,7 @@ impl End {
     pub(crate) fn poll_send(&mut self) -> u32 {
         let freed = self.send_completions.pop_front().unwrap();
         self.occupied -= freed;
+        self.read_slots = self.read_slots.saturating_sub(freed);
         freed
     }
 

@@ -3,14 +3,27 @@
 //! Searches crossed connects: two ends that both need a link, and the connection manager between.
 
 use super::explore;
-use crate::proto::{
-    lifecycle::{Backoff, Due, Lifecycle, Phase},
-    Mode,
+use crate::{
+    proto::{
+        lifecycle::{Admission, Backoff, Demand, Due, Ending, Lifecycle, Phase, Reason},
+        rdma::TransportType,
+        time::{Duration, Instant},
+        Mode, Role,
+    },
+    rig::key,
 };
 use stateright::{Model, Property};
 
-const BACKOFF: Backoff = Backoff { min: 1, max: 1000 };
-const DEADLINE: u64 = 5000;
+const BACKOFF: Backoff = Backoff {
+    min: Duration::from_millis(1),
+    max: Duration::from_millis(1000),
+};
+const TIMEOUT: Duration = Duration::from_millis(5000);
+const FAILURE: Ending = Ending {
+    reason: Reason::Other,
+    progressed: false,
+};
+const ADDRESSES: [&str; 2] = ["192.0.2.1", "192.0.2.2"];
 
 /// Names a request, and the link that comes of it: who asked, and that host's count of requests.
 type Attempt = (usize, u32);
@@ -29,7 +42,7 @@ enum Packet {
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 enum Module {
-    Rust { lifecycle: Lifecycle, now: u64 },
+    Rust { lifecycle: Lifecycle, now: Instant },
     C(Phase),
 }
 
@@ -54,9 +67,11 @@ impl Host {
         match &mut self.module {
             Module::C(own) => *own = phase,
             Module::Rust { lifecycle, now } => match phase {
-                Phase::Down => lifecycle.ended(*now, false, BACKOFF, 0),
-                Phase::Resolving => lifecycle.begin(*now + DEADLINE),
-                Phase::Connecting => lifecycle.request_sent(),
+                Phase::Down => lifecycle.ended(*now, FAILURE, BACKOFF, 0),
+                // The clock stands still between deadlines, so an attempt that could be young would
+                // stay so. These two calls leave that rule out, and the unit tests have it.
+                Phase::Resolving => lifecycle.accept(*now, TIMEOUT),
+                Phase::Connecting => lifecycle.request_sent(*now, TransportType::Iwarp),
                 Phase::Opening => lifecycle.linked(),
                 Phase::Up => lifecycle.opened(*now),
             },
@@ -69,10 +84,10 @@ impl Host {
             Module::C(Phase::Down) => Due::Connect,
             Module::C(_) => Due::GiveUp,
             Module::Rust { lifecycle, now } => {
-                if let Due::After(delay) = lifecycle.due(*now, true) {
-                    *now += delay;
+                if let Due::After(delay) = lifecycle.due(*now, Demand::Pending) {
+                    *now = *now + delay;
                 }
-                lifecycle.due(*now, true)
+                lifecycle.due(*now, Demand::Pending)
             }
         }
     }
@@ -224,7 +239,10 @@ impl State {
     fn requested(&mut self, side: usize, attempt: Attempt) {
         let mode = self.mode();
         let admitted = match &mut self.hosts[side].module {
-            Module::Rust { lifecycle, .. } => lifecycle.admits(mode, side == 0),
+            Module::Rust { lifecycle, now } => {
+                let key = key(ADDRESSES[side], ADDRESSES[1 - side]);
+                lifecycle.request_arrived(*now, &key, mode) != Admission::Reject
+            }
             Module::C(phase) => *phase == Phase::Down,
         };
         // The C module refuses a request while it is up, and drops its link as well.
@@ -269,8 +287,8 @@ impl Model for Search {
             module: match self.c_side == Some(side) {
                 true => Module::C(Phase::Down),
                 false => Module::Rust {
-                    lifecycle: Lifecycle::new(),
-                    now: 0,
+                    lifecycle: Lifecycle::new(Role::Active),
+                    now: Instant::default(),
                 },
             },
             attempt: None,

@@ -7,7 +7,7 @@
 
 use super::explore;
 use crate::{
-    proto::{link::Settings, wire::native::FRAME_SIZE},
+    proto::{rdma::Settings, wire::native::FRAME_SIZE},
     rig::SETTINGS,
     world::{ports, Action, Budget, Config, Event, Fabric, Letter, Transfer, World, SIDES},
 };

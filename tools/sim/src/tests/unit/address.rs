@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::proto::address::{Address, Path};
+use crate::proto::address::{Address, ConnectionKey};
 
 fn address(ip: &str, scope: u32) -> Address {
     Address::new(ip.parse().unwrap(), scope)
@@ -29,14 +29,14 @@ fn wildcard_multicast_and_broadcast_are_not_unicast() {
 }
 
 #[test]
-fn a_path_between_two_rdma_addresses_uses_a_device() {
-    let path = |local, peer| Path {
+fn a_connection_between_two_rdma_addresses_uses_a_device() {
+    let key = |local, peer| ConnectionKey {
         local: address(local, 0),
         peer: address(peer, 0),
         tos: 4,
     };
-    assert!(path("192.0.2.1", "127.0.0.9").is_loopback() && path("::1", "::1").is_loopback());
-    let remote = path("192.0.2.1", "192.0.2.2");
+    assert!(key("192.0.2.1", "127.0.0.9").is_loopback() && key("::1", "::1").is_loopback());
+    let remote = key("192.0.2.1", "192.0.2.2");
     assert!(!remote.is_loopback());
     assert_eq!(remote.to_string(), "<192.0.2.1,192.0.2.2,4>");
 }

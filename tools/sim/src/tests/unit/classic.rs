@@ -4,19 +4,24 @@
 
 use crate::{
     proto::{
-        link::{Link, Step, Tick},
-        ring::Signal,
+        link::Tick,
+        rdma::{ring::Signal, Step},
         wire::classic::*,
-        Envelope, Mode,
+        Header, Mode, Role,
     },
-    rig::{classic_frame, envelope, Rig, SETTINGS},
+    rig::{classic_frame, header, new_link, Rig, SETTINGS, TIMEOUT_TICKS},
 };
 
 /// The header and the length of the payload of each frame that is sent.
-fn sent(rig: &mut Rig) -> Vec<(Header, usize)> {
-    let frames = rig.pump().into_iter();
+fn sent(rig: &mut Rig) -> Vec<(FrameHeader, usize)> {
+    let frames = rig.transmit().into_iter();
     frames
-        .map(|(_, bytes)| (Header::parse(&bytes).unwrap(), bytes.len() - HEADER_LEN))
+        .map(|(_, bytes)| {
+            (
+                FrameHeader::parse(&bytes).unwrap(),
+                bytes.len() - HEADER_LEN,
+            )
+        })
         .collect()
 }
 
@@ -28,7 +33,7 @@ fn flags_sent(rig: &mut Rig) -> Vec<u8> {
 fn the_map_opens_each_link_once_it_is_established() {
     let mut rig = Rig::accepting(Mode::Classic);
     rig.queue(1);
-    assert!(rig.pump().is_empty());
+    assert!(rig.transmit().is_empty());
     rig.link.established();
     assert_eq!(
         flags_sent(&mut rig),
@@ -44,12 +49,12 @@ fn the_first_message_waits_until_the_peer_is_rewound() {
     let said = |rig: &mut Rig| -> Vec<_> {
         sent(rig)
             .iter()
-            .map(|(h, len)| (h.envelope.sequence, h.flags, *len))
+            .map(|(h, len)| (h.message.sequence, h.flags, *len))
             .collect()
     };
     assert_eq!(said(&mut rig)[2..], [(u64::MAX, ACK_REQUIRED, 1)]);
     for (ack, expected) in [(0, &[][..]), (u64::MAX, &[(1, 0, 5)])] {
-        rig.feed(&classic_frame(Envelope::default(), ack, 0, &[]))
+        rig.feed(&classic_frame(Header::default(), ack, 0, &[]))
             .unwrap();
         assert_eq!(said(&mut rig), expected);
     }
@@ -66,7 +71,7 @@ fn a_message_is_cut_into_fragments_of_which_the_last_is_solicited() {
     for (len, expected) in cases {
         let mut rig = Rig::open(Mode::Classic);
         rig.queue(len);
-        let frames = rig.pump().into_iter();
+        let frames = rig.transmit().into_iter();
         let shapes: Vec<_> = frames
             .map(|(f, _)| (f.len - HEADER_LEN, f.solicited))
             .collect();
@@ -96,11 +101,10 @@ fn so_does_the_one_that_passes_the_byte_limit() {
 fn a_new_link_flags_its_resends_and_acknowledges_nothing() {
     let mut rig = Rig::open(Mode::Classic);
     rig.queue(1);
-    rig.feed(&classic_frame(envelope(40, 0), 0, 0, &[]))
-        .unwrap();
+    rig.feed(&classic_frame(header(40, 0), 0, 0, &[])).unwrap();
     assert_eq!(sent(&mut rig)[0].0.ack, 40);
     rig.queue(1);
-    rig.replace_link(Link::new(Mode::Classic, true, &SETTINGS));
+    rig.replace_link(new_link(Mode::Classic, Role::Active));
     let frames = sent(&mut rig);
     let said: Vec<_> = frames[2..].iter().map(|(h, _)| (h.flags, h.ack)).collect();
     assert_eq!(said, [(RETRANSMITTED | ACK_REQUIRED, 0), (0, 0)]);
@@ -118,9 +122,9 @@ fn an_old_number_is_a_duplicate_only_with_the_flag() {
         (2, resend),
         (2, resend),
     ] {
-        rig.feed(&classic_frame(envelope(sequence, 0), 0, flags, &[]))
+        rig.feed(&classic_frame(header(sequence, 0), 0, flags, &[]))
             .unwrap();
-        assert_eq!(rig.pump().len(), usize::from(flags == resend));
+        assert_eq!(rig.transmit().len(), usize::from(flags == resend));
     }
     let delivered: Vec<_> = rig.delivered.iter().map(|(e, _)| e.sequence).collect();
     assert_eq!(delivered, [5, 6, 1, 2]);
@@ -130,7 +134,7 @@ fn an_old_number_is_a_duplicate_only_with_the_flag() {
 fn requests_that_come_while_an_acknowledgement_is_in_flight_share_the_next() {
     let mut rig = Rig::open(Mode::Classic);
     let mut answer = |sequence| {
-        rig.feed(&classic_frame(envelope(sequence, 0), 0, ACK_REQUIRED, &[]))
+        rig.feed(&classic_frame(header(sequence, 0), 0, ACK_REQUIRED, &[]))
             .unwrap();
         let Step::Send(frame) = rig.link.plan(&rig.session, Some(&rig.local_map)) else {
             return None;
@@ -151,14 +155,14 @@ fn requests_that_come_while_an_acknowledgement_is_in_flight_share_the_next() {
 fn a_lull_ends_with_a_probe_that_is_no_acknowledgement_frame() {
     let mut rig = Rig::open(Mode::Classic);
     rig.queue(1);
-    rig.pump();
-    assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Again);
-    assert!(rig.pump().is_empty());
-    assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Again);
+    rig.transmit();
+    assert_eq!(rig.tick(), Tick::Again);
+    assert!(rig.transmit().is_empty());
+    assert_eq!(rig.tick(), Tick::Again);
     let (header, len) = sent(&mut rig)[0];
-    let envelope = header.envelope;
+    let message = header.message;
     assert_eq!(
-        (header.flags, envelope.sequence, envelope.len, len),
+        (header.flags, message.sequence, message.len, len),
         (ACK_REQUIRED, 1, 1, 1)
     );
     assert_eq!(rig.session.outbox.next_sequence(), 2);
@@ -169,11 +173,10 @@ fn a_congested_peer_is_sent_a_frame_now_and_then() {
     for mode in [Mode::Classic, Mode::Native] {
         let mut rig = Rig::open(mode);
         let mut frames = |congested| -> usize {
+            rig.peer_map.set(9, congested);
             let tick = |_| {
-                let tick = rig.link.tick(&rig.session.outbox);
-                let tick = rig.link.watch_congestion(tick, congested);
-                assert_eq!(tick == Tick::Again, congested);
-                rig.pump().len()
+                assert_eq!(rig.tick() == Tick::Again, congested);
+                rig.transmit().len()
             };
             (0..100).map(tick).sum()
         };
@@ -185,7 +188,7 @@ fn a_congested_peer_is_sent_a_frame_now_and_then() {
 fn a_peer_that_neither_answers_nor_takes_frames_is_given_up() {
     let mut rig = Rig::open(Mode::Classic);
     rig.queue(1);
-    let mut ticks = (1..100).map(|_| rig.link.tick(&rig.session.outbox));
-    let patient = ticks.position(|tick| tick == Tick::PeerIsDead);
-    assert_eq!(patient, Some(SETTINGS.patience as usize));
+    let mut ticks = (1..100).map(|_| rig.tick());
+    let given_up = ticks.position(|tick| tick == Tick::PeerIsDead);
+    assert_eq!(given_up, Some(TIMEOUT_TICKS as usize));
 }

@@ -2,7 +2,10 @@
 
 //! Control messages. Each field of a structure holds its own position, counted from 1.
 
-use crate::{proto::control::*, tests::cmsg};
+use crate::{
+    proto::control::*,
+    tests::{cmsg, SOL_RDS},
+};
 
 const FIELDS: [u64; 9] = [1, 2, 3, 4, 5, 6, 7, 8, 9];
 /// Each kind that `sendmsg` takes, and the number of its fields.

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::proto::credits::{Credits, MIN_WINDOW};
+use crate::proto::{
+    rdma::credits::{Credits, MIN_WINDOW},
+    Role,
+};
 
 fn refill(credits: &mut Credits) {
     (0..credits.receives_wanted()).for_each(|_| credits.receive_posted());
@@ -8,7 +11,7 @@ fn refill(credits: &mut Credits) {
 
 /// An end that has granted its whole window, and holds `held`.
 fn running(receive_slots: u32, held: u16) -> Credits {
-    let mut credits = Credits::new(receive_slots, false);
+    let mut credits = Credits::new(receive_slots, Role::Passive);
     refill(&mut credits);
     credits.frame_received(held + 1, 128, false).unwrap();
     refill(&mut credits);
@@ -23,13 +26,13 @@ fn receive(credits: &mut Credits, throttled: bool) {
 
 #[test]
 fn only_the_connecting_side_starts_with_credits() {
-    assert!(Credits::new(64, true).allow_control());
-    let mut accepting = Credits::new(0, false);
+    assert!(Credits::new(64, Role::Active).allow_control());
+    let mut accepting = Credits::new(0, Role::Passive);
     assert_eq!(accepting.receives_wanted(), MIN_WINDOW);
     refill(&mut accepting);
     assert!(!accepting.allow_control());
     assert_eq!(
-        accepting.grant() + Credits::new(64, true).held(),
+        accepting.grant() + Credits::new(64, Role::Active).held(),
         MIN_WINDOW
     );
 }

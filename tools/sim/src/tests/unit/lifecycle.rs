@@ -2,14 +2,24 @@
 
 use crate::{
     proto::{
-        lifecycle::{Backoff, Due, Lifecycle, Phase},
-        Mode,
+        lifecycle::{Admission, Backoff, Demand::*, Due, Ending, Lifecycle, Phase, Reason},
+        rdma::TransportType,
+        time::{Duration, Instant},
+        Mode, Role,
     },
     random::for_each_seed,
+    rig::key,
 };
 
-const BACKOFF: Backoff = Backoff { min: 4, max: 1000 };
+const BACKOFF: Backoff = Backoff {
+    min: ms(4),
+    max: ms(1000),
+};
 const DEADLINE: u64 = 5000;
+const FAILURE: Ending = Ending {
+    reason: Reason::Other,
+    progressed: false,
+};
 const PHASES: [Phase; 5] = [
     Phase::Down,
     Phase::Resolving,
@@ -18,122 +28,174 @@ const PHASES: [Phase; 5] = [
     Phase::Up,
 ];
 
-/// A first attempt that reached `phase` at time 0.
+const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+fn t(millis: u64) -> Instant {
+    Instant::from_millis(millis)
+}
+
+/// A first attempt that reached `phase` at time 0, and that waits until its deadline.
 fn at(phase: Phase) -> Lifecycle {
     let steps: [fn(&mut Lifecycle); 4] = [
-        |lifecycle| lifecycle.begin(DEADLINE),
-        Lifecycle::request_sent,
+        |lifecycle| lifecycle.accept(t(0), ms(DEADLINE)),
+        |lifecycle| lifecycle.request_sent(t(0), TransportType::Iwarp),
         Lifecycle::linked,
-        |lifecycle| lifecycle.opened(0),
+        |lifecycle| lifecycle.opened(t(0)),
     ];
-    let (mut lifecycle, mut steps) = (Lifecycle::new(), steps.into_iter());
+    let (mut lifecycle, mut steps) = (Lifecycle::new(Role::Active), steps.into_iter());
     while lifecycle.phase() != phase {
         steps.next().unwrap()(&mut lifecycle);
     }
     lifecycle
 }
 
+/// A request from a native peer with a higher address.
+fn crossed(lifecycle: &mut Lifecycle, now: u64) -> Admission {
+    lifecycle.request_arrived(t(now), &key("192.0.2.1", "192.0.2.2"), Mode::Native)
+}
+
 #[test]
 fn a_new_connection_waits_until_it_is_needed() {
-    assert_eq!(Lifecycle::new().due(0, false), Due::Nothing);
-    assert_eq!(Lifecycle::new().due(0, true), Due::Connect);
+    assert_eq!(at(Phase::Down).due(t(0), Idle), Due::Nothing);
+    assert_eq!(at(Phase::Down).due(t(0), Pending), Due::Connect);
+}
+
+#[test]
+fn a_passive_connection_never_connects() {
+    assert_eq!(
+        Lifecycle::new(Role::Passive).due(t(0), Pending),
+        Due::Nothing
+    );
 }
 
 #[test]
 fn stalled_handshake() {
     for phase in [Phase::Resolving, Phase::Connecting, Phase::Opening] {
-        assert_eq!(at(phase).due(DEADLINE - 1, false), Due::After(1));
-        assert_eq!(at(phase).due(DEADLINE, false), Due::GiveUp);
+        assert_eq!(at(phase).due(t(DEADLINE - 1), Idle), Due::After(ms(1)));
+        assert_eq!(at(phase).due(t(DEADLINE), Idle), Due::GiveUp);
     }
-    assert_eq!(at(Phase::Up).due(DEADLINE, true), Due::Nothing);
+    assert_eq!(at(Phase::Up).due(t(DEADLINE), Pending), Due::Nothing);
 }
 
 #[test]
 fn only_the_lower_address_refuses_a_crossing_native_request() {
+    let (lower, higher) = (key("192.0.2.1", "192.0.2.2"), key("192.0.2.2", "192.0.2.1"));
     for phase in PHASES {
+        let admitted = match phase {
+            Phase::Down => Admission::Accept,
+            _ => Admission::Replace,
+        };
+        let at_lower = match phase {
+            Phase::Connecting => Admission::Reject,
+            _ => admitted,
+        };
         assert_eq!(
-            at(phase).admits(Mode::Native, true),
-            phase != Phase::Connecting
+            at(phase).request_arrived(t(0), &lower, Mode::Native),
+            at_lower
         );
-        assert!(at(phase).admits(Mode::Native, false));
-        assert!(at(phase).admits(Mode::Classic, true));
+        assert_eq!(
+            at(phase).request_arrived(t(0), &higher, Mode::Native),
+            admitted
+        );
+        assert_eq!(
+            at(phase).request_arrived(t(0), &lower, Mode::Classic),
+            admitted
+        );
     }
 }
 
 #[test]
 fn an_attempt_wins_only_once() {
     let mut lifecycle = at(Phase::Connecting);
-    for _ in 0..2 {
-        assert!(!lifecycle.admits(Mode::Native, true));
-        assert!(lifecycle.admits(Mode::Native, true));
-        lifecycle.begin(DEADLINE);
-        lifecycle.request_sent();
+    for now in [1000, 2000] {
+        assert_eq!(crossed(&mut lifecycle, now), Admission::Reject);
+        assert_eq!(crossed(&mut lifecycle, now), Admission::Replace);
+        lifecycle.connect(t(now), ms(DEADLINE));
+        lifecycle.request_sent(t(now), TransportType::Ib);
     }
 }
 
 #[test]
 fn a_sound_link_is_replaced_at_once() {
-    for (now, progress, due) in [
-        (1000, false, Due::Connect),
-        (1, true, Due::Connect),
-        (999, false, Due::After(4)),
+    for (now, reason, progressed, due) in [
+        (1000, Reason::Other, false, Due::Connect),
+        (1, Reason::Other, true, Due::Connect),
+        (1, Reason::Reset, false, Due::Connect),
+        (999, Reason::Other, false, Due::After(ms(4))),
     ] {
         let mut lifecycle = at(Phase::Up);
-        lifecycle.ended(now, progress, BACKOFF, 0);
-        assert_eq!(lifecycle.due(now, false), due);
+        lifecycle.ended(t(now), Ending { reason, progressed }, BACKOFF, 0);
+        assert_eq!(lifecycle.due(t(now), Idle), due);
     }
+}
+
+#[test]
+fn an_attempt_that_timed_out_counts_and_is_followed_at_once() {
+    let mut lifecycle = at(Phase::Connecting);
+    let ending = Ending {
+        reason: Reason::HandshakeTimeout,
+        ..FAILURE
+    };
+    lifecycle.ended(t(DEADLINE), ending, BACKOFF, 0);
+    assert_eq!(
+        (lifecycle.due(t(DEADLINE), Pending), lifecycle.failures()),
+        (Due::Connect, 1)
+    );
 }
 
 /// A peer that accepts, and fails at once.
 #[test]
 fn reconnect_storm() {
     for_each_seed(200, |random| {
-        let (mut lifecycle, mut now, mut ceiling) = (Lifecycle::new(), 0, BACKOFF.min);
+        let (mut lifecycle, mut now, mut ceiling) =
+            (at(Phase::Down), t(0), BACKOFF.min.as_millis());
         for failures in 1..=80 {
-            assert_eq!(lifecycle.due(now, true), Due::Connect);
-            lifecycle.begin(now + DEADLINE);
+            assert_eq!(lifecycle.due(now, Pending), Due::Connect);
+            lifecycle.connect(now, ms(DEADLINE));
             lifecycle.opened(now);
-            lifecycle.ended(now, false, BACKOFF, random.u64() as u32);
+            lifecycle.ended(now, FAILURE, BACKOFF, random.u64() as u32);
             assert_eq!(lifecycle.failures(), failures);
-            let Due::After(delay) = lifecycle.due(now, true) else {
+            let Due::After(delay) = lifecycle.due(now, Pending) else {
                 panic!("no delay after {failures} failures");
             };
-            assert!((ceiling / 2..=ceiling).contains(&delay));
-            now += delay;
-            ceiling = BACKOFF.max.min(2 * ceiling);
+            assert!((ms(ceiling / 2)..=ms(ceiling)).contains(&delay));
+            now = now + delay;
+            ceiling = BACKOFF.max.as_millis().min(2 * ceiling);
         }
     });
 }
 
 #[test]
 fn an_idle_connection_gives_an_absent_peer_up_until_it_is_needed() {
-    let (mut lifecycle, mut now, mut attempts) = (at(Phase::Up), 2000, 0);
-    lifecycle.ended(now, false, BACKOFF, 0);
-    while lifecycle.due(now, false) == Due::Connect && attempts < 100 {
-        lifecycle.begin(now + DEADLINE);
-        lifecycle.ended(now, false, BACKOFF, 0);
-        now += BACKOFF.max;
+    let (mut lifecycle, mut now, mut attempts) = (at(Phase::Up), t(2000), 0);
+    lifecycle.ended(now, FAILURE, BACKOFF, 0);
+    while lifecycle.due(now, Idle) == Due::Connect && attempts < 100 {
+        lifecycle.connect(now, ms(DEADLINE));
+        lifecycle.ended(now, FAILURE, BACKOFF, 0);
+        now = now + BACKOFF.max;
         attempts += 1;
     }
     assert_eq!(attempts, 8);
-    assert_eq!(lifecycle.due(now, true), Due::Connect);
+    assert_eq!(lifecycle.due(now, Pending), Due::Connect);
 }
 
 #[test]
 fn an_unanswered_request_is_made_anew_but_now_and_then_waited_for() {
-    let mut lifecycle = Lifecycle::new();
-    let mut wait = || {
-        lifecycle.begin(DEADLINE);
-        lifecycle.request_sent();
-        lifecycle.expect_prompt_answer(0);
-        let due = lifecycle.due(0, true);
-        lifecycle.ended(0, false, BACKOFF, 0);
+    let mut lifecycle = at(Phase::Down);
+    let mut wait = |transport| {
+        lifecycle.connect(t(0), ms(DEADLINE));
+        lifecycle.request_sent(t(0), transport);
+        let due = lifecycle.due(t(0), Pending);
+        lifecycle.ended(t(0), FAILURE, BACKOFF, 0);
         due
     };
     for attempt in 1..=32 {
         let expected = if attempt % 16 == 0 { DEADLINE } else { 1500 };
-        assert_eq!(wait(), Due::After(expected));
+        assert_eq!(wait(TransportType::Ib), Due::After(ms(expected)));
     }
+    assert_eq!(wait(TransportType::Iwarp), Due::After(ms(DEADLINE)));
 }
 
 #[test]
@@ -141,8 +203,8 @@ fn other_handshakes_put_a_deadline_off_but_not_for_ever() {
     for phase in [Phase::Resolving, Phase::Connecting, Phase::Opening] {
         let mut lifecycle = at(phase);
         let gives_up = (0..).step_by(1000).find(|&now| {
-            lifecycle.other_handshake_ended(now);
-            lifecycle.due(now, true) == Due::GiveUp
+            lifecycle.other_handshake_ended(t(now));
+            lifecycle.due(t(now), Pending) == Due::GiveUp
         });
         assert_eq!(gives_up, Some(DEADLINE + 60_000));
     }
@@ -150,10 +212,11 @@ fn other_handshakes_put_a_deadline_off_but_not_for_ever() {
 
 #[test]
 fn a_young_attempt_wins_again() {
-    let mut lifecycle = at(Phase::Connecting);
-    lifecycle.expect_prompt_answer(0);
-    for (now, admitted) in [(0, false), (1, false), (199, false), (200, true)] {
-        lifecycle.request_arrived(now);
-        assert_eq!(lifecycle.admits(Mode::Native, true), admitted);
-    }
+    let mut lifecycle = at(Phase::Resolving);
+    lifecycle.request_sent(t(0), TransportType::Ib);
+    let answers = [0, 1, 199, 200].map(|now| crossed(&mut lifecycle, now));
+    assert_eq!(
+        answers.map(|answer| answer == Admission::Reject),
+        [true, true, true, false]
+    );
 }

@@ -4,22 +4,30 @@
 
 use crate::{
     proto::{
-        link::{Link, Tick},
+        link::{Tick, Wait},
+        outbox::{Message, Operation},
+        rdma::{
+            operation::{Posted, Verb},
+            Link, Step, TransportType,
+        },
         wire::{native::*, Reader},
-        Mode,
+        Mode, Role,
     },
-    rig::{self, envelope, greeting_frame, native_frame, Rig, INCARNATION, PLAIN, SETTINGS},
+    rig::{
+        self, greeting_frame, header, native_frame, new_link, Rig, GENERATION, PLAIN, SETTINGS,
+        TIMEOUT_TICKS,
+    },
 };
 
-fn headers_sent(rig: &mut Rig) -> Vec<Header> {
-    let frames = rig.pump().into_iter();
+fn headers_sent(rig: &mut Rig) -> Vec<FrameHeader> {
+    let frames = rig.transmit().into_iter();
     frames
-        .map(|(_, bytes)| Header::parse(&mut Reader(&bytes)).unwrap())
+        .map(|(_, bytes)| FrameHeader::parse(&mut Reader(&bytes)).unwrap())
         .collect()
 }
 
 fn reconnect(rig: &mut Rig, greeting: Greeting) {
-    rig.replace_link(Link::new(Mode::Native, false, &SETTINGS));
+    rig.replace_link(new_link(Mode::Native, Role::Passive));
     rig.feed(&greeting_frame(greeting)).unwrap();
 }
 
@@ -28,8 +36,8 @@ fn the_accepting_side_is_silent_until_it_is_greeted() {
     let mut rig = Rig::accepting(Mode::Native);
     rig.queue(1);
     rig.link.established();
-    rig.link.tick(&rig.session.outbox);
-    assert!(rig.pump().is_empty());
+    rig.tick();
+    assert!(rig.transmit().is_empty());
     rig.feed(&greeting_frame(rig::GREETING)).unwrap();
     let flags: Vec<_> = headers_sent(&mut rig).iter().map(|h| h.flags).collect();
     assert_eq!(flags, [GREETING, MAP_COMPLETE]);
@@ -39,10 +47,10 @@ fn the_accepting_side_is_silent_until_it_is_greeted() {
 #[test]
 fn an_unanswered_greeting_is_followed_by_one_reminder() {
     let mut rig = Rig::accepting(Mode::Native);
-    rig.link = Link::new(Mode::Native, true, &SETTINGS);
+    rig.link = new_link(Mode::Native, Role::Active);
     let frames = [(); 4].map(|()| {
-        let sent = rig.pump().len();
-        assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Again);
+        let sent = rig.transmit().len();
+        assert_eq!(rig.tick(), Tick::Again);
         sent
     });
     assert_eq!(frames, [1, 1, 0, 0]);
@@ -56,9 +64,9 @@ fn messages_share_a_frame_only_while_the_link_is_busy() {
         headers_sent(&mut rig).first().map(|header| header.flags)
     });
     assert_eq!(flags, [Some(0), Some(ACK_REQUEST), None, None, None]);
-    rig.feed(&native_frame(Header { ack: 2, ..PLAIN }, &[]))
+    rig.feed(&native_frame(FrameHeader { ack: 2, ..PLAIN }, &[]))
         .unwrap();
-    let [(frame, _)] = &rig.pump()[..] else {
+    let [(frame, _)] = &rig.transmit()[..] else {
         panic!("not one frame")
     };
     assert_eq!(
@@ -78,23 +86,23 @@ fn frames_are_full_and_fit_the_smaller_of_the_two_sizes() {
                 ..rig::GREETING
             },
         );
-        rig.pump();
+        rig.transmit();
         rig.queue(2 * size);
-        let lens: Vec<_> = rig.pump().iter().map(|(frame, _)| frame.len).collect();
+        let lens: Vec<_> = rig.transmit().iter().map(|(frame, _)| frame.len).collect();
         assert_eq!(lens, [size, size, 3 * HEADER_LEN + RECORD_LEN]);
     }
 }
 
 #[test]
-fn a_greeting_acknowledges_only_for_the_incarnation_that_it_names() {
-    for (peer_incarnation, resent) in [(INCARNATION, 1), (INCARNATION + 1, 3)] {
+fn a_greeting_acknowledges_only_for_the_generation_that_it_names() {
+    for (peer_generation, resent) in [(GENERATION, 1), (GENERATION + 1, 3)] {
         let mut rig = Rig::open(Mode::Native);
         (0..3).for_each(|_| rig.queue(1));
-        rig.pump();
+        rig.transmit();
         reconnect(
             &mut rig,
             Greeting {
-                peer_incarnation,
+                peer_generation,
                 received: 2,
                 ..rig::GREETING
             },
@@ -110,7 +118,7 @@ fn a_port_that_a_new_link_does_not_name_is_clear() {
     rig.peer_map.set(66, true);
     reconnect(&mut rig, rig::GREETING);
     assert!(rig.peer_map.contains(1));
-    let header = Header {
+    let header = FrameHeader {
         flags: MAP_COMPLETE,
         updates: 1,
         ..PLAIN
@@ -123,10 +131,10 @@ fn a_port_that_a_new_link_does_not_name_is_clear() {
 #[test]
 fn a_message_that_did_not_ask_is_acknowledged_by_the_next_tick() {
     let mut rig = Rig::open(Mode::Native);
-    rig.feed(&native_frame(PLAIN, encode_record(&envelope(7, 0)).bytes()))
+    rig.feed(&native_frame(PLAIN, encode_record(&header(7, 0)).bytes()))
         .unwrap();
-    assert!(rig.pump().is_empty());
-    assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Rest);
+    assert!(rig.transmit().is_empty());
+    assert_eq!(rig.tick(), Tick::Rest);
     assert_eq!(headers_sent(&mut rig)[0].ack, 7);
 }
 
@@ -134,14 +142,14 @@ fn a_message_that_did_not_ask_is_acknowledged_by_the_next_tick() {
 fn a_peer_that_owes_an_answer_is_given_up_after_a_silence() {
     let mut rig = Rig::open(Mode::Native);
     rig.queue(1);
-    rig.pump();
+    rig.transmit();
     for _ in 0..2 {
         rig.feed(&native_frame(PLAIN, &[])).unwrap();
-        for _ in 0..SETTINGS.patience {
-            assert_eq!(rig.link.tick(&rig.session.outbox), Tick::Again);
+        for _ in 0..TIMEOUT_TICKS {
+            assert_eq!(rig.tick(), Tick::Again);
         }
     }
-    assert_eq!(rig.link.tick(&rig.session.outbox), Tick::PeerIsDead);
+    assert_eq!(rig.tick(), Tick::PeerIsDead);
 }
 
 /// The rest of the message may be held for packing, until an answer that needs the grant.
@@ -151,7 +159,7 @@ fn a_grant_in_mid_message_wakes_the_peer() {
     rig.feed(&native_frame(PLAIN, &[])).unwrap();
     rig.queue(2 * FRAME_SIZE);
     let solicited: Vec<_> = rig
-        .pump()
+        .transmit()
         .iter()
         .map(|(frame, _)| frame.solicited)
         .collect();
@@ -159,21 +167,27 @@ fn a_grant_in_mid_message_wakes_the_peer() {
 }
 
 #[test]
-fn without_the_devices_fence_a_message_waits_for_its_read() {
-    use crate::proto::{
-        link::{Step, Wait},
-        outbox::{Message, Operation},
-        ring::Signal,
-    };
-    let mut rig = Rig::open(Mode::Native);
-    rig.link.fence_without_device();
-    let mut message = Message::new(envelope(0, 1), vec![0]);
+fn on_iwarp_a_message_waits_for_its_read() {
+    let mut rig = Rig::accepting(Mode::Native);
+    rig.replace_link(Link::new(
+        Mode::Native,
+        Role::Passive,
+        TransportType::Iwarp,
+        &SETTINGS,
+    ));
+    rig.feed(&greeting_frame(rig::GREETING)).unwrap();
+    rig.transmit();
+    let mut message = Message::new(header(0, 1), vec![0]);
     message.operation = Operation::Waiting;
     rig.session.outbox.push(message).unwrap();
-    rig.link
-        .operation_sent(Signal::Routine, true, true, &mut rig.session.outbox);
+    rig.operate(Verb::Read, Posted::All);
     let step = rig.link.plan(&rig.session, Some(&rig.local_map));
     assert!(matches!(step, Step::Stop(Wait::Read)));
     rig.link.retire(1);
-    assert_eq!(rig.pump().len(), 1);
+    let fences: Vec<_> = rig
+        .transmit()
+        .iter()
+        .map(|(frame, _)| frame.fence)
+        .collect();
+    assert_eq!(fences, [false]);
 }

@@ -4,12 +4,11 @@
 
 use crate::{
     proto::{
-        link::{Link, Step},
-        outbox::{Fate, Message, Operation},
-        ring::Signal,
-        Envelope, Mode,
+        outbox::{Fate, LinkState, Message, Operation},
+        rdma::operation::{Posted, Verb},
+        Header, Mode, Role,
     },
-    rig::{classic_frame, envelope, Rig, SETTINGS},
+    rig::{classic_frame, header, new_link, Rig},
 };
 
 fn with_queued(lens: &[usize]) -> Rig {
@@ -18,27 +17,18 @@ fn with_queued(lens: &[usize]) -> Rig {
     rig
 }
 
-fn post(rig: &mut Rig, frames: usize) {
-    for _ in 0..frames {
-        let Step::Send(frame) = rig.link.plan(&rig.session, Some(&rig.local_map)) else {
-            panic!("nothing to send");
-        };
-        rig.link.sent(&frame, &mut rig.session.outbox);
-    }
-}
-
 fn acknowledge(rig: &mut Rig, ack: u64) -> Vec<u64> {
-    rig.feed(&classic_frame(Envelope::default(), ack, 0, &[]))
+    rig.feed(&classic_frame(Header::default(), ack, 0, &[]))
         .unwrap();
     let popped = std::iter::from_fn(|| rig.session.outbox.pop_acknowledged());
-    popped.map(|message| message.envelope.sequence).collect()
+    popped.map(|message| message.header.sequence).collect()
 }
 
-fn cancel_all(rig: &mut Rig, live: bool) -> Vec<Fate> {
+fn cancel_all(rig: &mut Rig, link: LinkState) -> Vec<Fate> {
     let mut fates = Vec::new();
     rig.session
         .outbox
-        .cancel(live, |_| true, |_, fate| fates.push(fate));
+        .cancel(link, |_| true, |_, fate| fates.push(fate));
     fates
 }
 
@@ -47,18 +37,18 @@ fn drop_link(rig: &mut Rig) -> Vec<u64> {
     let mut discarded = Vec::new();
     rig.session
         .outbox
-        .rewind(|message| discarded.push(message.envelope.sequence));
-    rig.link = Link::new(Mode::Classic, true, &SETTINGS);
+        .rewind(|message| discarded.push(message.header.sequence));
+    rig.link = new_link(Mode::Classic, Role::Active);
     discarded
 }
 
 fn unposted(rig: &Rig) -> Vec<u64> {
     let messages = rig.session.outbox.unposted();
-    messages.map(|message| message.envelope.sequence).collect()
+    messages.map(|message| message.header.sequence).collect()
 }
 
 fn queue_operation(rig: &mut Rig, silent: bool) {
-    let mut message = Message::new(envelope(0, 0), Vec::new());
+    let mut message = Message::new(header(0, 0), Vec::new());
     (message.operation, message.silent) = (Operation::Waiting, silent);
     rig.session.outbox.push(message).unwrap();
 }
@@ -66,7 +56,7 @@ fn queue_operation(rig: &mut Rig, silent: bool) {
 #[test]
 fn only_an_acknowledgement_frees_a_message() {
     let mut rig = with_queued(&[1, 1, 1]);
-    rig.pump();
+    rig.transmit();
     assert_eq!(acknowledge(&mut rig, 0), [0; 0]);
     assert_eq!(acknowledge(&mut rig, 2), [1, 2]);
     assert_eq!(acknowledge(&mut rig, 1), [0; 0]);
@@ -77,16 +67,16 @@ fn only_an_acknowledgement_frees_a_message() {
 #[test]
 fn an_acknowledgement_of_what_was_never_sent_frees_nothing() {
     let mut rig = with_queued(&[1, 1]);
-    post(&mut rig, 1);
+    rig.post(1);
     assert_eq!(acknowledge(&mut rig, 2), [0; 0]);
-    post(&mut rig, 1);
+    rig.post(1);
     assert_eq!(acknowledge(&mut rig, 0), [0; 0]);
 }
 
 #[test]
 fn a_drop_rewinds_to_the_start_of_the_oldest_message() {
     let mut rig = with_queued(&[1, 1, 9000, 1]);
-    post(&mut rig, 3);
+    rig.post(3);
     acknowledge(&mut rig, 1);
     assert_eq!(rig.session.outbox.offset(), Some(4096));
     assert_eq!(drop_link(&mut rig), [0; 0]);
@@ -97,26 +87,31 @@ fn a_drop_rewinds_to_the_start_of_the_oldest_message() {
 #[test]
 fn cancelling_without_a_link_removes_only_what_is_chosen() {
     let mut rig = with_queued(&[1, 2, 1]);
-    let chosen = |message: &Message<_>| message.envelope.len == 1;
+    let chosen = |message: &Message<_>| message.header.len == 1;
     rig.session
         .outbox
-        .cancel(false, chosen, |_, fate| assert_eq!(fate, Fate::Removed));
+        .cancel(LinkState::Down, chosen, |_, fate| {
+            assert_eq!(fate, Fate::Removed)
+        });
     assert_eq!(unposted(&rig), [2]);
 }
 
 #[test]
 fn a_partly_posted_message_is_finished() {
     let mut rig = with_queued(&[9000, 1]);
-    post(&mut rig, 1);
-    assert_eq!(cancel_all(&mut rig, false), [Fate::SentOnce, Fate::Removed]);
-    assert_eq!(rig.pump().len(), 2);
+    rig.post(1);
+    assert_eq!(
+        cancel_all(&mut rig, LinkState::Down),
+        [Fate::SentOnce, Fate::Removed]
+    );
+    assert_eq!(rig.transmit().len(), 2);
 }
 
 #[test]
 fn a_live_link_still_sends_what_the_c_ring_would_hold() {
     for (len, spared) in [(0, 256), (4096, 256), (4097, 128)] {
         let mut rig = with_queued(&[len; 300]);
-        let fates = cancel_all(&mut rig, true);
+        let fates = cancel_all(&mut rig, LinkState::Up);
         assert_eq!(fates[..spared], vec![Fate::SentOnce; spared]);
         assert_eq!(fates[spared..], vec![Fate::Removed; 300 - spared]);
         assert_eq!(unposted(&rig).len(), spared);
@@ -126,8 +121,8 @@ fn a_live_link_still_sends_what_the_c_ring_would_hold() {
 #[test]
 fn a_cancelled_message_is_not_resent() {
     let mut rig = with_queued(&[1, 1]);
-    post(&mut rig, 1);
-    cancel_all(&mut rig, true);
+    rig.post(1);
+    cancel_all(&mut rig, LinkState::Up);
     rig.queue(1);
     assert_eq!(drop_link(&mut rig), [1, 2]);
     assert_eq!(unposted(&rig), [3]);
@@ -138,8 +133,7 @@ fn a_drop_discards_an_operation_only_once_it_has_started() {
     let mut rig = with_queued(&[]);
     queue_operation(&mut rig, false);
     queue_operation(&mut rig, false);
-    rig.link
-        .operation_sent(Signal::No, false, false, &mut rig.session.outbox);
+    rig.operate(Verb::Write, Posted::Part);
     assert_eq!(drop_link(&mut rig), [1]);
     assert_eq!(unposted(&rig), [2]);
 }
@@ -149,34 +143,27 @@ fn a_silent_operation_takes_a_number_and_sends_no_frame() {
     let mut rig = with_queued(&[]);
     queue_operation(&mut rig, true);
     rig.queue(1);
-    rig.link
-        .operation_sent(Signal::Routine, true, true, &mut rig.session.outbox);
+    rig.operate(Verb::Read, Posted::All);
     assert_eq!(unposted(&rig), [2]);
     assert_eq!(acknowledge(&mut rig, 0), [1]);
-    assert!(!rig.pump()[0].0.fence);
+    assert!(!rig.transmit()[0].0.fence);
 }
 
 #[test]
 fn unacknowledged_replies_to_pings_are_limited() {
     let mut rig = with_queued(&[1]);
-    let reply = Envelope {
-        source_port: 0,
-        ..envelope(0, 0)
+    let ping = Header {
+        dest_port: 0,
+        ..header(0, 0)
     };
-    let mut replies = 0;
-    while rig.session.outbox.has_room_for_reply() && replies < 10_000 {
-        rig.session
-            .outbox
-            .push(Message::new(reply, Vec::new()))
-            .unwrap();
-        replies += 1;
-    }
+    let is_answered = |rig: &mut Rig| rig.session.answer_ping(&ping, &rig.peer_map, Vec::new());
+    let replies = (0..10_000).take_while(|_| is_answered(&mut rig)).count();
     assert_eq!(replies, 4096);
-    rig.pump();
+    rig.transmit();
     drop_link(&mut rig);
-    rig.pump();
+    rig.transmit();
     acknowledge(&mut rig, 1);
-    assert!(!rig.session.outbox.has_room_for_reply());
+    assert!(!is_answered(&mut rig));
     acknowledge(&mut rig, 2);
-    assert!(rig.session.outbox.has_room_for_reply());
+    assert!(is_answered(&mut rig));
 }

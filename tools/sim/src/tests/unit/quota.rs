@@ -1,32 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::proto::quota::{hard_limit, is_loopback_congested, Usage, MESSAGE_OVERHEAD};
+use crate::proto::quota::{
+    is_loopback_congested, is_overrun, Overflow, SendBuffer, Usage, MESSAGE_OVERHEAD,
+};
 
 const LIMIT: usize = 100_000;
 
 #[test]
 fn one_message_may_overshoot_the_send_limit() {
-    let mut usage = Usage::message(LIMIT - 1);
-    assert!(usage.admits(LIMIT));
-    usage.add(Usage::message(LIMIT));
-    assert!(!usage.admits(LIMIT));
-    usage.remove(Usage::message(LIMIT - 1));
-    assert_eq!(usage, Usage::message(LIMIT));
-    assert!(!usage.admits(LIMIT));
+    let mut buffer = SendBuffer::default();
+    assert!(buffer.reserve(LIMIT - 1, LIMIT).is_some() && buffer.reserve(LIMIT, LIMIT).is_some());
+    assert_eq!(buffer.reserve(0, LIMIT), None);
+    assert!(buffer.release(Usage::message(LIMIT - 1), LIMIT));
+    assert_eq!(buffer.usage(), Usage::message(LIMIT));
+    assert!(!buffer.has_room(LIMIT));
 }
 
 /// Otherwise a sender could block with no acknowledgement on its way.
 #[test]
 fn a_queue_asks_for_acknowledgements_before_it_refuses() {
     for len in [0, 1, 15, 16, 17, 4096] {
-        let mut usage = Usage::default();
-        let mut asked = false;
-        while usage.admits(LIMIT) {
-            asked = usage.is_half_full(LIMIT);
-            usage.add(Usage::message(len));
-            assert!(usage.messages <= LIMIT, "empty messages are unlimited");
+        let (mut buffer, mut asked) = (SendBuffer::default(), 0);
+        while let Some(reserved) = buffer.reserve(len, LIMIT) {
+            asked += usize::from(reserved.wants_ack);
+            assert!(
+                buffer.usage().messages <= LIMIT,
+                "empty messages are unlimited"
+            );
         }
-        assert!(asked);
+        assert!(asked > 1);
     }
 }
 
@@ -44,10 +46,16 @@ fn a_port_congests_long_before_its_hard_limit() {
         while !usage.is_congested(limit, false) {
             usage.add(Usage::message(len));
             let memory = usage.bytes + usage.messages * MESSAGE_OVERHEAD;
-            assert!(memory + (32 << 20) < hard_limit(limit));
+            assert!(!is_overrun(memory + (32 << 20), limit, None));
         }
     }
-    assert_eq!(hard_limit(usize::MAX), usize::MAX);
+    assert!(!is_overrun(usize::MAX, usize::MAX, None));
+}
+
+#[test]
+fn a_congested_port_shares_a_limit_with_all_others() {
+    let overrun = |used| is_overrun(0, LIMIT, Some(Overflow { used, max: 10 }));
+    assert!(!overrun(10) && overrun(11));
 }
 
 #[test]
@@ -56,5 +64,5 @@ fn a_loopback_port_congests_late_and_below_its_hard_limit() {
     let congested = |memory, was| is_loopback_congested(memory, LIMIT, was);
     assert!(!congested(room, false) && congested(room + 1, false));
     assert!(congested(room / 2 + 1, true) && !congested(room / 2, true));
-    assert!(congested(hard_limit(LIMIT) / 2, false));
+    assert!(!is_overrun(2 * (room + 1), LIMIT, None));
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use crate::{
-    proto::ring::{SendRing, Signal, MIN_SLOTS},
+    proto::rdma::ring::{SendRing, Signal, MIN_SLOTS},
     random::for_each_seed,
 };
 

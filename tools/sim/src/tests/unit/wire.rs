@@ -4,16 +4,22 @@
 
 use crate::{
     proto::{
-        address::{Address, Path},
+        rdma::TransportType,
         wire::{
             classic,
-            handshake::{self, Hello},
+            handshake::{self, Hello, Refusal},
             native, Encoded, Reader,
         },
-        Envelope, Mode, Violation,
+        Header, Layout, Mode, Violation,
     },
     random::for_each_seed,
+    rig::key,
 };
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use zerocopy::IntoBytes;
+
+const V4: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
+const V6: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 
 fn hex(text: &str) -> Vec<u8> {
     let digits: Vec<_> = text.chars().filter_map(|c| c.to_digit(16)).collect();
@@ -27,38 +33,38 @@ fn classic_bytes(text: &str) -> Vec<u8> {
     bytes
 }
 
-fn envelope(sequence: u64, len: u32, source_port: u16, dest_port: u16) -> Envelope {
-    Envelope {
+fn header(sequence: u64, len: u32, source_port: u16, dest_port: u16) -> Header {
+    Header {
         sequence,
         len,
         source_port,
         dest_port,
-        ..Envelope::default()
+        ..Header::default()
     }
 }
 
 #[test]
 fn classic_headers_match_the_c_layout() {
-    let with_rdma = Envelope {
+    let with_rdma = Header {
         cookie: 0x123_b1b2_b3b4,
         used_key: Some(0xa1a2_a3a4),
-        ..envelope(1, 0, 1, 2)
+        ..header(1, 0, 1, 2)
     };
     let cases = [
         (
-            envelope(0x0102_0304_0506_0708, 0x12345, 4000, 5001),
+            header(0x0102_0304_0506_0708, 0x12345, 4000, 5001),
             0x1112_1314_1516_1718,
             classic::ACK_REQUIRED | classic::RETRANSMITTED,
             "0102030405060708 1112131415161718 00012345 0fa0 1389 06 00 00000000 5328",
         ),
         (
-            Envelope::default(),
+            Header::default(),
             9,
             0,
             "0000000000000000 0000000000000009 00000000 0000 0000 00 00 00000000 fff6",
         ),
         (
-            envelope(0, 8192, 0, 0),
+            header(0, 8192, 0, 0),
             0,
             classic::CONGESTION_MAP,
             "0000000000000000 0000000000000000 00002000 0000 0000 01 00 00000000 deff",
@@ -71,14 +77,17 @@ fn classic_headers_match_the_c_layout() {
              02 a1a2a3a4 03 b1b2b3b4 00000123",
         ),
     ];
-    for (envelope, ack, flags, text) in cases {
-        let header = classic::Header {
-            envelope,
+    for (message, ack, flags, text) in cases {
+        let header = classic::FrameHeader {
+            message,
             ack,
             flags,
         };
-        assert_eq!(header.encode()[..], classic_bytes(text));
-        assert_eq!(classic::Header::parse(&classic_bytes(text)), Ok(header));
+        assert_eq!(header.encode().as_bytes(), classic_bytes(text));
+        assert_eq!(
+            classic::FrameHeader::parse(&classic_bytes(text)),
+            Ok(header)
+        );
     }
 }
 
@@ -88,7 +97,7 @@ fn classic_credits_and_byte_count_are_passed_over() {
         "0000000000000001 0000000000000000 00000000 0001 0002 20 07 00000000 85ab
          02 a1a2a3a4 04 00001000 01 000000",
     );
-    let parsed = classic::Header::parse(&bytes).unwrap().envelope;
+    let parsed = classic::FrameHeader::parse(&bytes).unwrap().message;
     assert_eq!((parsed.used_key, parsed.cookie), (Some(0xa1a2_a3a4), 0));
 }
 
@@ -96,7 +105,10 @@ fn classic_credits_and_byte_count_are_passed_over() {
 fn classic_extensions_end_at_an_unknown_type_or_with_the_header() {
     let used_key = |extensions| {
         let bytes = [vec![0; 32], hex(extensions), vec![0; 16]].concat();
-        classic::Header::parse(&bytes).unwrap().envelope.used_key
+        classic::FrameHeader::parse(&bytes)
+            .unwrap()
+            .message
+            .used_key
     };
     assert_eq!(used_key("01 00000000 02 00000005"), Some(5));
     assert_eq!(used_key("04 0000000000000000 02 00000005"), Some(5));
@@ -109,22 +121,25 @@ fn classic_extensions_end_at_an_unknown_type_or_with_the_header() {
 
 #[test]
 fn classic_checksum_catches_any_flipped_bit() {
-    let header = classic::Header {
-        envelope: envelope(7, 100, 2, 3),
+    let header = classic::FrameHeader {
+        message: header(7, 100, 2, 3),
         ack: 6,
         flags: 0,
     };
     for bit in 0..48 * 8 {
-        let mut bytes = header.encode();
+        let mut bytes = header.encode().as_bytes().to_vec();
         bytes[bit / 8] ^= 1 << (bit % 8);
-        assert_eq!(classic::Header::parse(&bytes), Err(Violation::Checksum));
+        assert_eq!(
+            classic::FrameHeader::parse(&bytes),
+            Err(Violation::Checksum)
+        );
     }
 }
 
 #[test]
-fn envelopes_survive_both_formats() {
+fn headers_survive_both_formats() {
     for_each_seed(5000, |random| {
-        let envelope = Envelope {
+        let message = Header {
             sequence: random.u64(),
             len: random.within(0..=1 << 20),
             source_port: random.u64() as u16,
@@ -132,24 +147,27 @@ fn envelopes_survive_both_formats() {
             cookie: random.u64() * u64::from(random.one_in(2)),
             used_key: random.one_in(2).then(|| random.u64() as u32),
         };
-        let header = classic::Header {
-            envelope,
+        let header = classic::FrameHeader {
+            message,
             ack: random.u64(),
             flags: random.u64() as u8,
         };
-        assert_eq!(classic::Header::parse(&header.encode()), Ok(header));
+        assert_eq!(
+            classic::FrameHeader::parse(header.encode().as_bytes()),
+            Ok(header)
+        );
 
-        let record = native::encode_record(&envelope);
-        assert_eq!(record.bytes().len(), native::record_len(&envelope));
+        let record = native::encode_record(&message);
+        assert_eq!(record.bytes().len(), native::record_len(&message));
         let mut reader = Reader(record.bytes());
-        assert_eq!(native::parse_record(&mut reader), Ok(envelope));
+        assert_eq!(native::parse_record(&mut reader), Ok(message));
         assert!(reader.0.is_empty());
     });
 }
 
 #[test]
 fn native_layouts_stay_as_released() {
-    let header = native::Header {
+    let frame_header = native::FrameHeader {
         flags: native::ACK_REQUEST | native::THROTTLED | native::MAP_COMPLETE,
         updates: 1,
         grant: 0x102,
@@ -161,34 +179,36 @@ fn native_layouts_stay_as_released() {
         congested: (1 << 63) | 2,
     };
     let mut out = Encoded::<26>::new();
-    header.encode(&mut out);
+    frame_header.encode(&mut out);
     update.encode(&mut out);
     assert_eq!(
         out.bytes(),
         hex("0e 01 0102 0304 0000 05060708090a0b0c  03ff 8000000000000002")
     );
     let mut reader = Reader(out.bytes());
-    assert_eq!(native::Header::parse(&mut reader), Ok(header));
+    assert_eq!(native::FrameHeader::parse(&mut reader), Ok(frame_header));
     assert_eq!(native::Update::parse(&mut reader), Ok(update));
 
     let greeting = native::Greeting {
-        incarnation: 1,
-        peer_incarnation: 2,
+        generation: 1,
+        peer_generation: 2,
         received: 3,
         frame_size: 16384,
     };
     let bytes = hex("0000000000000001 0000000000000002 0000000000000003 00004000 00000000");
-    assert_eq!(greeting.encode().bytes(), bytes);
+    let mut out = Encoded::<32>::new();
+    greeting.encode(&mut out);
+    assert_eq!(out.bytes(), bytes);
     let with_features = [&bytes[..28], &[0xff; 4]].concat();
     assert_eq!(
         native::Greeting::parse(&mut Reader(&with_features)),
         Ok(greeting)
     );
 
-    let record = Envelope {
+    let record = Header {
         cookie: 0xc1,
         used_key: Some(0xd1),
-        ..envelope(5, 0x10_0000, 6, 7)
+        ..header(5, 0x10_0000, 6, 7)
     };
     assert_eq!(
         native::encode_record(&record).bytes(),
@@ -196,34 +216,25 @@ fn native_layouts_stay_as_released() {
     );
 }
 
-fn path(local: &str, peer: &str) -> Path {
-    let [local, peer] = [local, peer].map(|ip| Address::new(ip.parse().unwrap(), 0));
-    Path {
-        local,
-        peer,
-        tos: 5,
-    }
-}
-
 /// Two addresses, version, minors, TOS, reserved, last sequence, credits, padding.
 const C_REQUEST: &str = "c0000202 c0000201 0301 0003 05 000000 0000000000000000 00000000 00000000";
 
 #[test]
 fn a_request_is_the_c_structure_with_a_mark_in_its_padding() {
-    let v4 = Hello::request(&path("192.0.2.2", "192.0.2.1"));
+    let v4 = Hello::request(&key("192.0.2.2", "192.0.2.1"));
     assert_eq!(
         v4.encode().bytes(),
         [&hex(C_REQUEST)[..28], b"RSN\x01"].concat()
     );
-    assert_eq!(Hello::parse(v4.encode().bytes(), false), Ok(v4));
+    assert_eq!(Hello::parse(v4.encode().bytes(), V4), Ok(v4));
 
-    let v6 = Hello::request(&path("2001:db8::1", "2001:db8::2"));
+    let v6 = Hello::request(&key("2001:db8::1", "2001:db8::2"));
     let bytes = hex(
         "20010db8000000000000000000000001 20010db8000000000000000000000002
          0301 0003 05 000000 0000000000000000 00000000 52534e01",
     );
     assert_eq!(v6.encode().bytes(), bytes);
-    assert_eq!(Hello::parse(&bytes, true), Ok(v6));
+    assert_eq!(Hello::parse(&bytes, V6), Ok(v6));
     assert_eq!(
         [v4, v6].map(|hello| handshake::port(hello.receiver)),
         [18634, 16385]
@@ -234,7 +245,7 @@ fn a_request_is_the_c_structure_with_a_mark_in_its_padding() {
 fn a_c_request_gets_a_c_reply() {
     // InfiniBand pads private data with zeros.
     let padded = [hex(C_REQUEST), vec![0; 24]].concat();
-    let reply = Hello::parse(&padded, false).unwrap().reply().unwrap();
+    let reply = Hello::parse(&padded, V4).unwrap().reply().unwrap();
     assert_eq!(reply.mode, Mode::Classic);
     assert_eq!(
         reply.encode().bytes(),
@@ -245,7 +256,7 @@ fn a_c_request_gets_a_c_reply() {
 #[test]
 fn a_later_native_version_is_answered_with_this_one() {
     let answer = |mark: &[u8]| {
-        let request = Hello::parse(&[&hex(C_REQUEST)[..28], mark].concat(), false);
+        let request = Hello::parse(&[&hex(C_REQUEST)[..28], mark].concat(), V4);
         request.unwrap().reply().unwrap().encode().bytes()[28..].to_vec()
     };
     assert_eq!(answer(b"RSN\x09"), b"RSN\x01");
@@ -258,7 +269,7 @@ fn versions_are_agreed_as_the_c_module_agrees_them() {
     let hello = |version, minors| Hello {
         version,
         minors,
-        ..Hello::parse(&hex(C_REQUEST), false).unwrap()
+        ..Hello::parse(&hex(C_REQUEST), V4).unwrap()
     };
     let agreed = |version, minors| Some(hello(version, minors).reply()?.version);
     assert_eq!(agreed([3, 1], 0), Some([3, 1]));
@@ -269,7 +280,9 @@ fn versions_are_agreed_as_the_c_module_agrees_them() {
     assert_eq!(agreed([3, 0], 0b11), None);
     assert_eq!(agreed([5, 0], 0b11), None);
 
-    let usable = [[0, 0], [2, 9], [3, 0], [3, 1], [4, 0]].map(|v| hello(v, 0).is_usable_reply());
+    let key = key("192.0.2.1", "192.0.2.2");
+    let is_usable = |v| handshake::parse_reply(hello(v, 0).encode().bytes(), &key).is_some();
+    let usable = [[0, 0], [2, 9], [3, 0], [3, 1], [4, 0]].map(is_usable);
     assert_eq!(usable, [true, false, false, true, true]);
 }
 
@@ -278,9 +291,46 @@ fn short_private_data_is_refused() {
     let request = hex(C_REQUEST);
     for len in 0..28 {
         assert_eq!(
-            Hello::parse(&request[..len], false),
-            Err(Violation::Truncated)
+            Hello::parse(&request[..len], V4),
+            Err(Violation::Truncated(Layout::Hello))
         );
     }
-    assert_eq!(Hello::parse(&request, true), Err(Violation::Truncated));
+    assert_eq!(
+        Hello::parse(&request, V6),
+        Err(Violation::Truncated(Layout::Hello))
+    );
+}
+
+#[test]
+fn a_request_is_admitted_only_if_it_is_truthful_routable_and_safe() {
+    use TransportType::*;
+    let answer = |data: &[u8], local, peer, device| {
+        let key = key(local, peer);
+        handshake::answer(data, key.local, key.peer, device).map(|(_, reply)| reply.mode)
+    };
+    let native = |local, peer| Hello::request(&key(peer, local)).encode().bytes().to_vec();
+    let (local, peer, classic) = ("192.0.2.1", "192.0.2.2", hex(C_REQUEST));
+    assert_eq!(answer(&classic, local, peer, Some(Ib)), Ok(Mode::Classic));
+    assert_eq!(
+        answer(&native(local, peer), local, peer, Some(Iwarp)),
+        Ok(Mode::Native)
+    );
+    assert_eq!(
+        answer(&classic, local, peer, Some(Iwarp)),
+        Err(Refusal::NeedsCredits)
+    );
+    assert_eq!(
+        answer(&classic, local, peer, None),
+        Err(Refusal::NeedsCredits)
+    );
+    assert_eq!(
+        answer(&classic, local, "192.0.2.3", Some(Ib)),
+        Err(Refusal::AddressMismatch)
+    );
+    for peer in ["127.0.0.1", "224.0.0.1", "0.0.0.0"] {
+        assert_eq!(
+            answer(&native(local, peer), local, peer, Some(Ib)),
+            Err(Refusal::Unroutable)
+        );
+    }
 }

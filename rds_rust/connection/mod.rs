@@ -1,0 +1,272 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A connection: the session of one [`ConnectionKey`], the link that carries it at the moment, and
+//! the worker that starts and ends links.
+//!
+//! This layer names no transport. It reaches its network namespace through [`Host`].
+
+#![forbid(unsafe_code)]
+#![warn(clippy::missing_docs_in_private_items)]
+
+mod history;
+mod pending;
+mod route;
+mod state;
+mod worker;
+
+pub(crate) use route::Route;
+pub(crate) use state::{
+    ConnectionInfo,
+    MessageList, //
+};
+
+use crate::{
+    proto::{
+        address::ConnectionKey,
+        congestion::Groups,
+        handoff,
+        sequence::ReceiveSequence,
+        time::Instant,
+        Header,
+        Role, //
+    },
+    session::{
+        congestion::LocalCongestion,
+        delivery::{
+            Batch,
+            Ports, //
+        },
+        message::Sender, //
+    },
+    sys::{
+        lock::{
+            new_bh_lock,
+            BhLock, //
+        },
+        work::DelayedWork, //
+    },
+    transport::{
+        self,
+        Cause,
+        Events,
+        Incoming,
+        Progress, //
+    }, //
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    seq_file::SeqFile,
+    sync::{
+        atomic::{
+            Acquire,
+            Atomic, //
+        },
+        Arc,
+        Mutex, //
+    }, //
+};
+use state::{
+    Locked,
+    Service,
+    State, //
+};
+use worker::Handshake;
+
+/// What a connection needs of its network namespace.
+///
+/// Context: any; no method sleeps or takes a lock.
+pub(crate) trait Host: Send + Sync {
+    /// Where its messages are delivered.
+    fn ports(&self) -> &dyn Ports;
+
+    /// What its attempts are made with.
+    fn transports(&self) -> &transport::Context;
+
+    /// When a handshake of any connection there last led to an open link.
+    fn last_handshake(&self) -> Instant;
+
+    /// Sets [`Self::last_handshake`].
+    fn set_last_handshake(&self, time: Instant);
+}
+
+/// One connection. Between [`Self::start`] and [`Self::stop`] its worker holds a reference to it.
+///
+/// Context: process or bottom half, without the connection's spinlock, unless a method says more.
+#[pin_data]
+pub(crate) struct Connection {
+    /// Its addresses and its TOS.
+    key: ConnectionKey,
+    /// [`Role::Passive`] marks the accepting end of an address that talks to itself.
+    role: Role,
+    /// Its network namespace.
+    host: Arc<dyn Host>,
+    /// The congested ports of the local address. A loopback connection has no map, and no link.
+    local: Option<Arc<LocalCongestion>>,
+    /// How many [`Route`]s lead here.
+    routes: Atomic<usize>,
+    /// What senders, the link's handlers and the worker share.
+    #[pin]
+    state: BhLock<State>,
+    /// What only the worker uses. It is locked for the whole of each run.
+    #[pin]
+    handshake: Mutex<Handshake>,
+    /// Runs the worker.
+    #[pin]
+    work: DelayedWork<Self>,
+}
+
+impl Connection {
+    /// Makes a connection that is down. `local` is `None` for a loopback key.
+    ///
+    /// Context: process; it sleeps.
+    pub(crate) fn new(
+        host: Arc<dyn Host>,
+        key: ConnectionKey,
+        role: Role,
+        local: Option<Arc<LocalCongestion>>,
+    ) -> Result<Arc<Self>> {
+        let state = State::new(role);
+        let connection = pin_init!(Self {
+            key,
+            role,
+            host,
+            local,
+            routes: Atomic::new(0),
+            state <- new_bh_lock!(state, c"rds connection"),
+            handshake <- new_mutex!(Handshake::default(), "rds handshake"),
+            work <- DelayedWork::new(kernel::static_lock_class!()),
+        });
+        Arc::pin_init(connection, GFP_KERNEL)
+    }
+
+    /// Lets the worker run. It goes on `from` where an evicted connection stopped receiving.
+    pub(crate) fn start(this: &Arc<Self>, from: Option<ReceiveSequence>) {
+        if let Some(sequence) = from {
+            this.lock().set_receive_sequence(sequence);
+        }
+        this.work.start(this.clone());
+    }
+
+    /// Its addresses and its TOS.
+    #[inline]
+    pub(crate) fn key(&self) -> &ConnectionKey {
+        &self.key
+    }
+
+    /// Whether it connects, or only accepts.
+    pub(crate) fn role(&self) -> Role {
+        self.role
+    }
+
+    /// Takes the spinlock.
+    #[inline]
+    fn lock(&self) -> Locked<'_> {
+        Locked::new(self)
+    }
+
+    /// Leaves a peer's request for the worker. Returns `None`, which rejects it, if another waits.
+    pub(crate) fn offer(&self, incoming: Incoming<'_>) -> Option<()> {
+        self.lock().offer(incoming)
+    }
+
+    /// Has the peer told that these groups of local ports have `changed`.
+    pub(crate) fn ports_changed(&self, changed: &Groups) {
+        self.lock().ports_changed(changed);
+    }
+
+    /// Cancels what `sender` has queued, for one `port` or for all.
+    pub(crate) fn cancel(&self, sender: &dyn Sender, port: Option<u16>) {
+        self.lock().cancel(sender, port);
+    }
+
+    /// Drops the link. The messages stay queued.
+    pub(crate) fn reset(&self) {
+        self.lock().fail(Cause::Reset);
+    }
+
+    /// Has the worker end the link, and make no other until [`Self::resume`].
+    pub(crate) fn suspend(&self) {
+        self.lock().set_service(Service::Suspended);
+    }
+
+    /// Waits until a suspended connection holds nothing of a transport.
+    ///
+    /// Context: process; it sleeps.
+    pub(crate) fn await_suspension(this: &Arc<Self>) {
+        worker::run(this);
+    }
+
+    /// Undoes [`Self::suspend`].
+    pub(crate) fn resume(&self) {
+        self.lock().set_service(Service::Open);
+    }
+
+    /// Has the worker end the link, and make no other. [`Self::stop`] has to follow.
+    pub(crate) fn close(&self) {
+        self.lock().set_service(Service::Closed);
+    }
+
+    /// Waits for the worker to finish what [`Self::close`] began, and lets it run no more.
+    ///
+    /// Context: process, but not a handler of a transport, which the worker may be waiting for.
+    pub(crate) fn stop(&self) {
+        self.work.stop();
+    }
+
+    /// How far it has received, if it is down and nothing leads to it or waits in it.
+    pub(crate) fn unused(&self) -> Option<ReceiveSequence> {
+        handoff::if_unused(|| self.routes.load(Acquire), || self.lock().idle_sequence())
+    }
+
+    /// What `RDS_INFO_*` shows of it.
+    pub(crate) fn info(&self) -> ConnectionInfo {
+        self.lock().info()
+    }
+
+    /// Calls `visit`, under the spinlock, for each message in `list` that a socket still owns.
+    pub(crate) fn for_each_message(&self, list: MessageList, visit: impl FnMut(&Header)) {
+        self.lock().for_each_message(list, visit);
+    }
+
+    /// Prints its lines of the debugfs report. A loopback connection has none.
+    pub(crate) fn report(&self, file: &SeqFile) {
+        if self.local.is_some() {
+            self.lock().report(file);
+        }
+    }
+}
+
+impl Events for Connection {
+    fn key(&self) -> &ConnectionKey {
+        &self.key
+    }
+
+    fn progressed(&self, progress: Progress) {
+        self.lock().progressed(progress);
+    }
+
+    fn failed(&self, cause: Cause) {
+        self.lock().fail(cause);
+    }
+
+    fn has_failed(&self) -> bool {
+        self.lock().has_failed()
+    }
+
+    fn ready(&self) {
+        let ports = self.host.ports();
+        let mut batch = Batch::new(&self.key, ports);
+        let mut state = self.lock();
+        state.poll(&mut batch);
+        if batch.has_congested_port() {
+            // The peer must hear of it no later than of the acknowledgement that lets it send more.
+            drop(state);
+            ports.publish_congestion(&self.key.local);
+            state = self.lock();
+        }
+        state.finish_poll();
+        drop(state);
+        batch.finish();
+    }
+}

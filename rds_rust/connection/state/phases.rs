@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The worker's steps under the spinlock, which take a connection from one phase to the next.
+
+use super::{
+    Connection,
+    Locked,
+    Service, //
+};
+use crate::{
+    proto::{
+        handoff,
+        lifecycle::{
+            Admission,
+            Due,
+            Ending,
+            Phase, //
+        },
+        link::{
+            Tick,
+            TICK, //
+        },
+        rdma::TransportType,
+        Mode, //
+    },
+    session::congestion::Map,
+    stats::Counter,
+    sys,
+    sysctl,
+    time,
+    trace,
+    transport::{
+        Cause,
+        Drained,
+        Flow,
+        Link,
+        Progress,
+        Request,
+        Step,
+        StepResult, //
+    }, //
+};
+use kernel::time::{
+    Delta,
+    Instant, //
+};
+
+/// What the worker does with a peer's request.
+pub(in crate::connection) enum Answer {
+    /// Accept it. The attempt has begun.
+    Accept(Request),
+    /// End the present attempt or link, and then accept it.
+    Replace(Request),
+    /// Drop it, which rejects it and sleeps.
+    Reject(Request),
+}
+
+/// What the worker does when it has dealt with every event.
+pub(in crate::connection) enum Next {
+    /// Start the attempt that has just begun.
+    Connect,
+    /// Run again after this long.
+    RunAfter(Delta),
+    /// Wait for an event.
+    Rest,
+}
+
+/// How an attempt or a link ended.
+pub(in crate::connection) struct Ended {
+    /// Why it did.
+    pub(in crate::connection) cause: Cause,
+    /// Messages had been able to flow.
+    pub(in crate::connection) was_up: bool,
+    /// The attempts that had failed before it, since the last sound link.
+    pub(in crate::connection) earlier_failures: u32,
+}
+
+impl Locked<'_> {
+    /// Whether the worker has to end the attempt or the link.
+    pub(in crate::connection) fn must_end(&mut self) -> bool {
+        // It may have been closed while one link was giving way to the next.
+        if self.state.service != Service::Open {
+            self.fail(Cause::Closed);
+        }
+        self.has_failed()
+    }
+
+    /// Takes the peer's request, if one waits, and decides on it.
+    pub(in crate::connection) fn answer(&mut self) -> Option<Answer> {
+        let state = &mut *self.state;
+        let request = state.pending.take_request()?;
+        let phase = state.lifecycle.phase();
+        Counter::ConnectRaced.add((phase == Phase::Connecting).into());
+        let admission = match state.service {
+            Service::Open => {
+                state
+                    .lifecycle
+                    .request_arrived(time::now(), &self.connection.key, request.mode())
+            }
+            Service::Suspended | Service::Closed => Admission::Reject,
+        };
+        Some(match admission {
+            Admission::Reject => Answer::Reject(request),
+            Admission::Accept => {
+                self.begin_accepting();
+                Answer::Accept(request)
+            }
+            Admission::Replace => {
+                Counter::ListenClosedStale.add((phase == Phase::Up).into());
+                self.fail(Cause::Replaced);
+                Answer::Replace(request)
+            }
+        })
+    }
+
+    /// Begins an attempt that the peer has asked for. The connection is down.
+    pub(in crate::connection) fn begin_accepting(&mut self) {
+        self.state
+            .lifecycle
+            .accept(time::now(), sysctl::connect_timeout());
+        self.trace_state();
+    }
+
+    /// Decides what is next, and begins an attempt if one is due. Fails if one has timed out.
+    pub(in crate::connection) fn next(&mut self) -> Result<Next, Cause> {
+        let (state, now) = (&mut *self.state, time::now());
+        state
+            .lifecycle
+            .other_handshake_ended(self.connection.host.last_handshake());
+        let due = match state.lifecycle.phase() {
+            Phase::Down if state.service != Service::Open => Due::Nothing,
+            _ => state.lifecycle.due(now, state.session.demand()),
+        };
+        let tick = state
+            .ticking_since
+            .map(|since| time::delta(TICK) - since.elapsed());
+        match due {
+            Due::GiveUp => Err(Cause::HandshakeTimeout),
+            Due::Connect => {
+                state.lifecycle.connect(now, sysctl::connect_timeout());
+                self.trace_state();
+                Ok(Next::Connect)
+            }
+            Due::After(delay) => {
+                let delay = time::delta(delay);
+                Ok(Next::RunAfter(tick.map_or(delay, |tick| tick.min(delay))))
+            }
+            Due::Nothing => Ok(tick.map_or(Next::Rest, Next::RunAfter)),
+        }
+    }
+
+    /// Takes the step of the handshake that has finished, if one has.
+    pub(in crate::connection) fn take_progress(&mut self) -> Option<Progress> {
+        self.state.pending.take_progress()
+    }
+
+    /// The attempt's request is on its way to the peer.
+    pub(in crate::connection) fn request_sent(&mut self, transport: TransportType) {
+        self.state.lifecycle.request_sent(time::now(), transport);
+        self.trace_state();
+    }
+
+    /// Whether [`Self::provide_peer_map`] has yet to be called.
+    pub(in crate::connection) fn lacks_peer_map(&self) -> bool {
+        self.state.session.peer_map().is_none()
+    }
+
+    /// Supplies the map of the peer's ports, which has to be there before a link is.
+    pub(in crate::connection) fn provide_peer_map(&mut self, map: Map) {
+        self.state.session.provide_peer_map(map);
+    }
+
+    /// Puts a new link to use. The last one has been taken out.
+    pub(in crate::connection) fn install(&mut self, link: Link<Connection>) {
+        let state = &mut *self.state;
+        match &self.connection.local {
+            Some(local) => _ = handoff::attach(&mut state.link, link, &**local, Link::start),
+            None => state.link = Some(link),
+        }
+        state.lifecycle.linked();
+        self.keep_ticking();
+        self.trace_state();
+    }
+
+    /// Tells the link, if there is one, of a step of its handshake.
+    pub(in crate::connection) fn link_progressed(&mut self, progress: Progress) {
+        if let Some(link) = &mut self.state.link {
+            link.progressed(progress);
+            self.transmit();
+        }
+    }
+
+    /// Enters the phase `Up` if messages have begun to flow.
+    pub(in crate::connection) fn open_if_live(&mut self) {
+        if let Some(mode) = self.state.live_link().map(Link::mode) {
+            self.opened(mode);
+        }
+    }
+
+    /// Messages can flow, or could until a moment ago.
+    fn opened(&mut self, mode: Mode) {
+        if self.state.lifecycle.phase() != Phase::Opening {
+            return;
+        }
+        match mode {
+            Mode::Classic => Counter::ConnectClassic.count(),
+            Mode::Native => Counter::ConnectNative.count(),
+        }
+        let now = time::now();
+        self.state.lifecycle.opened(now);
+        self.connection.host.set_last_handshake(now);
+        self.trace_state();
+    }
+
+    /// Whether the link has work that must sleep.
+    pub(in crate::connection) fn flow(&self) -> Flow {
+        self.state.pending.flow()
+    }
+
+    /// The next step of that work.
+    pub(in crate::connection) fn plan(&mut self) -> Option<Step> {
+        self.state.usable_link()?.0.plan()
+    }
+
+    /// Gives the link the result of the step that it planned.
+    pub(in crate::connection) fn commit(&mut self, result: StepResult) -> Result<(), Cause> {
+        self.state
+            .link
+            .as_mut()
+            .map_or(Ok(()), |link| link.commit(result))
+    }
+
+    /// Sends, now that the worker's `steps` are done or stuck. Returns whether any work is left.
+    pub(in crate::connection) fn finish_steps(&mut self, steps: Flow) -> Result<Flow, Cause> {
+        // This does not call the worker again, so that a send that still fails cannot spin.
+        let flow = match self.try_transmit()? {
+            Flow::Done => steps,
+            Flow::NeedsWorker => Flow::NeedsWorker,
+        };
+        self.state.pending.set_flow(flow);
+        Ok(flow)
+    }
+
+    /// Gives the link its tick, if that is due. Fails if the peer has been silent for too long.
+    pub(in crate::connection) fn tick(&mut self) -> Result<(), Cause> {
+        let state = &mut *self.state;
+        let is_due = state
+            .ticking_since
+            .is_some_and(|since| since.elapsed() >= time::delta(TICK));
+        let Some(link) = state.link.as_mut().filter(|_| is_due) else {
+            return Ok(());
+        };
+        let tick = link.tick(&state.session);
+        state.ticking_since = (tick != Tick::Rest).then(Instant::now);
+        if tick == Tick::PeerIsDead {
+            Counter::PeerTimeout.count();
+            return Err(Cause::PeerTimeout);
+        }
+        self.transmit();
+        Ok(())
+    }
+
+    /// Takes out the link, which has failed, for the worker to drain.
+    pub(in crate::connection) fn take_link(&mut self) -> Option<Link<Connection>> {
+        self.state.link.take()
+    }
+
+    /// Goes down, once nothing of the attempt or the link is left, and readies the next.
+    pub(in crate::connection) fn end(&mut self, drained: Option<Drained>) -> Ended {
+        if let Some((drained, local)) = drained.zip(self.connection.local.as_deref()) {
+            if let Some(mode) = drained.opened_in() {
+                self.opened(mode);
+            }
+            drained.settle(&mut self.state.session, local);
+            self.state.session.release_acknowledged();
+            Counter::ConnReset.count();
+        }
+        let state = &mut *self.state;
+        state.session.rewind();
+        let cause = state.pending.finish();
+        let ended = Ended {
+            cause,
+            was_up: state.lifecycle.phase() == Phase::Up,
+            earlier_failures: state.lifecycle.failures(),
+        };
+        let ending = Ending {
+            reason: cause.into(),
+            progressed: core::mem::take(&mut state.progressed),
+        };
+        state
+            .lifecycle
+            .ended(time::now(), ending, sysctl::backoff(), sys::random() as u32);
+        state.ticking_since = None;
+        state.history.add(cause);
+        trace::ended(
+            &self.connection.key,
+            None,
+            &state.lifecycle,
+            cause.into(),
+            &cause,
+        );
+        ended
+    }
+
+    /// Warns unless the phase agrees with what is held for it.
+    pub(in crate::connection) fn check_phase(&self, has_attempt: bool) {
+        let expected = match self.state.lifecycle.phase() {
+            Phase::Down => (false, false),
+            Phase::Resolving | Phase::Connecting => (true, false),
+            Phase::Opening | Phase::Up => (false, true),
+        };
+        sys::check((has_attempt, self.state.link.is_some()) == expected);
+    }
+
+    /// Records a new phase.
+    fn trace_state(&self) {
+        let (key, lifecycle) = (&self.connection.key, &self.state.lifecycle);
+        match &self.state.link {
+            Some(link) => link.trace_state(key, lifecycle),
+            None => trace::state(key, None, lifecycle),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `RDS_INFO_*` and debugfs show of a connection.
+//!
+//! `rdsctl` reads the text. A line of `name=value` fields may gain fields without breaking that.
+
+use super::Locked;
+use crate::{
+    proto::{
+        address::ConnectionKey,
+        lifecycle::Phase,
+        Header,
+        Role, //
+    },
+    session::congestion::Map,
+    transport::{
+        Link,
+        LinkInfo,
+        Message, //
+    }, //
+};
+use kernel::{
+    seq_file::SeqFile,
+    seq_print, //
+};
+
+/// A peer decides how many of its ports are congested, so the list needs an end.
+const LISTED_PORTS: usize = 64;
+
+/// A snapshot of a connection.
+pub(crate) struct ConnectionInfo {
+    /// Its addresses and its TOS.
+    pub(crate) key: ConnectionKey,
+    /// Its phase. It is `Up` exactly if messages can flow, whether or not the worker has noticed.
+    pub(crate) phase: Phase,
+    /// The sequence number that the next message gets.
+    pub(crate) next_sent: u64,
+    /// The one that is expected from the peer.
+    pub(crate) next_received: u64,
+    /// Messages wait to be sent on a live link.
+    pub(crate) sending: bool,
+    /// The link, if it is live.
+    pub(crate) link: Option<LinkInfo>,
+}
+
+/// The two parts of a connection's queue.
+#[derive(Clone, Copy)]
+pub(crate) enum MessageList {
+    /// The messages that are still to be sent, in whole or in part.
+    Unposted,
+    /// Those that wait for an acknowledgement.
+    Posted,
+}
+
+impl Locked<'_> {
+    /// Takes a snapshot.
+    pub(in crate::connection) fn info(&self) -> ConnectionInfo {
+        let (key, state) = (self.connection.key, &*self.state);
+        let (outbox, link) = (state.session.outbox(), state.live_link().map(Link::info));
+        ConnectionInfo {
+            key,
+            phase: match state.lifecycle.phase() {
+                _ if key.is_loopback() || link.is_some() => Phase::Up,
+                Phase::Up => Phase::Down,
+                phase => phase,
+            },
+            next_sent: outbox.next_sequence(),
+            next_received: state.session.receive_sequence().expected(),
+            sending: link.is_some() && outbox.current().is_some(),
+            link,
+        }
+    }
+
+    /// Visits the messages in `list`, but for pongs and those that have been cancelled.
+    pub(in crate::connection) fn for_each_message(
+        &self,
+        list: MessageList,
+        mut visit: impl FnMut(&Header),
+    ) {
+        let outbox = self.state.session.outbox();
+        let visit_owned = |message: &Message| {
+            if message.body.has_sender() {
+                visit(&message.header);
+            }
+        };
+        match list {
+            MessageList::Unposted => outbox.unposted().for_each(visit_owned),
+            MessageList::Posted => outbox.posted().for_each(visit_owned),
+        }
+    }
+
+    /// Prints the connection's phase, its queue, its link and its history.
+    pub(in crate::connection) fn report(&self, file: &SeqFile) {
+        let (state, outbox) = (&*self.state, self.state.session.outbox());
+        let end = match self.connection.role {
+            Role::Active => "",
+            Role::Passive => " (accepting end)",
+        };
+        seq_print!(
+            file,
+            "{}{}: {}\n",
+            self.connection.key,
+            end,
+            state.lifecycle.phase().name()
+        );
+        seq_print!(
+            file,
+            "  queued={} unacknowledged={} failures={}",
+            outbox.unposted().count(),
+            outbox.posted().count(),
+            state.lifecycle.failures()
+        );
+        if let Some(map) = state.session.peer_map() {
+            report_congested(file, map);
+        }
+        seq_print!(file, "\n");
+        if let Some(link) = &state.link {
+            link.report(file, state.pending.flow());
+        }
+        state.history.report(file);
+    }
+}
+
+/// Prints the field that lists the peer's congested ports, if it has any.
+fn report_congested(file: &SeqFile, map: &Map) {
+    let mut listed = 0;
+    for group in map.occupied().iter() {
+        for port in group * 64..=group * 64 + 63 {
+            match listed {
+                _ if !map.contains(port) => continue,
+                0 => seq_print!(file, " peer_congested={}", port),
+                LISTED_PORTS => return seq_print!(file, ",..."),
+                _ => seq_print!(file, ",{}", port),
+            }
+            listed += 1;
+        }
+    }
+}

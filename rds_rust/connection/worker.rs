@@ -1,0 +1,227 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A connection's worker: the one task that starts and ends its links.
+//!
+//! Handlers and senders leave it pending events and schedule it. It runs in process context, and
+//! may block without holding up any other connection.
+
+use super::{
+    state::{
+        Answer,
+        Ended,
+        Next, //
+    },
+    Connection, //
+};
+use crate::{
+    proto::Mode,
+    session::congestion::new_map,
+    stats::Counter,
+    sys::{
+        self,
+        work::WorkItem, //
+    },
+    transport::{
+        Action,
+        Advance,
+        Attempt,
+        Cause,
+        Flow,
+        Link,
+        Request, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    sync::Arc,
+    time::Delta, //
+};
+
+/// The time until the next try, when even an allocation that may sleep has failed.
+const MEMORY_RETRY: Delta = Delta::from_millis(10);
+/// Attempts that fail, as crossed ones do, before one is worth a line in the log.
+const QUIET_FAILURES: u32 = 3;
+
+/// What the worker keeps between its runs.
+#[derive(Default)]
+pub(super) struct Handshake {
+    /// This node's attempt, until it has become a link.
+    attempt: Option<Attempt<Connection>>,
+    /// The mode of the last link. A request's queues are sized before the reply tells the next.
+    last_mode: Option<Mode>,
+}
+
+impl WorkItem for Connection {
+    fn run(this: &Arc<Self>) {
+        run(this);
+    }
+}
+
+/// Acts on every pending event, and on the timers that are due.
+pub(super) fn run(connection: &Arc<Connection>) {
+    let handshake = &mut connection.handshake.lock();
+    let mut worker = Worker {
+        connection,
+        handshake,
+    };
+    if connection.lock().must_end() {
+        worker.end(Then::Rest);
+    }
+    if let Err(cause) = worker.step() {
+        connection.lock().fail(cause);
+    } else if cfg!(debug_assertions) {
+        connection
+            .lock()
+            .check_phase(worker.handshake.attempt.is_some());
+    }
+}
+
+/// What follows the end of an attempt or a link.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Then {
+    /// The connection is down until the next attempt is due.
+    Rest,
+    /// The peer's request is accepted at once, so that the connection is never seen to be down.
+    Accept,
+}
+
+/// One run of the worker.
+struct Worker<'a> {
+    /// Whose worker it is.
+    connection: &'a Arc<Connection>,
+    /// Locked for the run.
+    handshake: &'a mut Handshake,
+}
+
+impl Worker<'_> {
+    /// Does all but end things. After an error the next run ends the attempt or the link.
+    fn step(&mut self) -> Result<(), Cause> {
+        self.answer_request()?;
+        self.advance_handshake()?;
+        if self.run_link_steps()? == Flow::NeedsWorker {
+            self.connection.work.run_after(MEMORY_RETRY);
+        }
+        self.connection.lock().tick()?;
+        loop {
+            let next = self.connection.lock().next()?;
+            match next {
+                Next::Connect => self.connect().map_err(Action::ResolveAddress.failed())?,
+                Next::RunAfter(delay) => break self.connection.work.run_after(delay),
+                Next::Rest => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts an attempt of this node's own.
+    fn connect(&mut self) -> Result {
+        let (context, expected) = (self.connection.host.transports(), self.handshake.last_mode);
+        let attempt = Attempt::connect(context, self.connection, expected.unwrap_or(Mode::Native))?;
+        self.handshake.attempt = Some(attempt);
+        Ok(())
+    }
+
+    /// Follows up a step of the handshake that has finished.
+    fn advance_handshake(&mut self) -> Result<(), Cause> {
+        let connection = self.connection;
+        let progress = connection.lock().take_progress();
+        if let Some(progress) = progress {
+            let attempt = self.handshake.attempt.as_mut();
+            match attempt
+                .map(|attempt| attempt.advance(connection.host.transports(), progress))
+                .transpose()?
+            {
+                Some(Advance::Resolving) | None => {}
+                Some(Advance::Requested(transport)) => connection.lock().request_sent(transport),
+                Some(Advance::Linked(link)) => {
+                    self.handshake.attempt = None;
+                    self.install(link).map_err(Action::Connect.failed())?;
+                }
+            }
+            connection.lock().link_progressed(progress);
+        }
+        connection.lock().open_if_live();
+        Ok(())
+    }
+
+    /// Accepts or rejects the peer's request, if one waits.
+    fn answer_request(&mut self) -> Result<(), Cause> {
+        let answer = self.connection.lock().answer();
+        match answer {
+            None => Ok(()),
+            Some(Answer::Reject(request)) => {
+                drop(request);
+                Ok(())
+            }
+            Some(Answer::Accept(request)) => self.accept(request),
+            Some(Answer::Replace(request)) => {
+                self.end(Then::Accept);
+                self.accept(request)
+            }
+        }
+    }
+
+    /// Makes a link from the peer's request.
+    fn accept(&mut self, request: Request) -> Result<(), Cause> {
+        let link = request.accept(self.connection.host.transports(), self.connection);
+        link.and_then(|link| self.install(link))
+            .map_err(Action::Accept.failed())
+    }
+
+    /// Puts a new link to use. On an error it is dropped, which drains it.
+    fn install(&mut self, link: Link<Connection>) -> Result {
+        if self.connection.lock().lacks_peer_map() {
+            let map = new_map()?;
+            self.connection.lock().provide_peer_map(map);
+        }
+        self.handshake.last_mode = Some(link.mode());
+        self.connection.lock().install(link);
+        Ok(())
+    }
+
+    /// Does the link's work that must sleep: plans under the spinlock, runs without, and commits.
+    fn run_link_steps(&mut self) -> Result<Flow, Cause> {
+        let mut state = self.connection.lock();
+        if state.flow() == Flow::Done {
+            return Ok(Flow::Done);
+        }
+        Counter::RxRefillFromThread.count();
+        while let Some(step) = state.plan() {
+            drop(state);
+            let result = step.run();
+            state = self.connection.lock();
+            match result {
+                Ok(result) => state.commit(result)?,
+                Err(_) => return state.finish_steps(Flow::NeedsWorker),
+            }
+        }
+        state.finish_steps(Flow::Done)
+    }
+
+    /// Drains and frees the attempt or the link. It never waits for the peer.
+    fn end(&mut self, then: Then) {
+        let connection = self.connection;
+        let link = connection.lock().take_link();
+        let drained = link.map(Link::drain);
+        if let Some(attempt) = self.handshake.attempt.take() {
+            attempt.abandon(connection.host.transports());
+        }
+        // No event of the attempt or the link can follow.
+        let mut state = connection.lock();
+        let Ended {
+            cause,
+            was_up,
+            earlier_failures,
+        } = state.end(drained);
+        if then == Then::Accept {
+            state.begin_accepting();
+        }
+        drop(state);
+
+        let is_news = was_up || (earlier_failures == QUIET_FAILURES && then == Then::Rest);
+        if is_news && !matches!(cause, Cause::Closed) && sys::may_log() {
+            let what = if was_up { "dropped" } else { "cannot connect" };
+            pr_info!("{}: {what}: {}\n", connection.key, cause);
+        }
+    }
+}

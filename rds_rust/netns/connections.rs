@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connections and the local addresses of a network namespace.
+
+use crate::{
+    connection::{
+        Connection,
+        Host,
+        Route, //
+    },
+    proto::{
+        address::{
+            Address,
+            ConnectionKey, //
+        },
+        handoff,
+        sequence::ReceiveSequence,
+        Role, //
+    },
+    session::congestion::LocalCongestion,
+    stats::Counter,
+    sys::{
+        cleanup::Deferred,
+        lock::{
+            new_bh_lock,
+            BhLock, //
+        }, //
+    }, //
+};
+use core::net::Ipv4Addr;
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode,
+        RBTreeNodeReservation, //
+    },
+    sync::{
+        Arc,
+        SetOnce, //
+    }, //
+};
+
+/// The connections that a namespace can have.
+const MAX_CONNECTIONS: usize = 8192;
+/// The evicted connections whose receive sequence number is kept.
+const MAX_EVICTED: usize = 65536;
+
+/// An address that talks to itself has a connection in each role.
+type Key = (ConnectionKey, Role);
+
+/// What the spinlock of [`Connections`] guards.
+#[derive(Default)]
+struct Tables {
+    /// The connections, of which those from one local address are neighbours.
+    connections: RBTree<Key, Arc<Connection>>,
+    /// How many there are.
+    connection_count: usize,
+    /// How far evicted connections had received, by which a retransmission is known for one.
+    evicted: RBTree<Key, ReceiveSequence>,
+    /// How many of those there are.
+    evicted_count: usize,
+    /// The congested ports of each local address that has had a socket or a connection.
+    addresses: RBTree<Address, Arc<LocalCongestion>>,
+}
+
+/// Stops an evicted connection's worker when it is dropped, which sleeps.
+struct Evicted(Arc<Connection>);
+
+impl Drop for Evicted {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+/// The table of connections.
+///
+/// Context: process; it may sleep. [`Self::iter`] and [`Self::publish_congestion`] do not, and may
+/// also run in a bottom half.
+#[pin_data]
+pub(crate) struct Connections {
+    /// The tables.
+    #[pin]
+    tables: BhLock<Tables>,
+}
+
+impl Connections {
+    /// An empty table.
+    pub(super) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            tables <- new_bh_lock!(Tables::default(), c"rds connections"),
+        })
+    }
+
+    /// The congested ports of `address`, which start out clear.
+    pub(super) fn local_congestion(&self, address: Address) -> Result<Arc<LocalCongestion>> {
+        if let Some(local) = self.tables.lock().addresses.get(&address) {
+            return Ok(local.clone());
+        }
+        let new = LocalCongestion::new()?;
+        let entry = RBTreeNode::new(address, new.clone(), GFP_KERNEL)?;
+        let mut tables = self.tables.lock();
+        if let Some(local) = tables.addresses.get(&address) {
+            return Ok(local.clone());
+        }
+        tables.addresses.insert(entry);
+        Ok(new)
+    }
+
+    /// Has every connection from `address` tell its peer which local ports have changed.
+    pub(super) fn publish_congestion(&self, address: &Address) {
+        let local = self.tables.lock().addresses.get(address).cloned();
+        if let Some(local) = local {
+            handoff::publish(&*local, |changed| {
+                self.iter(Some(*address))
+                    .for_each(|connection| connection.ports_changed(changed));
+            });
+        }
+    }
+
+    /// Finds or makes a connection of `host`. Fails with `ENOSPC` if too many are in use.
+    pub(super) fn route(
+        &self,
+        host: Arc<dyn Host>,
+        key: ConnectionKey,
+        role: Role,
+    ) -> Result<Route> {
+        loop {
+            if let Some(connection) = self.tables.lock().connections.get(&(key, role)) {
+                return Ok(Route::new(connection));
+            }
+            let local = (!key.is_loopback()).then(|| self.local_congestion(key.local));
+            let connection = Connection::new(host.clone(), key, role, local.transpose()?)?;
+            let entry = RBTreeNode::new((key, role), connection.clone(), GFP_KERNEL)?;
+            if let Some(route) = self.insert(entry, &connection) {
+                return Ok(route);
+            }
+            self.evict_one(&*host)?;
+        }
+    }
+
+    /// Lists `new`, unless another task was quicker. Returns `None` if the table is full.
+    fn insert(
+        &self,
+        entry: RBTreeNode<Key, Arc<Connection>>,
+        new: &Arc<Connection>,
+    ) -> Option<Route> {
+        let (key, mut tables) = (key_of(new), self.tables.lock());
+        if let Some(connection) = tables.connections.get(&key) {
+            return Some(Route::new(connection));
+        } else if tables.connection_count >= MAX_CONNECTIONS {
+            return None;
+        }
+        let sequence = tables.evicted.remove(&key);
+        tables.evicted_count -= usize::from(sequence.is_some());
+        Connection::start(new, sequence);
+        tables.connections.insert(entry);
+        tables.connection_count += 1;
+        Some(Route::new(new))
+    }
+
+    /// Removes a connection that is down and has nothing queued. Its receive sequence number is
+    /// kept, since the peer may yet retransmit.
+    fn evict_one(&self, host: &dyn Host) -> Result {
+        let record = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let has_room = self.tables.lock().evicted_count < MAX_EVICTED;
+        let can_go = |sequence| has_room || sequence == ReceiveSequence::default();
+        let connection = self
+            .iter(None)
+            .find(|connection| connection.unused().is_some_and(can_go));
+        let connection = connection.ok_or(ENOSPC)?;
+        // The worker may be in a transport, waiting for the very handler that this runs in.
+        let evicted = Deferred::new(SetOnce::new(), host.transports().cleanup())?;
+
+        let (key, mut tables) = (key_of(&connection), self.tables.lock());
+        let listed = tables
+            .connections
+            .get(&key)
+            .filter(|listed| Arc::ptr_eq(listed, &connection));
+        let Some(sequence) = listed.and_then(|listed| listed.unused()) else {
+            // It came to life meanwhile, or has gone already. The caller looks again.
+            return Ok(());
+        };
+        connection.close();
+        tables.connections.remove(&key);
+        tables.connection_count -= 1;
+        if sequence != ReceiveSequence::default() {
+            tables.evicted.insert(record.into_node(key, sequence));
+            tables.evicted_count += 1;
+        }
+        evicted.populate(Evicted(connection));
+        Counter::ConnEvicted.count();
+        Ok(())
+    }
+
+    /// The connections from `local`, or all of them. No lock is held between one and the next.
+    pub(crate) fn iter(
+        &self,
+        local: Option<Address>,
+    ) -> impl Iterator<Item = Arc<Connection>> + '_ {
+        let lowest = Address::new(Ipv4Addr::UNSPECIFIED.into(), 0);
+        let first = ConnectionKey {
+            local: local.unwrap_or(lowest),
+            peer: lowest,
+            tos: 0,
+        };
+        // No peer has the unspecified address, so this comes before every real key.
+        let mut last = (first, Role::Active);
+        core::iter::from_fn(move || {
+            let tables = self.tables.lock();
+            let cursor = tables.connections.cursor_lower_bound(&last)?;
+            let (key, connection) = match cursor.current() {
+                (key, _) if *key == last => cursor.peek_next()?,
+                current => current,
+            };
+            last = *key;
+            local
+                .is_none_or(|local| local == key.0.local)
+                .then(|| connection.clone())
+        })
+    }
+
+    /// The connections that users know of, which leaves out the accepting ends of local ones.
+    pub(crate) fn active(&self) -> impl Iterator<Item = Arc<Connection>> + '_ {
+        self.iter(None)
+            .filter(|connection| connection.role() == Role::Active)
+    }
+
+    /// Ends every link, all at once, and waits for that. Nothing may add a connection meanwhile.
+    pub(super) fn suspend(&self) {
+        self.iter(None).for_each(|connection| connection.suspend());
+        self.iter(None)
+            .for_each(|connection| Connection::await_suspension(&connection));
+    }
+
+    /// Undoes [`Self::suspend`].
+    pub(super) fn resume(&self) {
+        self.iter(None).for_each(|connection| connection.resume());
+    }
+
+    /// Ends every connection, all at once, and waits for that. Nothing may add one from now on.
+    pub(super) fn close(&self) {
+        self.iter(None).for_each(|connection| connection.close());
+        self.iter(None).for_each(|connection| connection.stop());
+        let tables = core::mem::take(&mut *self.tables.lock());
+        drop(tables);
+    }
+}
+
+/// Where a connection is listed.
+fn key_of(connection: &Connection) -> Key {
+    (*connection.key(), connection.role())
+}

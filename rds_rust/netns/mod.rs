@@ -1,0 +1,276 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a network namespace owns: bound ports, the table of connections, and listeners.
+//!
+//! The state lives as long as the namespace. A listener or a link would keep that alive for ever,
+//! so any namespace but the initial one has those only while it has sockets, and for a moment after.
+//!
+//! This layer knows a socket only as a [`Member`].
+
+#![forbid(unsafe_code)]
+#![warn(clippy::missing_docs_in_private_items)]
+
+mod connections;
+mod ports;
+mod registry;
+
+pub(crate) use ports::Name;
+pub(crate) use registry::Namespaces;
+
+use crate::{
+    connection::{
+        Host,
+        Route, //
+    },
+    proto::{
+        self,
+        address::{
+            Address,
+            ConnectionKey, //
+        },
+        Role, //
+    },
+    session::{
+        congestion::LocalCongestion,
+        delivery::{
+            Ports,
+            Receiver, //
+        }, //
+    },
+    sys::{
+        net::pernet::WeakNet,
+        work::{
+            DelayedWork,
+            WorkItem, //
+        }, //
+    },
+    transport::{
+        self,
+        Listeners, //
+    }, //
+};
+use connections::Connections;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    seq_file::SeqFile,
+    seq_print,
+    sync::{
+        atomic::{
+            Atomic,
+            Relaxed, //
+        },
+        Arc,
+        Mutex, //
+    },
+    time::{
+        Delta,
+        Instant,
+        Monotonic, //
+    }, //
+};
+use ports::Sockets;
+
+/// How long links outlast the last socket, whose last messages may still be leaving.
+const LINGER: Delta = Delta::from_secs(1);
+
+/// A socket, as its namespace sees it.
+pub(crate) trait Member: Receiver + 'static {
+    /// Some port whose number, modulo 64, is among `bits` is no longer congested.
+    ///
+    /// Context: process or bottom half, under the spinlock of the watchers.
+    fn ports_cleared(&self, bits: u64);
+
+    /// The number that `/proc/PID/fd` shows for it.
+    ///
+    /// Context: any.
+    fn inode(&self) -> u64;
+}
+
+/// Who needs the namespace to listen.
+struct Users {
+    /// The sockets, and in the initial namespace the module itself.
+    count: usize,
+    /// When the count last fell.
+    last_left: Instant<Monotonic>,
+    /// Without them the connections are suspended.
+    listeners: Option<Listeners>,
+}
+
+/// The state of one network namespace.
+///
+/// Context: process, unless a method says more; it may sleep.
+#[pin_data]
+pub(crate) struct Namespace<S: Member> {
+    /// The number that `/proc/PID/ns/net` shows.
+    inode: u32,
+    /// The transports' part of the state.
+    transports: Arc<transport::Context>,
+    /// See [`Host::last_handshake`].
+    last_handshake: Atomic<u64>,
+    /// Its sockets and their ports.
+    #[pin]
+    sockets: Sockets<S>,
+    /// Its connections. Each refers back to this until [`Self::close`].
+    #[pin]
+    connections: Connections,
+    /// It is also held while the connections are suspended or resumed.
+    #[pin]
+    users: Mutex<Users>,
+    /// Suspends the connections once there has been no user for [`LINGER`].
+    #[pin]
+    idle_work: DelayedWork<Self>,
+}
+
+impl<S: Member> Namespace<S> {
+    /// Makes the state of `net`, which does not listen yet. [`Self::close`] has to follow.
+    fn new(transports: &transport::Handle, net: WeakNet) -> Result<Arc<Self>> {
+        let (inode, transports) = (net.inode(), transport::Context::new(transports, net)?);
+        let users = Users {
+            count: 0,
+            last_left: Instant::now(),
+            listeners: None,
+        };
+        let this = pin_init!(Self {
+            inode,
+            transports,
+            last_handshake: Atomic::new(0),
+            sockets <- Sockets::new(),
+            connections <- Connections::new(),
+            users <- new_mutex!(users, "rds namespace"),
+            idle_work <- DelayedWork::new(kernel::static_lock_class!()),
+        });
+        let this = Arc::pin_init(this, GFP_KERNEL)?;
+        this.idle_work.start(this.clone());
+        Ok(this)
+    }
+
+    /// Counts a user in, and starts to listen if it is the first for a while.
+    fn enter(this: &Arc<Self>) -> Result {
+        let mut users = this.users.lock();
+        if users.listeners.is_none() {
+            this.connections.resume();
+            let host = this.clone();
+            let listeners = Listeners::new(&this.transports, move |incoming| {
+                let key = incoming.key();
+                let route = host
+                    .connections
+                    .route(host.clone(), key, key.role_of_listener());
+                route.ok()?.offer(incoming)
+            });
+            users.listeners = Some(listeners.inspect_err(|_| this.connections.suspend())?);
+        }
+        users.count += 1;
+        Ok(())
+    }
+
+    /// Lists a new socket, and counts it as a user until [`Self::leave`].
+    pub(crate) fn join(this: &Arc<Self>, socket: &Arc<S>) -> Result {
+        Self::enter(this)?;
+        this.sockets.insert(socket).inspect_err(|_| this.leave())
+    }
+
+    /// Counts out a socket that has been removed from [`Self::sockets`], and holds no route.
+    pub(crate) fn leave(&self) {
+        let mut users = self.users.lock();
+        users.count -= 1;
+        if users.count == 0 {
+            users.last_left = Instant::now();
+            self.idle_work.run_after(LINGER);
+        }
+    }
+
+    /// Drains every connection, and breaks the cycles of references. No socket is left.
+    fn close(&self) {
+        self.users.lock().listeners = None;
+        self.idle_work.stop();
+        self.connections.close();
+    }
+
+    /// Its sockets and their ports.
+    ///
+    /// Context: any.
+    pub(crate) fn sockets(&self) -> &Sockets<S> {
+        &self.sockets
+    }
+
+    /// Its connections.
+    ///
+    /// Context: any.
+    pub(crate) fn connections(&self) -> &Connections {
+        &self.connections
+    }
+
+    /// The congested ports of `address`. Fails with `EADDRNOTAVAIL` unless a transport serves it.
+    pub(crate) fn claim(&self, address: Address) -> Result<Arc<LocalCongestion>> {
+        self.transports.claim(address)?;
+        self.connections.local_congestion(address)
+    }
+
+    /// The way to send on `key`. Fails with `ENOSPC` if too many connections are in use.
+    pub(crate) fn route(this: &Arc<Self>, key: ConnectionKey) -> Result<Route> {
+        this.connections.route(this.clone(), key, Role::Active)
+    }
+
+    /// Prints its part of the debugfs report.
+    fn report(&self, file: &SeqFile) {
+        seq_print!(file, "net:[{}]\n", self.inode);
+        self.sockets.for_each(|socket| {
+            if socket.is_congested() {
+                seq_print!(file, "socket:[{}] congested\n", socket.inode());
+            }
+        });
+        self.connections
+            .iter(None)
+            .for_each(|connection| connection.report(file));
+    }
+}
+
+impl<S: Member> WorkItem for Namespace<S> {
+    fn run(this: &Arc<Self>) {
+        // The links end under the lock, so that a new socket does not meet one that is going down.
+        let mut users = this.users.lock();
+        if users.count > 0 || users.listeners.is_none() {
+            return;
+        }
+        let left = LINGER - users.last_left.elapsed();
+        if left > Delta::ZERO {
+            return this.idle_work.run_after(left);
+        }
+        users.listeners = None;
+        this.connections.suspend();
+    }
+}
+
+impl<S: Member> Ports for Namespace<S> {
+    #[inline]
+    fn find(&self, &address: &Address, port: u16) -> Option<Arc<dyn Receiver>> {
+        Some(self.sockets.find(&Name { port, address })?)
+    }
+
+    fn wake_senders(&self, bits: u64) {
+        self.sockets.ports_cleared(bits);
+    }
+
+    fn publish_congestion(&self, address: &Address) {
+        self.connections.publish_congestion(address);
+    }
+}
+
+impl<S: Member> Host for Namespace<S> {
+    fn ports(&self) -> &dyn Ports {
+        self
+    }
+
+    fn transports(&self) -> &transport::Context {
+        &self.transports
+    }
+
+    fn last_handshake(&self) -> proto::time::Instant {
+        proto::time::Instant::from_millis(self.last_handshake.load(Relaxed))
+    }
+
+    fn set_last_handshake(&self, time: proto::time::Instant) {
+        self.last_handshake.store(time.as_millis(), Relaxed);
+    }
+}

@@ -1,0 +1,377 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A link between two nodes that run this module.
+//!
+//! A message that finds the link idle leaves at once. One that finds an earlier message
+//! unacknowledged leaves at once too, but asks for an acknowledgement; until that comes the link
+//! is busy, and only full frames go out.
+
+use super::{
+    super::{
+        congestion::{
+            Groups,
+            PortMap,
+            GROUPS, //
+        },
+        link::{
+            reassembly::Rest,
+            ticks,
+            Arrival,
+            Tick,
+            Wait, //
+        },
+        outbox::{
+            Outbox,
+            Queue, //
+        },
+        session::Session,
+        wire::{
+            native::*,
+            Encoded,
+            Reader, //
+        },
+        Role,
+        Violation, //
+    },
+    credits::Credits,
+    frame::{
+        Body,
+        End,
+        Frame, //
+    },
+    ring::Signal,
+    Common,
+    Settings,
+    Step,
+    TransportType, //
+};
+use core::{
+    mem,
+    ops::DerefMut, //
+};
+
+/// Ticks without a message after which a grown window shrinks.
+const IDLE_TICKS: u32 = 10;
+
+/// The state that only a native link has.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Native {
+    /// Flow control.
+    pub(super) credits: Credits,
+    greeting_sent: bool,
+    /// The size of the frames that this end sends, known once the peer has greeted.
+    frame_size: Option<usize>,
+    /// A frame must go out, even an empty one.
+    pub(super) must_speak: bool,
+    /// The link is busy until this message is acknowledged.
+    pacer: Option<u64>,
+    map_complete_sent: bool,
+    /// Groups of the peer's ports that were congested on an earlier link, and not named on this.
+    unconfirmed: Groups,
+    ticks_without_frame: u32,
+    ticks_without_message: u32,
+    timeout_ticks: u32,
+}
+
+/// The messages that fit in one frame.
+#[derive(Default)]
+struct Batch {
+    end: End,
+    len: usize,
+    /// The last message that ends in it.
+    last: Option<u64>,
+    wants_ack: bool,
+    /// More was waiting than the frame takes.
+    leaves_some: bool,
+}
+
+impl Native {
+    /// A link on which neither end has greeted.
+    pub(super) fn new(role: Role, settings: &Settings) -> Self {
+        Self {
+            credits: Credits::new(settings.receive_slots, role),
+            greeting_sent: false,
+            frame_size: None,
+            must_speak: false,
+            pacer: None,
+            map_complete_sent: false,
+            unconfirmed: Groups::default(),
+            ticks_without_frame: 0,
+            ticks_without_message: 0,
+            timeout_ticks: ticks(settings.peer_timeout),
+        }
+    }
+
+    /// Whether the peer has greeted.
+    pub(super) fn is_open(&self) -> bool {
+        self.frame_size.is_some()
+    }
+
+    /// Decides the next request, as if the send ring had room.
+    pub(super) fn plan<Q: Queue, S: DerefMut<Target = [u8]>>(
+        &self,
+        common: &Common,
+        session: &Session<Q>,
+        map: Option<&PortMap<S>>,
+    ) -> Step {
+        let (Some(frame_size), true) = (self.frame_size, self.greeting_sent) else {
+            return self.plan_handshake(common, session);
+        };
+        let outbox = &session.outbox;
+        let urgent = common.ack_is_due
+            || self.must_speak
+            || self.credits.grant_is_due()
+            || self.credits.has_surplus()
+            || !common.changed.is_empty()
+            || !self.map_complete_sent;
+        let speak = urgent && self.credits.allow_control();
+        let updates = common.changed.len().min(MAX_UPDATES);
+        let room = frame_size - HEADER_LEN - updates * UPDATE_LEN;
+
+        let instead = match outbox.current() {
+            None => Step::Stop(if urgent { Wait::Credit } else { Wait::Nothing }),
+            Some(message) if message.awaits_operation() => Step::Operate,
+            Some(_) if common.read_end.is_some() => Step::Stop(Wait::Read),
+            Some(_) if !self.credits.allow_data() => Step::Stop(Wait::Credit),
+            Some(_) if !speak && self.should_pack(outbox, room) => Step::Stop(Wait::Packing),
+            Some(_) => {
+                return Step::Send(self.frame(common, outbox, map, fill_batch(outbox, room)))
+            }
+        };
+        match speak {
+            true => Step::Send(self.frame(common, outbox, map, Batch::default())),
+            false => instead,
+        }
+    }
+
+    fn is_busy<Q: Queue>(&self, outbox: &Outbox<Q>) -> bool {
+        self.pacer
+            .is_some_and(|pacer| !outbox.is_acknowledged(pacer))
+    }
+
+    /// Whether all that is unposted waits to share one frame.
+    #[inline]
+    pub(super) fn is_packing<Q: Queue>(&self, outbox: &Outbox<Q>) -> bool {
+        let room = self.frame_size.map(|size| size - HEADER_LEN);
+        room.is_some_and(|room| self.should_pack(outbox, room))
+    }
+
+    fn should_pack<Q: Queue>(&self, outbox: &Outbox<Q>, room: usize) -> bool {
+        self.is_busy(outbox) && outbox.unposted_bytes() < room && !outbox.has_unposted_operation()
+    }
+
+    /// The passive side holds no credit until it is greeted, so the active side speaks first,
+    /// as iWARP demands.
+    fn plan_handshake<Q: Queue>(&self, common: &Common, session: &Session<Q>) -> Step {
+        let flags = if self.greeting_sent { 0 } else { GREETING };
+        let may_speak = match self.greeting_sent {
+            true => self.must_speak && self.credits.held() > 0,
+            false => self.credits.allow_control() && self.credits.grant() > 0,
+        };
+        if !may_speak {
+            return Step::Stop(Wait::Handshake);
+        }
+        let mut head = Encoded::new();
+        self.header(common, flags, 0).encode(&mut head);
+        if flags == GREETING {
+            let greeting = Greeting {
+                generation: session.generation,
+                peer_generation: session.receive_sequence.peer_generation(),
+                received: session.receive_sequence.received(),
+                frame_size: FRAME_SIZE as u32,
+            };
+            greeting.encode(&mut head);
+        }
+        Step::Send(Frame::new(head, flags, common.ring.next_signal(false)))
+    }
+
+    fn header(&self, common: &Common, flags: u8, updates: usize) -> FrameHeader {
+        FrameHeader {
+            flags,
+            updates: updates as u8,
+            grant: self.credits.grant(),
+            window: self.credits.window(),
+            ack: common.ack,
+        }
+    }
+
+    fn frame<Q: Queue, S: DerefMut<Target = [u8]>>(
+        &self,
+        common: &Common,
+        outbox: &Outbox<Q>,
+        map: Option<&PortMap<S>>,
+        batch: Batch,
+    ) -> Frame {
+        let has_batch = batch.len > 0;
+        let throttled = has_batch && self.credits.is_last_for_data();
+        let paces = !batch.leaves_some && outbox.has_posted() && !self.is_busy(outbox);
+        let pacer = batch.last.filter(|_| paces);
+        let updates = common.changed.len().min(MAX_UPDATES);
+        let completes_map = !self.map_complete_sent && updates == common.changed.len();
+        let flag = |flag, condition| if condition { flag } else { 0 };
+        let flags = flag(THROTTLED, throttled)
+            | flag(ACK_REQUEST, batch.wants_ack || pacer.is_some())
+            | flag(MAP_COMPLETE, completes_map);
+
+        let mut head = Encoded::new();
+        self.header(common, flags, updates).encode(&mut head);
+        for group in common.changed.iter().take(updates) {
+            let congested = map.map_or(0, |map| map.group(group));
+            Update { group, congested }.encode(&mut head);
+        }
+        let signal = common.ring.next_signal(throttled && batch.leaves_some);
+        let mut frame = Frame::new(head, flags, signal);
+        if has_batch {
+            frame.len += batch.len;
+            // The rest of the message may be held for packing, so news cannot wait for that.
+            let has_news = self.credits.grant() > 0 || common.ack != common.ack_sent || updates > 0;
+            let ends_something = batch.last.is_some() || throttled || signal != Signal::No;
+            frame.solicited = has_news || ends_something;
+            frame.fence = common.fence && common.transport != TransportType::Iwarp;
+            frame.packed = batch.end.messages + usize::from(batch.end.offset.is_some()) - 1;
+            frame.body = Body::Records(batch.end);
+            frame.pacer = pacer;
+        }
+        frame
+    }
+
+    /// Records a posted frame.
+    pub(super) fn sent(&mut self, common: &mut Common, frame: &Frame) {
+        let carries_updates = self.greeting_sent && self.is_open();
+        if carries_updates && !common.changed.is_empty() {
+            let changed = common.changed;
+            let named = changed.iter().take(MAX_UPDATES);
+            named.for_each(|group| common.changed.remove(group));
+        }
+        self.credits.frame_sent();
+        self.greeting_sent = true;
+        self.must_speak = false;
+        self.map_complete_sent |= frame.flags & MAP_COMPLETE != 0;
+        self.pacer = frame.pacer.or(self.pacer);
+    }
+
+    /// An operation calls for no frame from the peer, so its silence counts only while a message
+    /// is unacknowledged or the ring stands still.
+    pub(super) fn operation_sent<Q: Queue>(&mut self, outbox: &Outbox<Q>) {
+        if outbox.posted().next().is_none_or(|oldest| oldest.silent) {
+            self.ticks_without_frame = 0;
+        }
+    }
+
+    /// Takes in a frame, up to its records.
+    pub(super) fn receive<Q: Queue, S: DerefMut<Target = [u8]>>(
+        &mut self,
+        common: &mut Common,
+        frame: &[u8],
+        session: &mut Session<Q>,
+        peer_map: &mut PortMap<S>,
+    ) -> Result<Arrival, Violation> {
+        let mut reader = Reader(frame);
+        let header = FrameHeader::parse(&mut reader)?;
+        let has = |flag| header.flags & flag != 0;
+        self.credits
+            .frame_received(header.grant, header.window, has(THROTTLED))?;
+        self.ticks_without_frame = 0;
+        match (has(GREETING), self.is_open()) {
+            (true, true) => return Err(Violation::SecondGreeting),
+            (false, false) => return Err(Violation::MissingGreeting),
+            _ => {}
+        }
+        let mut arrival = Arrival::new(Rest::Nothing);
+        if has(GREETING) {
+            self.greeted(&Greeting::parse(&mut reader)?, session)?;
+            self.unconfirmed = peer_map.occupied();
+            return Ok(arrival);
+        }
+
+        session.outbox.acknowledge(header.ack)?;
+        common.ack_is_due |= has(ACK_REQUEST);
+        arrival.has_congestion_update = header.updates > 0;
+        for _ in 0..header.updates {
+            let update = Update::parse(&mut reader)?;
+            if update.group >= GROUPS {
+                return Err(Violation::UnknownGroup(update.group));
+            }
+            self.unconfirmed.remove(update.group);
+            arrival.cleared |= peer_map.replace(update.group, update.congested);
+        }
+        if has(MAP_COMPLETE) {
+            for group in mem::take(&mut self.unconfirmed).iter() {
+                arrival.cleared |= peer_map.replace(group, 0);
+            }
+        }
+        if !reader.0.is_empty() {
+            self.ticks_without_message = 0;
+            arrival.rest = Rest::Records(frame.len() - reader.0.len());
+        }
+        Ok(arrival)
+    }
+
+    fn greeted<Q: Queue>(
+        &mut self,
+        greeting: &Greeting,
+        session: &mut Session<Q>,
+    ) -> Result<(), Violation> {
+        if greeting.peer_generation == session.generation {
+            session.outbox.acknowledge(greeting.received)?;
+            session.outbox.skip_acknowledged();
+        }
+        session.receive_sequence.meet(greeting.generation);
+        self.frame_size = Some(FRAME_SIZE.min(greeting.frame_size as usize));
+        Ok(())
+    }
+
+    /// Repeats a frame during the handshake, shrinks an idle window, and times the peer out.
+    pub(super) fn tick<Q: Queue>(&mut self, outbox: &Outbox<Q>) -> Tick {
+        if !self.is_open() {
+            // siw replies to a request before it watches the socket. A greeting that arrives in
+            // between lies unread until more data follows it.
+            self.must_speak = self.greeting_sent;
+            return Tick::Again;
+        }
+        self.ticks_without_message = self.ticks_without_message.saturating_add(1);
+        if self.credits.is_grown() && self.ticks_without_message > IDLE_TICKS {
+            self.credits.shrink();
+            self.must_speak = true;
+        }
+        if outbox.is_empty() {
+            self.ticks_without_frame = 0;
+            return match self.credits.is_grown() {
+                true => Tick::Again,
+                false => Tick::Rest,
+            };
+        }
+        self.ticks_without_frame = self.ticks_without_frame.saturating_add(1);
+        match self.ticks_without_frame > self.timeout_ticks {
+            true => Tick::PeerIsDead,
+            false => Tick::Again,
+        }
+    }
+}
+
+/// Fills `room` bytes from the outbox's cursor on, stopping before any operation.
+fn fill_batch<Q: Queue>(outbox: &Outbox<Q>, room: usize) -> Batch {
+    let mut batch = Batch::default();
+    let mut offset = outbox.offset();
+    for message in outbox.unposted() {
+        let header = &message.header;
+        let overhead = offset.map_or(record_len(header), |_| 0);
+        let start = offset.take().unwrap_or(0);
+        let free = room - batch.len;
+        let needed = overhead + header.size() - start;
+        if needed > free || message.awaits_operation() {
+            batch.leaves_some = true;
+            // Splitting a small message would save little, and cost the receiver an allocation.
+            if header.size() >= MIN_CONTINUATION && free > overhead && !message.awaits_operation() {
+                batch.end.offset = Some(start + free - overhead);
+                batch.len = room;
+            }
+            break;
+        }
+        batch.len += needed;
+        batch.end.messages += 1;
+        batch.last = Some(header.sequence);
+        batch.wants_ack |= message.wants_ack;
+    }
+    batch
+}

@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The state that a connection keeps from one link to the next.
+
+use super::{
+    congestion::PortMap,
+    lifecycle::Demand,
+    outbox::{
+        Message,
+        Outbox,
+        Queue, //
+    },
+    sequence::ReceiveSequence,
+    Header, //
+};
+use core::ops::DerefMut;
+
+/// The two sequence spaces of a connection, and the messages that the peer has yet to acknowledge.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Session<Q> {
+    /// Not 0, and different for each session that a connection key ever has.
+    pub(super) generation: u64,
+    /// What this end sends.
+    pub(crate) outbox: Outbox<Q>,
+    /// How far it has received.
+    pub(crate) receive_sequence: ReceiveSequence,
+    /// The last link ended while the peer may have thought a local port congested.
+    pub(super) owes_map: bool,
+}
+
+impl<Q: Queue> Session<Q> {
+    /// A session that has sent and received nothing. Its generation is made from `random`.
+    pub(crate) fn new(random: u64, queue: Q) -> Self {
+        Self {
+            generation: random.max(1),
+            outbox: Outbox::new(queue, 1),
+            receive_sequence: ReceiveSequence::default(),
+            owes_map: false,
+        }
+    }
+
+    /// Whether anything waits for a link. Senders on either side that wait for a congested port
+    /// count too, since only a link can tell them that it has cleared.
+    pub(crate) fn demand(
+        &self,
+        peer_map: Option<&PortMap<impl DerefMut<Target = [u8]>>>,
+    ) -> Demand {
+        let peer_is_congested = peer_map.is_some_and(|map| !map.is_empty());
+        match !self.outbox.is_empty() || peer_is_congested || self.owes_map {
+            true => Demand::Pending,
+            false => Demand::Idle,
+        }
+    }
+
+    /// Queues the answer to `ping`, and returns whether it did. There is none for a congested port,
+    /// or for a peer that leaves too many unacknowledged.
+    pub(crate) fn answer_ping(
+        &mut self,
+        ping: &Header,
+        peer_map: &PortMap<impl DerefMut<Target = [u8]>>,
+        body: Q::Body,
+    ) -> bool {
+        let pong = ping.pong();
+        !peer_map.contains(pong.dest_port)
+            && self.outbox.has_room_for_pong()
+            && self.outbox.push(Message::new(pong, body)).is_ok()
+    }
+}

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The counters of `RDS_INFO_COUNTERS`. One has the C module's name if it has its meaning.
+
+use crate::sys::counters;
+use kernel::prelude::*;
+
+macro_rules! counters {
+    ($($variant:ident = $name:literal,)*) => {
+        /// A counter, which can be added to in any context.
+        #[derive(Clone, Copy)]
+        pub(crate) enum Counter {
+            $($variant,)*
+        }
+
+        const NAMES: &[&str] = &[$($name,)*];
+    };
+}
+
+counters! {
+    ConnReset = "conn_reset",
+    ConnEvicted = "conn_evicted",
+    RecvDropBadChecksum = "recv_drop_bad_checksum",
+    RecvDropOldSeq = "recv_drop_old_seq",
+    RecvDropNoSock = "recv_drop_no_sock",
+    RecvDropDeadSock = "recv_drop_dead_sock",
+    RecvDelivered = "recv_delivered",
+    RecvQueued = "recv_queued",
+    RecvAckRequired = "recv_ack_required",
+    RecvPing = "recv_ping",
+    RecvOverrun = "recv_overrun",
+    RecvProtocolError = "recv_protocol_error",
+    SendQueueFull = "send_queue_full",
+    SendDropAcked = "send_drop_acked",
+    SendQueued = "send_queued",
+    SendRdma = "send_rdma",
+    SendRdmaBytes = "send_rdma_bytes",
+    SendPong = "send_pong",
+    CopyToUser = "copy_to_user",
+    CopyFromUser = "copy_from_user",
+    CongUpdateQueued = "cong_update_queued",
+    CongUpdateReceived = "cong_update_received",
+    CongSendError = "cong_send_error",
+    CongSendBlocked = "cong_send_blocked",
+    RecvBytesAdded = "recv_bytes_added_to_sock",
+    RecvBytesFreed = "recv_bytes_freed_fromsock",
+    ConnectRaced = "ib_connect_raced",
+    ListenClosedStale = "ib_listen_closed_stale",
+    ConnectNative = "ib_connect_native",
+    ConnectClassic = "ib_connect_classic",
+    ConnectRefused = "ib_connect_refused",
+    PeerTimeout = "ib_peer_timeout",
+    HandlerCall = "ib_tasklet_call",
+    TxCqEvent = "ib_tx_cq_event",
+    TxRingFull = "ib_tx_ring_full",
+    TxThrottle = "ib_tx_throttle",
+    TxPosted = "ib_tx_posted",
+    TxDoorbells = "ib_tx_doorbells",
+    TxSignaled = "ib_tx_signaled",
+    TxThrottleSignaled = "ib_tx_throttle_signaled",
+    TxPacked = "ib_tx_packed",
+    TxNoMemory = "ib_tx_no_memory",
+    RxCqEvent = "ib_rx_cq_event",
+    RxRefillFromThread = "ib_rx_refill_from_thread",
+    AckSent = "ib_ack_sent",
+    AckReceived = "ib_ack_received",
+    Drain = "ib_drain",
+    DrainUnsignaled = "ib_drain_unsignaled",
+    DrainFailed = "ib_drain_failed",
+    RegionAlloc = "ib_rdma_mr_alloc",
+    RegionFree = "ib_rdma_mr_free",
+    AtomicCswp = "ib_atomic_cswp",
+    AtomicFadd = "ib_atomic_fadd",
+}
+
+static_assert!(NAMES.len() <= counters::CAPACITY);
+
+impl Counter {
+    /// Adds one.
+    #[inline]
+    pub(crate) fn count(self) {
+        self.add(1);
+    }
+
+    /// Adds `amount`.
+    #[inline]
+    pub(crate) fn add(self, amount: usize) {
+        if amount > 0 {
+            counters::add(self as usize, amount as u64);
+        }
+    }
+}
+
+/// Every counter's name and value.
+pub(crate) fn all() -> impl Iterator<Item = (&'static str, u64)> {
+    let names = NAMES.iter().enumerate();
+    names.map(|(index, name)| (*name, counters::sum(index)))
+}

@@ -1,0 +1,176 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue that can grow under a spinlock, because it does so in small chunks.
+//!
+//! It uses nothing but `core` and [`super::atomic_alloc`], so `tools/sim` tests this very file.
+
+use super::atomic_alloc::{
+    empty_array,
+    empty_box,
+    AllocError,
+    Array,
+    Boxed, //
+};
+
+/// The items in a chunk.
+const CHUNK: usize = 16;
+/// A ring of up to this many chunks keeps its empty ones, so that bursts allocate nothing.
+const KEPT_RING: usize = 16;
+
+/// The unit of allocation.
+type Chunk<T> = Boxed<[Option<T>; CHUNK]>;
+
+/// A first-in, first-out queue with access by index.
+///
+/// Context: any in which a `T` may be dropped. No method sleeps.
+///
+/// # Invariants
+///
+/// The `len` cells from position `head` on are full, and all others are empty.
+pub(crate) struct Deque<T> {
+    /// The chunks, some of which may be missing. Its length is 0 or a power of two.
+    ring: Array<Option<Chunk<T>>>,
+    /// The last chunk that a larger ring emptied, so that a steady flow allocates nothing.
+    spare: Option<Chunk<T>>,
+    /// The position of the first item. Positions wrap.
+    head: usize,
+    /// The number of items.
+    len: usize,
+}
+
+impl<T> Deque<T> {
+    /// An empty queue, which has no memory yet.
+    pub(crate) const fn new() -> Self {
+        Self {
+            ring: Array::new(),
+            spare: None,
+            head: 0,
+            len: 0,
+        }
+    }
+
+    /// The number of items.
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The chunk that holds the item at `index`, and the item's offset in it.
+    #[inline]
+    fn locate(&self, index: usize) -> (usize, usize) {
+        let position = self.head.wrapping_add(index);
+        let mask = self.ring.len().wrapping_sub(1);
+        ((position / CHUNK) & mask, position % CHUNK)
+    }
+
+    /// The cell for the item at `index`, if its chunk is there.
+    #[inline]
+    fn cell(&mut self, index: usize) -> Option<&mut Option<T>> {
+        let (chunk, offset) = self.locate(index);
+        self.ring.get_mut(chunk)?.as_mut()?.get_mut(offset)
+    }
+
+    /// The item at `index`, counted from the oldest.
+    #[inline]
+    pub(crate) fn get(&self, index: usize) -> Option<&T> {
+        let (chunk, offset) = self.locate(index);
+        let chunk = self.ring.get(chunk).filter(|_| index < self.len)?;
+        chunk.as_ref()?.get(offset)?.as_ref()
+    }
+
+    /// As [`Self::get`], to change it.
+    #[inline]
+    pub(crate) fn get_mut(&mut self, index: usize) -> Option<&mut T> {
+        if index >= self.len {
+            return None;
+        }
+        self.cell(index)?.as_mut()
+    }
+
+    /// The newest item.
+    pub(crate) fn last_mut(&mut self) -> Option<&mut T> {
+        self.get_mut(self.len.checked_sub(1)?)
+    }
+
+    /// The items, oldest first.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        (0..).map_while(|index| self.get(index))
+    }
+
+    /// Makes sure that the next push succeeds.
+    #[inline]
+    pub(crate) fn reserve(&mut self) -> Result<(), AllocError> {
+        if self.len > 0 && self.locate(self.len).1 != 0 {
+            return Ok(());
+        }
+        let chunks = (self.head % CHUNK + self.len) / CHUNK + 1;
+        if chunks > self.ring.len() {
+            self.grow()?;
+        }
+        let (chunk, _) = self.locate(self.len);
+        if let Some(slot @ None) = self.ring.get_mut(chunk) {
+            *slot = Some(match self.spare.take() {
+                Some(spare) => spare,
+                None => empty_box()?,
+            });
+        }
+        Ok(())
+    }
+
+    /// Doubles the ring. The chunks move to its start, and the items stay in them.
+    #[cold]
+    fn grow(&mut self) -> Result<(), AllocError> {
+        let (old_len, (first, offset)) = (self.ring.len(), self.locate(0));
+        let mut ring = empty_array((old_len * 2).max(1))?;
+        for (index, chunk) in ring.iter_mut().take(old_len).enumerate() {
+            let old = self.ring.get_mut((first + index) % old_len);
+            *chunk = old.and_then(Option::take);
+        }
+        (self.ring, self.head) = (ring, offset);
+        Ok(())
+    }
+
+    /// Adds an item at the back, or gives it back if there is no memory for it.
+    #[inline]
+    pub(crate) fn push(&mut self, item: T) -> Result<(), T> {
+        let Some(cell) = self.reserve().ok().and_then(|()| self.cell(self.len)) else {
+            return Err(item);
+        };
+        *cell = Some(item);
+        self.len += 1;
+        Ok(())
+    }
+
+    /// Takes the oldest item. A large queue frees its memory as it empties.
+    #[inline]
+    pub(crate) fn pop(&mut self) -> Option<T> {
+        let item = self.cell(0)?.take()?;
+        let (chunk, offset) = self.locate(0);
+        self.head = self.head.wrapping_add(1);
+        self.len -= 1;
+        if offset == CHUNK - 1 && self.ring.len() > KEPT_RING {
+            self.spare = self.ring.get_mut(chunk).and_then(Option::take);
+        }
+        if self.len == 0 && self.ring.len() > KEPT_RING {
+            *self = Self::new();
+        }
+        Some(item)
+    }
+
+    /// Drops the items for which `keep` is false, and keeps the order of the rest. It allocates
+    /// nothing.
+    pub(crate) fn retain(&mut self, mut keep: impl FnMut(&mut T) -> bool) {
+        let mut kept = 0;
+        for index in 0..self.len {
+            let mut item = self.cell(index).and_then(Option::take);
+            if let (true, Some(cell)) = (item.as_mut().is_some_and(&mut keep), self.cell(kept)) {
+                *cell = item;
+                kept += 1;
+            }
+        }
+        self.len = kept;
+        if kept == 0 {
+            *self = Self::new();
+        }
+    }
+}

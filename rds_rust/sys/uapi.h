@@ -1,0 +1,6 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+
+/* The input of bindgen for uapi.rs. */
+
+#include <linux/sockios.h>
+#include <uapi/linux/rds.h>

@@ -1,0 +1,274 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The handshake through rdma_cm, in either direction, up to a link.
+
+use super::{
+    devices::{
+        transport_type,
+        Devices,
+        RemovalNotifier,
+        Subscription, //
+    },
+    link::Link,
+    Context, //
+};
+use crate::{
+    proto::{
+        wire::handshake::{
+            self,
+            Hello, //
+        },
+        Mode,
+        Role, //
+    },
+    stats::Counter,
+    sys::{
+        cleanup::Deferred,
+        counted::CountedRef,
+        rdma::{
+            cm::{
+                Event,
+                Handler,
+                Id, //
+            },
+            device::{
+                Device,
+                DeviceId, //
+            },
+            listener,
+            queue_pair::{
+                QueuePair,
+                Slots, //
+            }, //
+        }, //
+    },
+    sysctl,
+    time,
+    transport::{
+        self,
+        Action,
+        Advance,
+        Cause,
+        Events, //
+    }, //
+};
+use core::mem;
+use kernel::{
+    prelude::*,
+    sync::Arc,
+    time::Delta, //
+};
+
+/// ib_core misses a neighbour's reply that comes before it has queued the lookup, and looks again
+/// only when this has passed. A slower neighbour is in the cache for the next attempt.
+const ADDRESS_TIMEOUT: Delta = Delta::from_millis(200);
+
+/// A step of the handshake that the connection manager has finished.
+#[derive(Clone, Copy)]
+pub(crate) enum Progress {
+    /// The peer's link-layer address is known.
+    AddressResolved,
+    /// The way to it is known.
+    RouteResolved,
+    /// The handshake is over. It comes with the peer's reply, if that sent a usable one.
+    Established(Option<Hello>),
+}
+
+impl<E: Events> Handler for E {
+    fn event(&self, event: Event<'_>) {
+        let progress = match event {
+            Event::AddressResolved => Progress::AddressResolved,
+            Event::RouteResolved => Progress::RouteResolved,
+            Event::Established(data) => {
+                Progress::Established(handshake::parse_reply(data, self.key()))
+            }
+            Event::Ended(what, status) => return self.failed(Cause::Event(what, status)),
+        };
+        self.progressed(transport::Progress::Rdma(progress));
+    }
+
+    #[inline]
+    fn completions(&self) {
+        Counter::HandlerCall.count();
+        self.ready();
+    }
+}
+
+impl<E: Events> RemovalNotifier for E {
+    fn device_removed(&self) {
+        self.failed(Cause::DeviceRemoved);
+    }
+}
+
+/// What an attempt holds. In each variant the subscription is dropped last.
+enum Stage<E: Events> {
+    /// It looks for the peer's address and route.
+    Resolving(Id<E>, Subscription),
+    /// It waits for the peer's reply.
+    Connecting(QueuePair<E>, Subscription),
+    /// It has failed, or has become a link.
+    Over,
+}
+
+/// This node's attempt to connect.
+pub(crate) struct Attempt<E: Events> {
+    /// The connection that it is for.
+    events: Arc<E>,
+    /// The mode for which the queues are sized.
+    expected: Mode,
+    /// How far it has come.
+    stage: Stage<E>,
+}
+
+impl<E: Events> Attempt<E> {
+    /// Binds to the local address, and starts to resolve the peer's.
+    pub(in crate::transport) fn connect(
+        context: &Context,
+        events: &Arc<E>,
+        expected: Mode,
+    ) -> Result<Self> {
+        let key = events.key();
+        let mut id = Id::new(&context.net()?, events.clone())?;
+        let (subscription, device) = subscribe(context, id.bind(key.local.with_port(0))?, events)?;
+        let to = key.peer.with_port(handshake::port(key.peer.ip));
+        id.resolve_address(device, to, ADDRESS_TIMEOUT)?;
+        Ok(Self {
+            events: events.clone(),
+            expected,
+            stage: Stage::Resolving(id, subscription),
+        })
+    }
+
+    /// Takes the step that follows `progress`.
+    pub(in crate::transport) fn advance(
+        &mut self,
+        context: &Context,
+        progress: Progress,
+    ) -> Result<Advance<E>, Cause> {
+        match progress {
+            Progress::AddressResolved => {
+                self.resolve_route().map_err(Action::ResolveRoute.failed())
+            }
+            Progress::RouteResolved => self.send_request(context).map_err(Action::Connect.failed()),
+            Progress::Established(reply) => self.make_link(reply),
+        }
+    }
+
+    /// Follows the resolving of the address.
+    fn resolve_route(&self) -> Result<Advance<E>> {
+        let Stage::Resolving(id, _) = &self.stage else {
+            return Err(EINVAL);
+        };
+        id.resolve_route(
+            self.events.key().tos,
+            time::delta(sysctl::connect_timeout()),
+        )?;
+        Ok(Advance::Resolving)
+    }
+
+    /// Makes the queue pair, and asks the peer for a link.
+    fn send_request(&mut self, context: &Context) -> Result<Advance<E>> {
+        let Stage::Resolving(id, subscription) = mem::replace(&mut self.stage, Stage::Over) else {
+            return Err(EINVAL);
+        };
+        let device = id.device().ok_or(ENODEV)?;
+        let mut qp = queue_pair(context, &*self.events, id, device, self.expected)?;
+        let (key, transport_type) = (self.events.key(), transport_type(qp.device().limits()));
+        let sent = qp.connect(Hello::request(key).encode().bytes(), key.service_level());
+        self.stage = Stage::Connecting(qp, subscription);
+        sent.map(|()| Advance::Requested(transport_type))
+    }
+
+    /// Follows the peer's reply.
+    fn make_link(&mut self, reply: Option<Hello>) -> Result<Advance<E>, Cause> {
+        let Stage::Connecting(qp, subscription) = mem::replace(&mut self.stage, Stage::Over) else {
+            return Err(Cause::Failed(Action::Connect, EINVAL));
+        };
+        let mode = reply.and_then(|reply| reply.mode_on(transport_type(qp.device().limits())));
+        let mode = mode.ok_or(Cause::BadReply)?;
+        let link = Link::new(qp, subscription, *self.events.key(), mode, Role::Active);
+        let link = link.map_err(Action::PostReceives.failed())?;
+        Ok(Advance::Linked(transport::Link::Rdma(link)))
+    }
+
+    /// An iWARP request cannot be destroyed before the peer has answered it, and the peer's worker
+    /// may be waiting for our answer in just that way. So the cleanup workqueue destroys it.
+    pub(in crate::transport) fn abandon(self, context: &Context) {
+        match self.stage {
+            Stage::Connecting(mut qp, _subscription) if qp.device().limits().iwarp => {
+                qp.abandon();
+                // Without memory for that, it is destroyed here.
+                let _ = Deferred::new(qp, &context.resources.slow_cleanup);
+            }
+            stage => drop(stage),
+        }
+    }
+}
+
+/// A request from the peer that has been kept.
+pub(crate) struct Request {
+    /// Its id.
+    request: listener::Request,
+    /// The device that it came by.
+    device: DeviceId,
+    /// The answer that it is to get.
+    reply: Hello,
+}
+
+impl Request {
+    /// Keeps a request with what is needed to accept it.
+    pub(super) fn new(request: listener::Request, device: DeviceId, reply: Hello) -> Self {
+        Self {
+            request,
+            device,
+            reply,
+        }
+    }
+
+    /// The mode that the reply will choose.
+    pub(in crate::transport) fn mode(&self) -> Mode {
+        self.reply.mode
+    }
+
+    /// Makes the link, and sends the reply.
+    pub(in crate::transport) fn accept<E: Events>(
+        self,
+        context: &Context,
+        events: &Arc<E>,
+    ) -> Result<KBox<Link<E>>> {
+        let mode = self.reply.mode;
+        let (id, depths) = self.request.adopt(events.clone())?;
+        let (subscription, device) = subscribe(context, self.device, events)?;
+        let qp = queue_pair(context, &**events, id, device, mode)?;
+        let mut link = Link::new(qp, subscription, *events.key(), mode, Role::Passive)?;
+        link.accept(&self.reply, depths)?;
+        Ok(link)
+    }
+}
+
+/// Takes a reference to a device, whose removal will then fail the connection's attempt or link.
+fn subscribe<E: Events>(
+    context: &Context,
+    device: DeviceId,
+    events: &Arc<E>,
+) -> Result<(Subscription, CountedRef<Device>)> {
+    let events: Arc<E> = events.clone();
+    Devices::subscribe(&context.resources.devices, device, events)
+}
+
+/// Makes a queue pair, in turn with the other connections. If hundreds shared the CPU, all would be
+/// late, and each would be given up and made again.
+fn queue_pair<E: Events>(
+    context: &Context,
+    events: &E,
+    id: Id<E>,
+    device: CountedRef<Device>,
+    mode: Mode,
+) -> Result<QueuePair<E>> {
+    let _turn = context.setup.lock();
+    if events.has_failed() {
+        return Err(ECANCELED);
+    }
+    let (send, receive) = sysctl::queue_depths(mode);
+    QueuePair::new(id, device, Slots { send, receive })
+}

@@ -1,0 +1,190 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The RDMA devices, which address each serves, and who has to let go of one when it is removed.
+
+use super::Context;
+use crate::{
+    proto::{
+        address::Address,
+        rdma::TransportType, //
+    },
+    sys::{
+        counted::CountedRef,
+        rdma::{
+            cm,
+            device::{
+                ClientOps,
+                Device,
+                DeviceId,
+                Limits, //
+            },
+            operation::Atomic, //
+        }, //
+    }, //
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{
+        Arc,
+        Mutex, //
+    }, //
+};
+
+/// A user of a device.
+pub(super) trait RemovalNotifier: Send + Sync {
+    /// Drops its references to the device, or sees to it that they soon are.
+    ///
+    /// Context: process, under the table's mutex. It may sleep, but may not drop its
+    /// [`Subscription`].
+    fn device_removed(&self);
+}
+
+/// A device and its users.
+struct Entry {
+    /// The reference from which all others are cloned.
+    device: CountedRef<Device>,
+    /// By the number of their subscription.
+    notifiers: RBTree<u64, Arc<dyn RemovalNotifier>>,
+}
+
+/// What the mutex of [`Devices`] guards.
+#[derive(Default)]
+struct Table {
+    /// The devices that have been added and not removed.
+    entries: RBTree<DeviceId, Entry>,
+    /// The number of the next subscription.
+    next_number: u64,
+}
+
+/// The devices that the module can use.
+///
+/// Context: process; every method sleeps.
+#[pin_data]
+pub(super) struct Devices {
+    /// The devices and their users.
+    #[pin]
+    table: Mutex<Table>,
+}
+
+/// While this exists, its notifier is called when the device is removed. Dropping it sleeps.
+pub(super) struct Subscription {
+    /// The table that has the notifier.
+    devices: Arc<Devices>,
+    /// The device.
+    device: DeviceId,
+    /// The notifier's key in the device's entry.
+    number: u64,
+}
+
+impl Devices {
+    /// Makes an empty table.
+    pub(super) fn new() -> Result<Arc<Self>> {
+        let devices = pin_init!(Self {
+            table <- new_mutex!(Table::default(), "rds devices"),
+        });
+        Arc::pin_init(devices, GFP_KERNEL)
+    }
+
+    /// What a device can do, unless it is gone or unusable.
+    pub(super) fn limits(&self, device: DeviceId) -> Option<Limits> {
+        Some(*self.table.lock().entries.get(&device)?.device.limits())
+    }
+
+    /// The only way to a reference to a device. Fails with `ENODEV` if that is gone.
+    pub(super) fn subscribe(
+        this: &Arc<Self>,
+        device: DeviceId,
+        notifier: Arc<dyn RemovalNotifier>,
+    ) -> Result<(Subscription, CountedRef<Device>)> {
+        let mut table = this.table.lock();
+        let number = table.next_number;
+        table.next_number += 1;
+        let entry = table.entries.get_mut(&device).ok_or(ENODEV)?;
+        entry
+            .notifiers
+            .try_create_and_insert(number, notifier, GFP_KERNEL)?;
+        let subscription = Subscription {
+            devices: this.clone(),
+            device,
+            number,
+        };
+        Ok((subscription, entry.device.clone()))
+    }
+}
+
+impl ClientOps for Devices {
+    fn added(&self, device: CountedRef<Device>) -> Result {
+        let (id, notifiers) = (device.id(), RBTree::new());
+        let entries = &mut self.table.lock().entries;
+        entries.try_create_and_insert(id, Entry { device, notifiers }, GFP_KERNEL)?;
+        Ok(())
+    }
+
+    fn removed(&self, device: DeviceId) {
+        // The lock is kept, so that a notifier is never called after its subscription has ended.
+        let mut table = self.table.lock();
+        if let Some(entry) = table.entries.remove(&device) {
+            entry
+                .notifiers
+                .values()
+                .for_each(|notifier| notifier.device_removed());
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let Some(entry) = self.devices.table.lock().entries.get_mut(&self.device) {
+            entry.notifiers.remove(&self.number);
+        }
+    }
+}
+
+/// The kind of fabric that a device is on.
+pub(super) fn transport_type(limits: &Limits) -> TransportType {
+    match limits.iwarp {
+        true => TransportType::Iwarp,
+        false => TransportType::Ib,
+    }
+}
+
+impl Context {
+    /// Looks up the device that serves `address` now, and records it. Fails with `EADDRNOTAVAIL`
+    /// if there is no usable one.
+    pub(in crate::transport) fn claim(&self, address: Address) -> Result<(DeviceId, Limits)> {
+        let found = cm::device_of(&self.net()?, address.with_port(0));
+        let device = found.map_err(|error| match error {
+            ENOMEM => ENOMEM,
+            _ => EADDRNOTAVAIL,
+        })?;
+        let limits = self.resources.devices.limits(device).ok_or(EADDRNOTAVAIL)?;
+        self.addresses
+            .lock()
+            .try_create_and_insert(address, device, GFP_KERNEL)?;
+        Ok((device, limits))
+    }
+
+    /// The device of an address that has been claimed. Fails with `ENODEV` if none serves it any
+    /// more.
+    pub(super) fn device(&self, address: Address) -> Result<(DeviceId, Limits)> {
+        let known = self.addresses.lock().get(&address).copied();
+        match known.and_then(|device| Some((device, self.resources.devices.limits(device)?))) {
+            Some(found) => Ok(found),
+            None => self.claim(address).map_err(|_| ENODEV),
+        }
+    }
+
+    /// Fails with `EOPNOTSUPP` unless the device of the local `address` can do `atomic`.
+    ///
+    /// Context: process; it sleeps.
+    pub(crate) fn check_atomic(&self, address: Address, atomic: &Atomic) -> Result {
+        let (_, limits) = self.device(address)?;
+        let is_supported = match atomic.is_masked() {
+            true => limits.masked_atomics,
+            false => limits.atomics,
+        };
+        is_supported.then_some(()).ok_or(EOPNOTSUPP)
+    }
+}

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Keeps a link's receives posted, and has the worker allocate what the spinlock does not allow.
+
+use super::Link;
+use crate::{
+    proto::wire::native::FRAME_SIZE,
+    sys::{
+        self,
+        bytes::Appender,
+        counted::CountedRef,
+        rdma::{
+            device::Device,
+            receive::ReceiveBuffer, //
+        }, //
+    },
+    transport::{
+        Action,
+        Cause,
+        Events,
+        Flow, //
+    }, //
+};
+use kernel::{
+    alloc::Flags,
+    prelude::*, //
+};
+
+/// Memory that a link could not get under the spinlock.
+pub(crate) enum Allocation {
+    /// A receive buffer of this size.
+    Receive(CountedRef<Device>, u32),
+    /// Room for the bytes that SENDs copy.
+    Scratch,
+}
+
+/// The result of an [`Allocation`].
+pub(crate) enum Memory {
+    /// A receive buffer.
+    Receive(ReceiveBuffer),
+    /// Room for the bytes that SENDs copy.
+    Scratch(Appender),
+}
+
+impl Allocation {
+    /// Allocates, and may sleep to do so.
+    pub(in crate::transport) fn run(self) -> Result<Memory> {
+        let flags = GFP_KERNEL | __GFP_NOWARN;
+        match self {
+            Self::Receive(device, size) => {
+                ReceiveBuffer::new(&device, size, flags).map(Memory::Receive)
+            }
+            Self::Scratch => Appender::new(FRAME_SIZE, flags).map(Memory::Scratch),
+        }
+    }
+}
+
+impl<E: Events> Link<E> {
+    /// Stages receives without sleeping.
+    #[inline]
+    pub(in crate::transport) fn refill(&mut self) -> Result<Flow, Cause> {
+        self.stage_receives(sys::atomic())
+            .map_err(Action::PostReceive.failed())
+    }
+
+    /// Stages the receives that the protocol wants, as far as there is memory.
+    ///
+    /// If the links' budget is used up, the window shrinks. Failing that, the error is `ENOSPC`.
+    #[inline]
+    pub(super) fn stage_receives(&mut self, flags: Flags) -> Result<Flow> {
+        self.charge().or_else(|_| {
+            self.protocol.shrink_window();
+            self.charge()
+        })?;
+        while self.protocol.receives_wanted() > 0 {
+            let size = self.protocol.receive_size() as u32;
+            let Ok(buffer) = ReceiveBuffer::new(self.qp.device(), size, flags) else {
+                return Ok(Flow::NeedsWorker);
+            };
+            self.stage_receive(buffer)?;
+        }
+        Ok(Flow::Done)
+    }
+
+    /// Brings the link's share of the budget up to date.
+    #[inline]
+    fn charge(&mut self) -> Result {
+        let buffers = self.protocol.receives_kept() as usize + self.partial.buffers();
+        self.budget
+            .resize(buffers * self.protocol.receive_size().next_power_of_two())
+    }
+
+    /// Stages `buffer`, or frees it if the window has no place for it.
+    #[inline]
+    pub(super) fn stage_receive(&mut self, buffer: ReceiveBuffer) -> Result {
+        if self.protocol.receives_wanted() > 0 {
+            self.qp.receive(buffer)?;
+            self.protocol.receive_posted();
+        }
+        Ok(())
+    }
+
+    /// The memory that is missing. Scratch comes last, so that the send that lacked it is next.
+    pub(in crate::transport) fn plan(&self) -> Option<Allocation> {
+        if self.protocol.receives_wanted() > 0 {
+            let size = self.protocol.receive_size() as u32;
+            return Some(Allocation::Receive(self.qp.device().clone(), size));
+        }
+        self.needs_scratch.then_some(Allocation::Scratch)
+    }
+
+    /// Puts the worker's memory to use.
+    pub(in crate::transport) fn commit(&mut self, memory: Memory) -> Result<(), Cause> {
+        match memory {
+            Memory::Receive(buffer) => self
+                .stage_receive(buffer)
+                .map_err(Action::PostReceive.failed()),
+            Memory::Scratch(scratch) => {
+                self.qp.replace_scratch(scratch);
+                self.needs_scratch = false;
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Ends a link. It never waits for the peer.
+
+use super::{
+    super::operations::Operations,
+    Link, //
+};
+use crate::{
+    proto::{
+        self,
+        rdma::operation::{
+            Fault,
+            FaultKind, //
+        },
+        Mode, //
+    },
+    session::congestion::LocalCongestion,
+    stats::Counter,
+    sys::rdma::queue_pair::Failure,
+    trace,
+    transport::{
+        Events,
+        Session, //
+    }, //
+};
+
+/// What is left of a link once its queue pair is gone.
+pub(crate) struct Drained {
+    /// The protocol's state, with the slots retired that completed during the drain.
+    protocol: proto::rdma::Link,
+    /// The operations that have yet to be reported.
+    operations: Operations,
+    /// The request that made the queue pair fail, if one did.
+    fault: Option<Fault>,
+}
+
+impl<E: Events> Link<E> {
+    /// Flushes and destroys the queue pair.
+    pub(in crate::transport) fn drain(mut self) -> Drained {
+        Counter::Drain.count();
+        Counter::DrainUnsignaled.add((self.protocol.ring().unsignaled() > 0).into());
+        trace::drain_begin(&self.key, &self.protocol);
+        let result = self.qp.drain();
+        Counter::DrainFailed.add((!result.flushed).into());
+        self.protocol.retire(result.retired);
+        trace::drain_end(&self.key, &self.protocol, result);
+        Drained {
+            fault: self.qp.failure().and_then(fault),
+            protocol: self.protocol,
+            operations: self.operations,
+        }
+    }
+}
+
+/// A failed completion in the protocol's terms, if it is that of a send request.
+fn fault(failure: Failure) -> Option<Fault> {
+    let kind = if failure.is_remote_access() {
+        FaultKind::RemoteAccess
+    } else if failure.is_connection_error() {
+        FaultKind::LostContact
+    } else {
+        FaultKind::Other
+    };
+    Some(Fault {
+        slot: failure.slot?,
+        kind,
+    })
+}
+
+impl Drained {
+    /// The link's mode, if it was ever open.
+    pub(in crate::transport) fn opened_in(&self) -> Option<Mode> {
+        self.protocol.is_open().then(|| self.protocol.mode())
+    }
+
+    /// Reports the operations, and records whether the peer is owed a congestion map.
+    pub(in crate::transport) fn settle(self, session: &mut Session, local: &LocalCongestion) {
+        self.protocol
+            .ended(session.protocol_mut(), local.read().map());
+        self.operations
+            .report_all(&self.protocol, session, self.fault);
+    }
+}

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue pair with its protocol state. Each attempt to connect makes a new one.
+
+mod buffers;
+mod drain;
+mod operate;
+mod receive;
+mod report;
+mod send;
+
+pub(crate) use buffers::{
+    Allocation,
+    Memory, //
+};
+pub(crate) use drain::Drained;
+pub(crate) use report::LinkInfo;
+
+use super::{
+    attempt::Progress,
+    budget::Budget,
+    devices::{
+        transport_type,
+        Subscription, //
+    },
+    operations::Operations, //
+};
+use crate::{
+    proto::{
+        self,
+        address::ConnectionKey,
+        congestion::Groups,
+        link::{
+            Tick,
+            Wait, //
+        },
+        wire::handshake::Hello,
+        Mode,
+        Role, //
+    },
+    sys::rdma::queue_pair::{
+        Depths,
+        QueuePair, //
+    },
+    sysctl,
+    trace,
+    transport::{
+        Events,
+        Flow,
+        Session, //
+    }, //
+};
+use kernel::prelude::*;
+use receive::Partial;
+
+/// One link. The methods that have a namesake in the seam do as that says.
+pub(crate) struct Link<E: Events> {
+    /// The connection that it serves, for the log and the tracepoints.
+    key: ConnectionKey,
+    /// What is posted to and polled.
+    qp: QueuePair<E>,
+    /// Decides what is posted, and makes sense of what arrives.
+    protocol: proto::rdma::Link,
+    /// The operations that have been started and not reported.
+    operations: Operations,
+    /// The fragments so far of a message that spans frames.
+    partial: Partial,
+    /// Why the sender last stopped.
+    wait: Wait,
+    /// The size of the newest request, for the report of a post that fails.
+    last_len: usize,
+    /// A request has failed for want of memory, and the worker has not supplied any since.
+    needs_scratch: bool,
+    /// Its share of the memory for receive buffers.
+    budget: Budget,
+    /// It comes after the queue pair, so that it lasts for as long as that holds the device.
+    _subscription: Subscription,
+}
+
+impl<E: Events> Link<E> {
+    /// Makes a link with its receives staged.
+    ///
+    /// Context: the worker, without the spinlock; it sleeps.
+    pub(super) fn new(
+        qp: QueuePair<E>,
+        subscription: Subscription,
+        key: ConnectionKey,
+        mode: Mode,
+        role: Role,
+    ) -> Result<KBox<Self>> {
+        let transport = transport_type(qp.device().limits());
+        let settings = sysctl::settings(qp.slots().send, qp.slots().receive);
+        let link = Self {
+            key,
+            qp,
+            protocol: proto::rdma::Link::new(mode, role, transport, &settings),
+            operations: Operations::new(),
+            partial: Partial::default(),
+            wait: Wait::Handshake,
+            last_len: 0,
+            needs_scratch: false,
+            budget: Budget::default(),
+            _subscription: subscription,
+        };
+        let mut link = KBox::new(link, GFP_KERNEL)?;
+        match link.stage_receives(GFP_KERNEL)? {
+            Flow::Done => Ok(link),
+            Flow::NeedsWorker => Err(ENOMEM),
+        }
+    }
+
+    /// Sends the reply to the request that the link was made for.
+    ///
+    /// Context: as for [`Self::new`].
+    pub(super) fn accept(&mut self, reply: &Hello, depths: Depths) -> Result {
+        self.qp.accept(reply.encode().bytes(), depths)
+    }
+
+    /// Starts to poll for completions.
+    pub(in crate::transport) fn start(&mut self, congested: &Groups) {
+        self.protocol.ports_changed(congested);
+        self.qp.schedule();
+    }
+
+    /// Only the end of the handshake concerns a link.
+    pub(in crate::transport) fn progressed(&mut self, progress: Progress) {
+        if let Progress::Established(_) = progress {
+            self.protocol.established();
+        }
+    }
+
+    /// The state of the rings and the credits.
+    #[inline]
+    pub(in crate::transport) fn protocol(&self) -> &proto::rdma::Link {
+        &self.protocol
+    }
+
+    /// How the two ends talk.
+    pub(in crate::transport) fn mode(&self) -> Mode {
+        self.protocol.mode()
+    }
+
+    /// Whether messages can flow.
+    #[inline]
+    pub(in crate::transport) fn is_open(&self) -> bool {
+        self.protocol.is_open()
+    }
+
+    /// Has the next frames name these groups of local ports.
+    pub(in crate::transport) fn ports_changed(&mut self, changed: &Groups) {
+        self.protocol.ports_changed(changed);
+        trace::local_congestion(&self.key, &self.protocol, changed);
+    }
+
+    /// Runs the protocol's timers.
+    pub(in crate::transport) fn tick(&mut self, session: &Session) -> Tick {
+        self.protocol.tick(session.outbox(), session.peer_map())
+    }
+}

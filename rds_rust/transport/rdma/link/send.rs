@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Posts what the protocol plans, until it says to stop.
+
+use super::{
+    operate::Staged,
+    Link, //
+};
+use crate::{
+    proto::{
+        link::Wait,
+        rdma::{
+            ring::Signal,
+            Frame,
+            Part,
+            Step, //
+        }, //
+    },
+    session::congestion::{
+        LocalCongestion,
+        Map, //
+    },
+    stats::Counter,
+    sys::{
+        self,
+        rdma::{
+            send::SendFlags,
+            PostError, //
+        }, //
+    },
+    trace,
+    transport::{
+        Action,
+        Cause,
+        Events,
+        Flow,
+        Session, //
+    }, //
+};
+use core::mem;
+use kernel::prelude::*;
+
+/// Requests that one call posts. The completion handler goes on from there.
+const BUDGET: usize = 64;
+
+impl<E: Events> Link<E> {
+    /// Whether a message that was just queued joins others that wait to share a frame.
+    #[inline]
+    pub(in crate::transport) fn is_packing(&self, session: &Session) -> bool {
+        self.protocol.is_packing(self.wait, session.outbox())
+    }
+
+    /// Plans, posts and commits in one go, since posting does not sleep.
+    pub(in crate::transport) fn transmit(
+        &mut self,
+        session: &mut Session,
+        local: &LocalCongestion,
+    ) -> Result<Flow, Cause> {
+        let ports = self.protocol.needs_map().then(|| local.read());
+        let staged = self.stage(session, ports.as_ref().map(|ports| ports.map()));
+        drop(ports);
+
+        if let Err(error) = staged {
+            trace::prepare_failed(&self.key, &self.protocol, error);
+        }
+        let posted = match staged {
+            Ok(()) => self.flush().map(|()| Flow::Done),
+            Err(PostError::NoMemory) => {
+                Counter::TxNoMemory.count();
+                self.needs_scratch = true;
+                self.flush().map(|()| Flow::NeedsWorker)
+            }
+            Err(PostError::Fatal(error)) => Err(error),
+        };
+        posted
+            .inspect_err(|&error| self.report_failed_post(error))
+            .map_err(Action::Post.failed())
+    }
+
+    /// Builds the requests. `map` is that of the local ports, if the protocol needs it.
+    #[inline]
+    fn stage(&mut self, session: &mut Session, map: Option<&Map>) -> Result<(), PostError> {
+        for _ in 0..BUDGET {
+            let wait = match self.protocol.plan(session.protocol(), map) {
+                Step::Send(frame) => {
+                    self.stage_frame(&frame, session, map)?;
+                    continue;
+                }
+                Step::Operate => match self.stage_operation(session)? {
+                    Staged::Request => continue,
+                    Staged::AwaitsRead => Wait::Read,
+                },
+                Step::Stop(wait) => wait,
+            };
+            self.stop(wait);
+            return Ok(());
+        }
+        self.qp.schedule();
+        Ok(())
+    }
+
+    /// Counts each stop once, however often the sender runs into it.
+    #[inline]
+    fn stop(&mut self, wait: Wait) {
+        if mem::replace(&mut self.wait, wait) == wait {
+            return;
+        }
+        match wait {
+            Wait::Slot => Counter::TxRingFull.count(),
+            Wait::Credit => Counter::TxThrottle.count(),
+            Wait::Nothing | Wait::Handshake | Wait::Read | Wait::Packing => return,
+        }
+        trace::throttle(&self.key, &self.protocol, wait);
+    }
+
+    /// Builds one SEND, and tells the protocol that it is sent.
+    fn stage_frame(
+        &mut self,
+        frame: &Frame,
+        session: &mut Session,
+        map: Option<&Map>,
+    ) -> Result<(), PostError> {
+        let mut send = self.qp.send(frame.len)?;
+        let map = map.map(Map::bytes).unwrap_or_default();
+        frame.parts(session.outbox(), map, |part| match part {
+            Part::Bytes(bytes) => send.copy(bytes),
+            Part::Payload(body, range) => body
+                .payload()
+                .visit(range, |slice, part| send.attach(slice, part)),
+        })?;
+        send.finish(SendFlags {
+            signaled: frame.signal != Signal::No,
+            solicited: frame.solicited,
+            fence: frame.fence,
+        })?;
+        self.protocol
+            .sent(frame, &mut session.protocol_mut().outbox);
+        self.posted(frame.signal, frame.len);
+        Counter::TxPacked.add(frame.packed);
+        Counter::AckSent.add(frame.is_control().into());
+        Ok(())
+    }
+
+    /// Counts and traces a request that has taken a slot.
+    #[inline]
+    pub(super) fn posted(&mut self, signal: Signal, len: usize) {
+        let wait = mem::replace(&mut self.wait, Wait::Nothing);
+        trace::resume(&self.key, &self.protocol, wait);
+        self.last_len = len;
+        trace::post(&self.key, &self.protocol, len, signal);
+        Counter::TxPosted.count();
+        Counter::TxSignaled.add((signal != Signal::No).into());
+        Counter::TxThrottleSignaled.add((signal == Signal::Throttle).into());
+    }
+
+    /// Hands what is staged to the device.
+    #[inline]
+    fn flush(&mut self) -> Result {
+        Counter::TxDoorbells.add(self.qp.has_staged_sends().into());
+        self.qp.flush()
+    }
+
+    /// Logs the state of the ring, which a failed post calls into question.
+    #[cold]
+    fn report_failed_post(&self, error: Error) {
+        trace::post_failed(&self.key, &self.protocol, self.last_len, error);
+        if sys::may_log() {
+            let ring = self.protocol.ring();
+            pr_info!(
+                "{}: post failed: {:?}, head {}, tail {}, credits {}, size {}\n",
+                self.key,
+                error,
+                ring.head(),
+                ring.tail(),
+                self.protocol.credits().map_or(-1, i32::from),
+                self.last_len
+            );
+        }
+    }
+}

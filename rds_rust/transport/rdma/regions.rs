@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory that a process opens to its peers.
+//!
+//! Only a connected queue pair can register a region, and any of the device's will do. The one from
+//! the local address to itself is used, so a region depends on no peer and outlives every link.
+
+use super::{
+    devices::{
+        Devices,
+        RemovalNotifier,
+        Subscription, //
+    },
+    operations::{
+        Operation,
+        Outcome,
+        Work, //
+    },
+    Context, //
+};
+use crate::{
+    proto::{
+        address::{
+            Address,
+            ConnectionKey, //
+        },
+        control::{
+            Cookie,
+            Status, //
+        }, //
+    },
+    stats::Counter,
+    sys::{
+        cleanup::Deferred,
+        lock::{
+            new_bh_lock,
+            BhLock, //
+        },
+        pinned::UserMemory,
+        rdma::memory::Region, //
+    },
+    transport::{
+        Body,
+        Message, //
+    }, //
+};
+use kernel::{
+    new_condvar,
+    prelude::*,
+    sync::{
+        Arc,
+        CondVar, //
+    }, //
+};
+
+/// What the spinlock of a [`Holder`] guards.
+#[derive(Default)]
+struct Contents {
+    /// The region, until it is revoked.
+    region: Option<Deferred<Region>>,
+    /// How its registration ended, once it has.
+    status: Option<Status>,
+    /// It has been freed, or its device is being removed.
+    revoked: bool,
+}
+
+/// Holds a region until its owner or the removal of its device takes it out.
+#[pin_data]
+struct Holder {
+    /// The region and its state.
+    #[pin]
+    contents: BhLock<Contents>,
+    /// Notified when there is a status.
+    #[pin]
+    reported: CondVar,
+}
+
+impl RemovalNotifier for Holder {
+    fn device_removed(&self) {
+        self.revoke();
+    }
+}
+
+impl Holder {
+    /// Deregisters the region, which sleeps.
+    fn revoke(&self) {
+        let mut contents = self.contents.lock();
+        contents.revoked = true;
+        let region = contents.region.take();
+        drop(contents);
+        if let Some(region) = region {
+            region.release();
+            Counter::RegionFree.count();
+        }
+    }
+}
+
+impl Outcome for Arc<Holder> {
+    fn report(&mut self, status: Status) {
+        self.contents.lock().status = Some(status);
+        self.reported.notify_all();
+    }
+}
+
+/// A registered region. Dropping it ends the peers' access and unpins the memory; that sleeps.
+pub(crate) struct Registration {
+    /// Has the region.
+    holder: Arc<Holder>,
+    /// What peers know it by.
+    cookie: Cookie,
+    /// Has it revoked when its device is removed.
+    _subscription: Subscription,
+}
+
+impl Registration {
+    /// Registers `memory` on the device of the `local` address, and waits for that. `send` queues a
+    /// message on the connection with the key that it is given.
+    ///
+    /// Fails with `EAGAIN` if the queue pair that was to register it went down.
+    ///
+    /// Context: process; it sleeps.
+    pub(crate) fn new(
+        context: &Context,
+        local: Address,
+        memory: &Deferred<UserMemory>,
+        send: impl FnOnce(ConnectionKey, Message) -> Result,
+    ) -> Result<Self> {
+        let holder = pin_init!(Holder {
+            contents <- new_bh_lock!(Contents::default(), c"rds region"),
+            reported <- new_condvar!("rds region"),
+        });
+        let holder = Arc::pin_init(holder, GFP_KERNEL_ACCOUNT)?;
+        let (device, _) = context.device(local)?;
+        let (subscription, device) =
+            Devices::subscribe(&context.resources.devices, device, holder.clone())?;
+        let region = Deferred::new(Region::new(&device, memory)?, context.cleanup())?;
+        drop(device);
+        let this = Self {
+            holder,
+            cookie: Cookie::new(region.key(), region.start()),
+            _subscription: subscription,
+        };
+
+        let mut contents = this.holder.contents.lock();
+        if contents.revoked {
+            return Err(ENODEV);
+        }
+        contents.region = Some(region.clone());
+        drop(contents);
+        Counter::RegionAlloc.count();
+
+        let outcome = KBox::new(this.holder.clone(), GFP_KERNEL)?;
+        let mut body = Body::default();
+        body.set_operation(Some(Operation::new(Work::Register(region), outcome, None)?));
+        let key = ConnectionKey {
+            local,
+            peer: local,
+            tos: 0,
+        };
+        send(key, Message::registration(body))?;
+        this.wait().map(|()| this)
+    }
+
+    /// Waits for the status of the registration.
+    fn wait(&self) -> Result {
+        let mut contents = self.holder.contents.lock();
+        loop {
+            match contents.status {
+                _ if contents.revoked => return Err(ENODEV),
+                Some(Status::Success) => return Ok(()),
+                Some(_) => return Err(EAGAIN),
+                None => {}
+            }
+            if self.holder.reported.wait_interruptible(&mut contents) {
+                return Err(ERESTARTSYS);
+            }
+        }
+    }
+
+    /// What peers know it by.
+    pub(crate) fn cookie(&self) -> Cookie {
+        self.cookie
+    }
+
+    /// A peer says that it has used the region.
+    pub(crate) fn sync_for_cpu(&self) {
+        if let Some(region) = &self.holder.contents.lock().region {
+            region.sync_for_cpu();
+        }
+    }
+
+    /// The region is about to be offered to a peer again.
+    pub(crate) fn sync_for_device(&self) {
+        if let Some(region) = &self.holder.contents.lock().region {
+            region.sync_for_device();
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.holder.revoke();
+    }
+}
