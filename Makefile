@@ -24,7 +24,7 @@ kbuild = $(MAKE) -C '$(KDIR)' M='$(CURDIR)' MO='$(OUTPUT)' \
 modprobe-conf = $(DESTDIR)$(PREFIX)/lib/modprobe.d/rds_rust.conf
 
 .PHONY: modules install uninstall deb rdsctl install-rdsctl uninstall-rdsctl deb-rdsctl \
-	rust-analyzer clean demo test test-install soak bench lint docs help
+	rust-analyzer clean demo test test-full test-install soak bench lint docs help
 
 modules:
 	$(call stop-on,$(problem))
@@ -70,7 +70,7 @@ clean:
 	rm -rf '$(OUTPUT)' rds_rust.ko rust-project.json rds-rust-dkms_*.deb rdsctl_*.deb
 	$(MAKE) -C samples clean
 
-demo test test-install bench lint docs:
+demo test test-full test-install bench lint docs:
 	@tools/lab/$@ $(ARGS)
 
 soak:
@@ -90,6 +90,7 @@ help:
 	@echo
 	@echo 'make demo              exchange datagrams between two guests, on rxe and siw'
 	@echo 'make test              run the host tests, the lab tests and the selftests'
+	@echo 'make test-full         also every configuration, packages, mutations and a soak'
 	@echo "make test-install      install, use and remove it on Debian's own kernel"
 	@echo 'make soak              inject random faults under checked traffic'
 	@echo 'make bench             measure rds_rust beside the C module, raw verbs and TCP'

@@ -18,7 +18,8 @@ class LabError(Exception):
 
 
 def say(message: str) -> None:
-    print(f"lab: {message}", file=sys.stderr, flush=True)
+    # One write, since several threads may speak at once.
+    print(f"lab: {message}\n", end="", file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:

@@ -12,6 +12,13 @@ from .kernel_log import KernelLog
 
 # Takes a guest's number and one line that its command printed.
 OutputSink = Callable[[int, str], None]
+# The host's descriptor, and QEMU's.
+Ends = tuple[int, int]
+
+
+def _socket_pair() -> Ends:
+    host_end, guest_end = socket.socketpair()
+    return host_end.detach(), guest_end.detach()
 
 
 def _is_set(setting: str) -> bool:
@@ -21,8 +28,8 @@ def _is_set(setting: str) -> bool:
 class Channel:
     """A stream of lines from a guest, up to the end marker."""
 
-    def __init__(self, on_line: Callable[[str], None], end_marker: str) -> None:
-        self.socket, self.guest_end = socket.socketpair()
+    def __init__(self, ends: Ends, on_line: Callable[[str], None], end_marker: str) -> None:
+        self.host_end, self.guest_end = ends
         self.ended = False
         self.closed = False
         self._on_line = on_line
@@ -30,11 +37,11 @@ class Channel:
         self._partial = b""
 
     def fileno(self) -> int:
-        return self.socket.fileno()
+        return self.host_end
 
     def read(self) -> None:
         try:
-            data = self.socket.recv(1 << 16)
+            data = os.read(self.host_end, 1 << 16)
         except ConnectionResetError:
             data = b""
         self.closed = not data
@@ -65,9 +72,10 @@ class Guest:
         # The last stage that init reported, and the command's exit status once it has one.
         self.stage = "booting"
         self.status: int | None = None
-        self.console = Channel(lambda line: self._show(self.log.add(line)), end_marker)
-        self.control = Channel(self._on_control, end_marker)
-        self.output = Channel(lambda line: sink(number, line), end_marker)
+        # The serial port writes single bytes. A socket holds few of those, and then some are lost.
+        self.console = Channel(os.pipe(), lambda line: self._show(self.log.add(line)), end_marker)
+        self.control = Channel(_socket_pair(), self._on_control, end_marker)
+        self.output = Channel(_socket_pair(), lambda line: sink(number, line), end_marker)
         self.channels = (self.console, self.control, self.output)
 
     @property
@@ -81,30 +89,29 @@ class Guest:
     @contextmanager
     def running(self, machine: qemu.Machine, link: socket.socket | None) -> Iterator[None]:
         inherited = [channel.guest_end for channel in self.channels]
-        log, control, output = (end.fileno() for end in inherited)
+        log, control, output = inherited
         devices = qemu.channels(log=log, control=control, output=output)
         if link:
-            inherited.append(link)
+            inherited.append(link.detach())
             # With a page pool, a fault of rxe's own trips lockdep; see kernel-faults.rst.
             default = "0" if machine.kernel.flavour.name == "debug" else "1"
             page_pool = os.environ.get("RDS_LAB_PAGE_POOL", default) == "1"
-            devices += qemu.network(self.number, link.fileno(), page_pool=page_pool)
+            devices += qemu.network(self.number, inherited[-1], page_pool=page_pool)
         # Level 5 lets warnings through. init raises it once the noise of booting is over.
         parameters = [f"loglevel={8 if self.verbose else 5}", "init=/lab/init"]
         command = machine.command([*parameters, f"RDS_GUEST={self.number}"], devices)
         with ExitStack() as stack:
             for channel in self.channels:
-                stack.enter_context(channel.socket)
-            descriptors = [end.fileno() for end in inherited]
-            stack.enter_context(process.started(command, pass_fds=descriptors))
+                stack.callback(os.close, channel.host_end)
+            stack.enter_context(process.started(command, pass_fds=inherited))
             for end in inherited:
-                end.close()
+                os.close(end)
             yield
 
     def tell(self, order: str) -> None:
         # A guest that has died is noticed when its channels close.
         with suppress(BrokenPipeError, ConnectionResetError):
-            self.control.socket.sendall(f"{order}\n".encode())
+            os.write(self.control.host_end, f"{order}\n".encode())
 
     def show_kernel_log(self) -> None:
         self._show(self.log.show_from_now_on())

@@ -144,7 +144,8 @@ def _build(kernel: Kernel, wanted: list[str]) -> None:
         if kernel.flavour.patched:
             patches.apply(kernel.root, kernel.source.path, kernel.build_dir / "patched")
             patched = patches.mounts(kernel.build_dir / "patched")
-        _make(kernel, "bzImage", "modules", mounts=patched)
+        # Nobody reads these warnings, and looking for them takes a tenth of the time.
+        _make(kernel, "KCFLAGS=-w", "bzImage", "modules", mounts=patched)
 
 
 def _make(kernel: Kernel, *arguments: str, mounts: Sequence[Mount] = ()) -> None:

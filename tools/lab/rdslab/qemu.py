@@ -80,9 +80,9 @@ def _machine(accelerator: str, cpus: int, root_tag: str, parameters: Sequence[st
 
 
 def channels(*, log: int, control: int, output: int) -> list[str]:
-    """The serial console and the two ports of guest/init, each on an inherited socket."""
+    """The serial console and the two ports of guest/init, on inherited descriptors."""
     return [
-        *("-chardev", f"socket,id=log,fd={log}", "-serial", "chardev:log"),
+        *("-chardev", f"file,id=log,path=/proc/self/fd/{log}", "-serial", "chardev:log"),
         *("-device", "virtio-serial-pci,max_ports=3"),
         *("-chardev", f"socket,id=control,fd={control}"),
         *("-device", "virtserialport,chardev=control,nr=1"),

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Run the lab's own tests: python3 tools/lab/tests [PATTERN]"""
+"""Run the lab's own tests."""
 
+import argparse
 import sys
 import unittest
 from pathlib import Path
@@ -10,9 +11,17 @@ sys.path.insert(0, str(TESTS.parent))
 
 from rdslab.tally import Tally  # noqa: E402
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--full", action="store_true", help="also those that boot the debug kernel")
+parser.add_argument("patterns", nargs="*", help="parts of the names of the tests to run")
+arguments = parser.parse_args()
+
 loader = unittest.TestLoader()
-loader.testNamePatterns = [f"*{pattern}*" for pattern in sys.argv[1:]] or None
-result = unittest.TextTestRunner(sys.stdout, verbosity=2).run(loader.discover(str(TESTS)))
+loader.testNamePatterns = [f"*{pattern}*" for pattern in arguments.patterns] or None
+tests = loader.discover(str(TESTS))
+if arguments.full:
+    tests.addTests(loader.discover(str(TESTS), "full_*.py"))
+result = unittest.TextTestRunner(sys.stdout, verbosity=2).run(tests)
 failed = len({getattr(test, "test_case", test).id() for test, _ in result.failures + result.errors})
 skipped = len(result.skipped)
 print(Tally(result.testsRun - failed - skipped, failed, skipped))

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from .. import cache, host, python_tools, toolchain
+from .. import cache, host, layers, python_tools, toolchain
 from ..console import EXIT_FAILED, say
 from . import arguments
 
@@ -24,6 +24,7 @@ def main() -> int:
         "shellcheck": _shellcheck,
         "sphinx": lambda: _succeeds(str(cache.LAB / "docs")),
         "rustfmt": _rustfmt,
+        "layers": _layers,
         "clippy-sim": lambda: _clippy("sim"),
         "clippy-rds": lambda: _clippy("rds"),
         "clippy-rdsctl": lambda: _clippy("rdsctl"),
@@ -63,6 +64,13 @@ def _shellcheck() -> bool:
 
 def _rustfmt() -> bool:
     return toolchain.run(["rustfmt", "--edition", "2021", "--check", *_sources(".rs")]) == 0
+
+
+def _layers() -> bool:
+    found = layers.violations(cache.CHECKOUT / "rds_rust")
+    for message in found:
+        print(message, flush=True)
+    return not found
 
 
 def _clippy(crate: str) -> bool:

@@ -7,41 +7,65 @@ import subprocess
 import sys
 import time
 from contextlib import AbstractContextManager, nullcontext
+from multiprocessing.pool import ThreadPool
 
 from .. import cache, process, root, tally
 from ..console import EXIT_FAILED, duration, say
 from . import arguments
 
+Suites = dict[str, list[str]]
+
 _CARGO_TEST = ["tools/lab/shell", "--", "cargo", "test", "--locked", "--no-fail-fast"]
-_SUITES = {
+_SELFTESTS = "tools/testing/selftests/rds"
+_QUICK: Suites = {
+    "kselftest": [f"{_SELFTESTS}/run_installed"],
+    "lab": [sys.executable, "tools/lab/tests"],
     "sim": [*_CARGO_TEST, "--manifest-path", "tools/sim/Cargo.toml"],
     "rds": [*_CARGO_TEST, "--manifest-path", "tools/rds/Cargo.toml"],
     # The guests run a release build, whose dependencies this shares.
     "rdsctl": [*_CARGO_TEST, "--release", "--manifest-path", "tools/rdsctl/Cargo.toml"],
-    "lab": [sys.executable, "tools/lab/tests"],
-    "selftests": ["tools/testing/selftests/rds/run_all"],
+    "selftests": [f"{_SELFTESTS}/run_all", "--quick"],
 }
+_FULL: Suites = {
+    "install": ["tools/lab/test-install"],
+    **_QUICK,
+    "kselftest": [f"{_SELFTESTS}/run_installed", "--full"],
+    "lab": [*_QUICK["lab"], "--full"],
+    "selftests": [f"{_SELFTESTS}/run_all"],
+    "soak": [f"{_SELFTESTS}/run_soak", "--faults", "50"],
+    "mutations": ["tools/lab/shell", "--", "tools/sim/mutate"],
+}
+# The other suites keep about one core busy each. This one boots two configurations itself.
+_RUNS_ALONE = "selftests"
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    arguments.add_selection(parser, "--only", list(_SUITES), "suites")
-    options = parser.parse_args()
+    return _main(_QUICK, __doc__)
+
+
+def main_full() -> int:
+    return _main(_FULL, "Run every test in every configuration, and end with one total.")
+
+
+def _main(suites: Suites, description: str | None) -> int:
+    parser = argparse.ArgumentParser(description=description)
+    arguments.add_selection(parser, "--only", list(suites), "suites")
+    chosen = parser.parse_args().only
+    begun = time.monotonic()
     # Now, since a suite's user namespace has too few ids to install it.
     root.ensure()
     os.chdir(cache.CHECKOUT)
     os.environ["PYTHONUNBUFFERED"] = "1"
-    summaries = []
-    total = tally.Tally()
-    with _debug_kernel_meanwhile() if "selftests" in options.only else nullcontext():
-        for name in options.only:
-            say(f"running the {name} suite")
-            begun = time.monotonic()
-            result = _run(_SUITES[name])
-            summaries.append(f"{name} suite, {duration(time.monotonic() - begun)}: {result}")
-            total += result
-    for summary in summaries:
+    paired = [(name, suites[name]) for name in chosen if name != _RUNS_ALONE]
+    with _debug_kernel_meanwhile() if _RUNS_ALONE in chosen else nullcontext():
+        with ThreadPool(2) as pool:
+            results = pool.starmap(_run, paired, chunksize=1)
+        if _RUNS_ALONE in chosen:
+            results.append(_run(_RUNS_ALONE, suites[_RUNS_ALONE]))
+    for summary, _ in results:
         say(summary)
+    say(f"all suites, {duration(time.monotonic() - begun)}")
+    total = sum((result for _, result in results), tally.Tally())
     print(total)
     return EXIT_FAILED if total.failed else 0
 
@@ -52,11 +76,17 @@ def _debug_kernel_meanwhile() -> AbstractContextManager[object]:
     return process.started(process.contained(build), output=subprocess.DEVNULL)
 
 
-def _run(command: list[str]) -> tally.Tally:
+def _run(name: str, command: list[str]) -> tuple[str, tally.Tally]:
+    """Returns a line that sums the suite up, and its tally."""
+    say(f"running the {name} suite")
+    begun = time.monotonic()
+    prefix = "" if name == _RUNS_ALONE else f"{name}: "
     lines = []
     with process.started(process.contained(command), output=subprocess.PIPE) as suite:
         assert suite.stdout is not None
         for raw in suite.stdout:
             lines.append(raw.decode(errors="replace").rstrip())
-            print(lines[-1], flush=True)
-        return tally.of_suite(lines, suite.wait())
+            # One write for each line, since another suite prints too.
+            print(f"{prefix}{lines[-1]}\n", end="", flush=True)
+        result = tally.of_suite(lines, suite.wait())
+    return f"{name} suite, {duration(time.monotonic() - begun)}: {result}", result

@@ -57,7 +57,9 @@ USER_SPACE = (
     "userspace.listings",
     "userspace.reaching",
     "userspace.top",
+    "userspace.tracepoints",
     "userspace.doctor",
+    "userspace.names",
 )
 
 FAULTS = (

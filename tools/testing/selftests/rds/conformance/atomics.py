@@ -7,10 +7,10 @@ from errno import EOPNOTSUPP
 from conformance.differences import ATOMICS
 from conformance.pins import balanced
 from faults.trace import Trace
-from lib import abi, check, cmsg, module, rdma, traffic, wire
+from lib import abi, check, cmsg, device, module, rdma, require, traffic, wire
 from lib.abi import CMSG_ATOMIC_CSWP, CMSG_ATOMIC_FADD, PAGE
 from lib.case import case
-from lib.config import rxe
+from lib.config import not_iwarp
 from lib.node import Link, Node
 from lib.rdma import Buffer
 
@@ -32,9 +32,10 @@ def shared_word(node: Node, link: Link, initial: int) -> tuple[Buffer, int]:
     return buffer, rdma.offer(link, buffer.span())
 
 
-@case(ATOMICS, rxe, debug=True)
+@case(ATOMICS, not_iwarp, debug=True)
 @balanced
 def fetch_add_and_compare_swap(node: Node) -> None:
+    require.that(device.has_atomics(), "a device with atomics")
     link = traffic.establish(node, node.link())
     buffer, cookie = shared_word(node, link, 100)
     for token, (kind, operands, before, after) in enumerate(
@@ -59,10 +60,11 @@ def fetch_add_and_compare_swap(node: Node) -> None:
 @case(ATOMICS)
 @balanced
 def unsupported_kinds_are_refused_at_once(node: Node) -> None:
+    require.that(device.is_software(), "rxe or siw, which have no masked atomics")
     link = traffic.establish(node, node.fresh_link())
     buffer, cookie = shared_word(node, link, 100)
     kinds = [abi.CMSG_MASKED_ATOMIC_FADD, abi.CMSG_MASKED_ATOMIC_CSWP]
-    if not rxe(node.config):
+    if not device.has_atomics():
         kinds += [CMSG_ATOMIC_FADD, CMSG_ATOMIC_CSWP]
     with Trace("state") as trace:
         if node.first:
@@ -73,7 +75,7 @@ def unsupported_kinds_are_refused_at_once(node: Node) -> None:
         check.equal(trace.events((*link.hosts, 0)), [], "changes of the connection's state")
 
 
-@case(ATOMICS, rxe, debug=True, seconds=60)
+@case(ATOMICS, not_iwarp, debug=True, seconds=60)
 @balanced
 def never_twice_after_a_reset(node: Node) -> None:
     """Each addition has two bits of the word to itself, which count how often it ran."""

@@ -30,7 +30,7 @@ def needs_a_bound_socket(node: Node) -> None:
 
 @case(local=True, debug=True)
 def takes_one_destination_of_one_socket(node: Node) -> None:
-    for host, absent in ((node.host, ABSENT), (addresses.fresh6(), ABSENT6)):
+    for host, absent in ((node.host, ABSENT), (addresses.ipv6(), ABSENT6)):
         sock, bystander = node.bind(host), node.bind(host)
         for port in (4000, 4001, 4000):
             sock.sendto(b"unsent", (absent, port))

@@ -6,19 +6,19 @@ import re
 import tempfile
 
 from conformance import differences
-from lib import check, lab
+from lib import check, lab, require
 from lib.case import case
-from lib.config import rxe
+from lib.config import any_fabric, in_lab, rxe
 from lib.node import Node
 
 
 def build_and_run(source: str, flags: str = "", arguments: str = "") -> str:
     with tempfile.TemporaryDirectory() as directory:
-        lab.run(f"gcc {flags} -o {directory}/program {source}")
-        return lab.run(f"{directory}/program {arguments}")
+        lab.output(f"gcc {flags} -o {directory}/program {source}")
+        return lab.output(f"{directory}/program {arguments}")
 
 
-@case(rxe, local=True, seconds=120)
+@case(rxe, in_lab, local=True, seconds=120)
 def kernel_getsockopt(node: Node) -> None:
     source = f"{lab.setting('KERNEL_SRC')}/tools/testing/selftests/net/rds/getsockopt.c"
     report = build_and_run(source, "-D_GNU_SOURCE")
@@ -26,8 +26,11 @@ def kernel_getsockopt(node: Node) -> None:
     check.that(complete, f"every test passes:\n{report}")
 
 
-@case(rxe, local=True, seconds=120)
+@case(any_fabric, local=True, seconds=120)
 def caller_of_32_bits(node: Node) -> None:
+    if not in_lab(node.config):
+        probe = lab.attempt("gcc -m32 -print-file-name=crt1.o").stdout.strip()
+        require.that("32" in os.path.dirname(probe), "gcc with a 32-bit C library")
     source = os.path.join(os.path.dirname(__file__), "compat32.c")
     report = build_and_run(source, "-m32 -Wall -Werror", node.host)
     check.equal(report, f"ioctl errno {differences.IOCTLS_OF_32_BITS.here}\n")

@@ -23,7 +23,7 @@ def exchange(node: Node, host: str, connecting: bool) -> None:
 
 @case(debug=True)
 def global_addresses(node: Node) -> None:
-    exchange(node, addresses.fresh6(), node.first)
+    exchange(node, addresses.ipv6(), node.first)
 
 
 @case(debug=True)
@@ -34,7 +34,7 @@ def link_local_addresses(node: Node) -> None:
 
 @case(local=True)
 def loopback_and_own_address(node: Node) -> None:
-    for host, transport in (("::1", abi.TRANS_LOOP), (addresses.fresh6(), abi.TRANS_IB)):
+    for host, transport in (("::1", abi.TRANS_LOOP), (addresses.ipv6(), abi.TRANS_IB)):
         near, far = node.local_links(host)
         check.equal(near.sock.getsockopt(abi.SOL_RDS, abi.SO_RDS_TRANSPORT), transport)
         traffic.send(near, SIZES)

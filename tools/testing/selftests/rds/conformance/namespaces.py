@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from errno import EADDRNOTAVAIL
 
 from conformance import differences
-from lib import abi, check, device, info, lab, sockets, traffic
+from lib import abi, check, device, info, lab, module, sockets, traffic
 from lib.case import case
 from lib.config import rxe, siw
 from lib.lab import LOOPBACK
@@ -114,7 +114,36 @@ def links_end_after_the_last_socket(node: Node) -> None:
         delete_devices(spaces)
 
 
-# The debug kernel is too slow to remove devices with their namespaces; see kernel-faults.rst.
+@case(differences.RDMA_IN_NAMESPACE, rxe, local=True, debug=True, seconds=60)
+def connections_outlast_the_sockets(node: Node) -> None:
+    """A namespace that is used again goes on with its sequence numbers, on a new link."""
+    with namespaces(node, 2) as spaces:
+        join(node, spaces)
+        for turn in (1, 2):
+            exchange(*(bind_in(node, *place) for place in zip(spaces, HOSTS, strict=True)))
+            with spaces[0]:
+                numbers = [(c.next_tx, c.next_rx) for c in info.connections()]
+            # A stream has one more message, which ends it.
+            sent = turn * (len(SIZES) + 1)
+            check.equal(numbers, [(sent + 1, sent + 1)], "the next sequence numbers")
+            node.close_sockets()
+            check.wait_until(lambda: not any(map(has_link, spaces)))
+        delete_devices(spaces)
+
+
+@case(differences.RDMA_IN_NAMESPACE, rxe, local=True, debug=True, seconds=60)
+def unload_drains_every_namespace(node: Node) -> None:
+    """The module goes within the second for which links outlast their namespace's last socket."""
+    with namespaces(node, 2) as spaces:
+        join(node, spaces)
+        exchange(*(bind_in(node, *place) for place in zip(spaces, HOSTS, strict=True)))
+        node.close_sockets()
+        module.unload()
+        check.that(not any(map(has_link, spaces)), "no link is left")
+        delete_devices(spaces)
+
+
+# The debug kernel is too slow to remove devices with their namespaces; see test-workarounds.rst.
 @case(differences.RDMA_IN_NAMESPACE, rxe, local=True, seconds=60)
 def same_addresses_stay_apart_over_rxe(node: Node) -> None:
     """The connections are still up when the namespaces are let go."""

@@ -6,7 +6,7 @@ import struct
 from errno import EFAULT, EINVAL, ENOPROTOOPT, ENOTTY
 
 from conformance import differences
-from lib import abi, check, lab, raw
+from lib import abi, check, lab, raw, require
 from lib.abi import SOL_RDS
 from lib.case import case
 from lib.node import Node
@@ -66,6 +66,8 @@ def bad_arguments(node: Node) -> None:
 
 @case(local=True)
 def tcp_transport(node: Node) -> None:
+    if not node.rust:
+        require.kernel_change("load rds_tcp")
     with node.unbound() as sock, check.fails(differences.TCP_TRANSPORT.here):
         sock.setsockopt(SOL_RDS, abi.SO_RDS_TRANSPORT, abi.TRANS_TCP)
     if not node.rust:

@@ -6,6 +6,7 @@ import functools
 from conformance import differences
 from lib import check, memory, rdma
 from lib.case import Body
+from lib.config import two_kernels
 from lib.node import Node
 
 
@@ -26,6 +27,9 @@ def balanced(body: Body) -> Body:
     @functools.wraps(body)
     def checked(node: Node) -> None:
         before = memory.pinned_pages()
+        if not (node.alone or two_kernels(node.config)):
+            # The other half's pins count here too.
+            node.sync()
         body(node)
         node.finish()
         wait_until_unpinned(node, before)

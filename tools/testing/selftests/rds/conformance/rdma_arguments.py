@@ -7,10 +7,10 @@ import socket
 from errno import EAGAIN, EFAULT, EINVAL, EMSGSIZE, ENOTCONN, EOPNOTSUPP
 
 from conformance.pins import balanced, wait_until_unpinned
-from lib import abi, check, cmsg, memory, raw, rdma, traffic
+from lib import abi, check, cmsg, device, memory, raw, rdma, require, traffic
 from lib.abi import MIB, PAGE, RDMA_READ, RDMA_WRITE, SOL_RDS
 from lib.case import case
-from lib.config import rxe
+from lib.config import not_iwarp
 from lib.lab import ABSENT, LOOPBACK
 from lib.node import Link, Node
 from lib.rdma import Buffer, Span, Transfer
@@ -152,9 +152,10 @@ def loopback_has_no_rdma(node: Node) -> None:
         rdma.free_mr(link.sock, 0)
 
 
-@case(rxe, local=True, debug=True)
+@case(not_iwarp, local=True, debug=True)
 @balanced
 def bad_atomics(node: Node) -> None:
+    require.that(device.has_atomics(), "a device with atomics")
     link, buffer = live_link(node), Buffer(PAGE)
     for kind in (abi.CMSG_ATOMIC_FADD, abi.CMSG_ATOMIC_CSWP):
         for result, what in ((buffer.address + 4, "misaligned"), (raw.BAD_ADDRESS, "unmapped")):

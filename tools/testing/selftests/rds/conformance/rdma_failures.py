@@ -6,7 +6,7 @@ from conformance.pins import balanced, wait_until_unpinned
 from lib import abi, check, device, info, memory, module, raw, rdma, sockets, traffic
 from lib.abi import KIB, PAGE, RDMA_FENCE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_WRITE
 from lib.case import case
-from lib.config import siw, with_rust
+from lib.config import iwarp, with_rust
 from lib.lab import ABSENT
 from lib.node import Link, Node
 from lib.rdma import Buffer, Transfer
@@ -22,7 +22,7 @@ def own_buffer(node: Node, size: int) -> Buffer:
 
 def expect_refusal(node: Node, link: Link, flags: int) -> None:
     """The owner drops the connection too, and its disconnect can overtake its refusal."""
-    if siw(node.config) and flags & RDMA_WRITE:
+    if iwarp(node.config) and flags & RDMA_WRITE:
         # iWARP does not acknowledge a write, so the disconnect is all that the initiator sees.
         rdma.expect_status(link.sock, TOKEN, abi.STATUS_DROPPED)
         return

@@ -13,6 +13,7 @@ from conformance.pins import balanced, wait_until_unpinned
 from lib import abi, check, cmsg, info, lab, memory, raw, rdma, traffic
 from lib.abi import KIB, MIB, PAGE, RDMA_FENCE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_WRITE
 from lib.case import case
+from lib.config import in_lab, two_kernels
 from lib.node import Link, Node
 from lib.rdma import Buffer, Transfer
 
@@ -58,7 +59,7 @@ def cookie_travels_and_can_be_sent_again(node: Node) -> None:
         cmsg.send(link, again)
 
 
-@case(debug=True)
+@case(two_kernels, debug=True)
 @balanced
 def use_once_frees_itself(node: Node) -> None:
     """Each node owns a region in turn, so each reads the header that says it has been used."""
@@ -123,7 +124,7 @@ def get_mr_before_any_connection(node: Node) -> None:
             expect_written(link, buffer)
 
 
-@case(seconds=90)
+@case(in_lab, seconds=90)
 @balanced
 def cycling_holds_no_memory(node: Node) -> None:
     link = traffic.establish(node, node.link())
@@ -149,7 +150,7 @@ def cycling_holds_no_memory(node: Node) -> None:
     memory.wait_until_below(before + MIB)
 
 
-@case(debug=True)
+@case(two_kernels, debug=True)
 @balanced
 def killed_process_releases_its_pages(node: Node) -> None:
     """It dies holding regions, and with a transfer that can never be sent."""

@@ -38,7 +38,7 @@ def takes_one_connection_or_all_from_a_source(node: Node) -> None:
             node.sync()
             use_all()
             if node.acts:
-                anew = [p for p in paths for event in trace.events(p) if event.note == "Up"]
+                anew = [p for p in paths for phase in trace.values("phase", p) if phase == "Up"]
                 check.equal(anew, dropped, "connections made anew")
 
     use_all()

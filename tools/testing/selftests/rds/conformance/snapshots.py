@@ -9,6 +9,7 @@ from errno import EFAULT, ENOPROTOOPT, ENOSPC
 from conformance import differences
 from lib import abi, addresses, check, info, lab, queues, raw, traffic, wire
 from lib.case import case
+from lib.config import two_kernels
 from lib.lab import ABSENT, LOOPBACK
 from lib.node import Link, Node
 
@@ -61,7 +62,7 @@ def short_buffer_is_told_the_need(node: Node) -> None:
     query(raw.BAD_POINTER, need, EFAULT)
 
 
-@case()
+@case(two_kernels)
 def counters_count_messages(node: Node) -> None:
     link = traffic.establish(node, node.link())
     names = info.counters()
@@ -98,7 +99,7 @@ def loopback_and_unreachable_connections(node: Node) -> None:
 def rdma_connections(node: Node) -> None:
     for host, option, width in (
         (node.host, abi.INFO_IB_CONNECTIONS, 4),
-        (addresses.fresh6(), abi.INFO6_IB_CONNECTIONS, 16),
+        (addresses.ipv6(), abi.INFO6_IB_CONNECTIONS, 16),
     ):
         link = traffic.establish(node, node.link(host))
         rows = info.records(option, f"{width}s{width}s16s16s5IBBI")

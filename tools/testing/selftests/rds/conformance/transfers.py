@@ -83,7 +83,7 @@ def read(node: Node) -> None:
 @case()
 @balanced
 def over_ipv6_with_unknown_flags(node: Node) -> None:
-    link = traffic.establish(node, node.link(addresses.fresh6()))
+    link = traffic.establish(node, node.link(addresses.ipv6()))
     for flags in (RDMA_WRITE | RDMA_FENCE, READ):
         transfer(node, link, flags | 1 << 40, [(0, 20000)])
 

@@ -21,6 +21,7 @@ from errno import (
 
 from lib import abi, check, lab, raw, traffic
 from lib.case import case
+from lib.config import two_namespaces
 from lib.lab import ABSENT, LOOPBACK
 from lib.node import Node
 
@@ -48,7 +49,7 @@ def unprivileged_use(node: Node) -> None:
         check.equal(sock.recv(16), b"anyone may")
 
 
-@case(local=True, debug=True)
+@case(two_namespaces, local=True, debug=True)
 def bind_errors(node: Node) -> None:
     sock = node.unbound()
     for host in NOT_UNICAST:

@@ -6,7 +6,7 @@ import time
 from lib import check, device, info, module, sysctl, traffic, wire
 from lib.abi import KIB
 from lib.case import case
-from lib.config import native, rxe
+from lib.config import native, rxe, two_kernels
 from lib.node import Node
 
 SILENCE_SECONDS = 1.5
@@ -52,7 +52,7 @@ def smallest_window_is_never_overrun_and_falls_silent(node: Node) -> None:
     flood_then_idle(node, sysctl.SMALLEST_WINDOW)
 
 
-@case(native)
+@case(native, two_kernels)
 def busy_link_packs_small_messages(node: Node) -> None:
     """The delay keeps the link busy, however slowly this process sends."""
     link = traffic.establish(node, node.fresh_link())

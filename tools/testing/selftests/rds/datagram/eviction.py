@@ -9,7 +9,7 @@ from ipaddress import IPv4Address
 
 from lib import abi, addresses, check, info, lab, module, sockets, traffic, wire
 from lib.case import case
-from lib.config import native, rxe
+from lib.config import native, rxe, two_kernels
 from lib.lab import LOOPBACK
 from lib.node import Link, Node
 
@@ -60,8 +60,9 @@ def send_once_the_peer_is_mute(link: Link) -> None:
     traffic.send(link, STREAM)
 
 
-@case(native, rxe, seconds=90)
+@case(native, rxe, two_kernels, seconds=90)
 def lets_no_duplicate_through(node: Node) -> None:
+    module.require_reloadable()
     link = node.fresh_link()
     if node.first:
         # From a socket that then goes, since a socket holds its last destination.

@@ -4,7 +4,7 @@
 from lib import memory, module, traffic
 from lib.abi import KIB, MIB
 from lib.case import case
-from lib.config import native
+from lib.config import in_lab, native
 from lib.lab import ABSENT, LOOPBACK
 from lib.node import Node
 
@@ -26,7 +26,7 @@ def use_and_unload(node: Node) -> None:
     node.sync()
 
 
-@case(native, seconds=90)
+@case(native, in_lab, seconds=90)
 def memory_returns_after_unload(node: Node) -> None:
     use_and_unload(node)
     before = memory.kernel_bytes()

@@ -3,11 +3,12 @@
 
 from lib import check, info, sockets, traffic
 from lib.case import case
+from lib.config import two_kernels
 from lib.lab import LOOPBACK
 from lib.node import Link, Node
 
 
-@case(debug=True)
+@case(two_kernels, debug=True)
 def peer(node: Node) -> None:
     counters = info.Counters()
     sock = node.bind()

@@ -6,9 +6,9 @@ import subprocess
 import tempfile
 import time
 
-from lib import check, device, info, lab, wire
+from lib import check, device, info, lab, require, wire
 from lib.case import case
-from lib.config import native, rxe
+from lib.config import in_lab, native, rxe
 from lib.node import Node
 
 QPERF_PORT = 19765
@@ -31,10 +31,11 @@ def tcp_table(name: str) -> list[str]:
 
 @case()
 def qperf(node: Node) -> None:
+    require.program("qperf")
     counters = info.Counters()
     if node.first:
         node.hear()
-        report = lab.run(f"qperf {node.peer_host} --time 1 --unify_units rds_lat rds_bw")
+        report = lab.output(f"qperf {node.peer_host} --time 1 --unify_units rds_lat rds_bw")
         for figure in ("latency", "bw"):
             check.that(
                 re.search(rf"\b{figure} += +[1-9]", report), f"there is a {figure}: {report}"
@@ -59,7 +60,7 @@ def packets_received(name: str) -> int:
     return 0
 
 
-@case(native, rxe, local=True, seconds=240)
+@case(native, rxe, in_lab, local=True, seconds=240)
 def kernel_selftest(node: Node) -> None:
     script = f"{lab.setting('KERNEL_SRC')}/tools/testing/selftests/net/rds/test.py"
     packets = dict.fromkeys(TEST_DEVICES, 0)

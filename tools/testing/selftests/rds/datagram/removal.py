@@ -4,7 +4,7 @@
 from errno import EADDRNOTAVAIL
 
 from faults.gid_release_bug import remove_past_starved
-from lib import check, device, sockets, traffic, wire
+from lib import check, device, require, sockets, traffic, wire
 from lib.abi import KIB
 from lib.background import Background
 from lib.case import case
@@ -56,6 +56,8 @@ def with_blocked_callers_and_the_peer_gone(node: Node) -> None:
 
 @case(with_rust, siw, local=True, seconds=90)
 def overtakes_the_last_user_of_an_id(node: Node) -> None:
+    require.kernel_change("starve a CPU")
+
     def bind() -> None:
         with sockets.unbound() as sock:
             sock.bind((node.host, 0))

@@ -7,7 +7,7 @@ from errno import EINVAL
 from lib import check, info, sockets, sysctl, traffic
 from lib.abi import KIB, MIB
 from lib.case import case
-from lib.config import native, with_rust
+from lib.config import native, two_kernels, with_rust
 from lib.node import Node
 from lib.sysctl import LONGEST_SIGNAL_INTERVAL, NATIVE_FRAME, SMALLEST_SEND_RING, SMALLEST_WINDOW
 
@@ -78,7 +78,7 @@ def tail_throttled_by_ring_slots(node: Node) -> None:
     send_long_message_then_nothing(node, "ib_tx_ring_full")
 
 
-@case(with_rust)
+@case(with_rust, two_kernels)
 def most_sends_are_not_signaled(node: Node) -> None:
     link = traffic.establish(node, node.fresh_link())
     counters = info.Counters()

@@ -10,7 +10,7 @@ import os
 from lib import addresses, check, info, lab, module, sysctl, traffic, wire
 from lib.abi import KIB, MIB
 from lib.case import case
-from lib.config import native, with_rust
+from lib.config import in_lab, native, with_rust
 from lib.lab import ABSENT
 from lib.node import Link, Node
 
@@ -126,7 +126,7 @@ def drain_with_unsignaled_sends(node: Node) -> None:
         counters.expect_risen("ib_drain_unsignaled")
 
 
-@case(native, local=True, debug=True)
+@case(native, in_lab, local=True, debug=True)
 def load_fails_while_c_holds_the_family(node: Node) -> None:
     module.unload()
     # The core alone, which can have no connection and so is safe to unload.

@@ -3,8 +3,8 @@
 
 import random
 import time
-from collections.abc import Callable
-from errno import EADDRNOTAVAIL, ENOMEM
+from collections.abc import Callable, Iterable
+from errno import EADDRNOTAVAIL, EAGAIN, ENODEV, ENOMEM
 from typing import NamedTuple
 
 from faults import injection
@@ -161,3 +161,19 @@ def _device_without_a_domain() -> None:
 
 def any_verb_failure(scene: Scene) -> None:
     verb_failure(scene.rng.choice(injection.verbs()), scene)
+
+
+# A region needs the device, and the link that registers it. Other faults leave both alone.
+_REFUSALS: dict[Fault, tuple[int, ...]] = {
+    repeated_reset: (EAGAIN,),
+    device_removal: (EAGAIN, ENODEV),
+    address_removal: (EAGAIN, ENODEV),
+    slab_failures: (EAGAIN, ENOMEM),
+    page_failures: (EAGAIN, ENOMEM),
+    any_verb_failure: (EAGAIN, ENODEV, ENOMEM),
+}
+
+
+def refusals(faults: Iterable[Fault]) -> tuple[int, ...]:
+    """The errnos with which these faults may make a call of the workload fail."""
+    return tuple({code for fault in faults for code in _REFUSALS.get(fault, ())})

@@ -12,7 +12,7 @@ _PHASE = re.compile(r"^<(.*),(.*),(\d+)>: (\w+)$", re.MULTILINE)
 
 
 def name(path: Path) -> str:
-    """As the log and the trace events give it."""
+    """As the kernel log gives it."""
     return "<{},{},{}>".format(*path)
 
 

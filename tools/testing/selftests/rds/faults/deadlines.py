@@ -78,7 +78,8 @@ def crossed_connects_settle_in_one_round(node: Node) -> None:
         traffic.send_one(link, b"crossed")
         traffic.receive_one(link, b"crossed")
         events = trace.events(path)
-    raced, requests = counters["ib_connect_raced"], [e.note for e in events].count("Connecting")
+    raced = counters["ib_connect_raced"]
+    requests = [event.fields["phase"] for event in events].count("Connecting")
     check.that(raced + node.swap(raced), "the requests crossed")
     check.equal((requests, counters["conn_reset"]), (1, 0), f"requests and drops in {events}")
     timing.report("crossed connects, with 150 ms each way", events[-1].time - events[0].time)
@@ -104,7 +105,7 @@ def unload_in_every_state(node: Node) -> None:
 
 @case(native, debug=True)
 def unload_just_after_the_peer(node: Node) -> None:
-    """Guest 1 is reconnecting, so events reschedule its owners while they are being stopped."""
+    """Guest 1 is reconnecting, so events reschedule its workers while they are being stopped."""
     module.restart_both(node)
     if node.first:
         crowd.gather(node, [node.peer_host], each=16)

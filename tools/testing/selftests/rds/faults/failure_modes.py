@@ -59,8 +59,8 @@ def throttled_tail(node: Node) -> None:
         node.bind().sendto(message, (node.peer_host, frames.ROGUE_PORT))
         node.sync()
         node.hear()
-        signals = [event.note for event in trace.events(path)]
-    check.equal(signals[-2:], ["signal=No", "signal=Throttle"], "the last requests")
+        signals = trace.values("signal", path)
+    check.equal(signals[-2:], ["No", "Throttle"], "the last requests")
     # That one completion frees the slots of all before it.
     check.wait_until(lambda: connections.ring_is_empty(path))
     node.tell()
@@ -103,8 +103,9 @@ def lost_wakeup(node: Node) -> None:
             for link in links:
                 sockets.wait_for(link.sock, select.POLLOUT)
             check.that(budget.is_spent(), "the mappings failed")
-        causes = {(event.value, event.note) for event in trace.events((*links[0].hosts, 0))}
-    check.equal(causes, {(-ENOMEM, "no memory")}, "causes in the trace")
+        events = trace.events((*links[0].hosts, 0))
+    causes = {(int(event.fields["error"]), event.fields["fatal"]) for event in events}
+    check.equal(causes, {(-ENOMEM, "0")}, "causes in the trace")
 
 
 @case(native)

@@ -35,8 +35,8 @@ def header(
     return HEADER.pack(flags, updates, grant, window, ack)
 
 
-def greeting(grant: int, incarnation: int = 1, frame_size: int = 16384) -> bytes:
-    return header(GREETING, grant=grant) + _GREETING.pack(incarnation, 0, 0, frame_size)
+def greeting(grant: int, generation: int = 1, frame_size: int = 16384) -> bytes:
+    return header(GREETING, grant=grant) + _GREETING.pack(generation, 0, 0, frame_size)
 
 
 def record(sequence: int, payload: bytes, length: int | None = None) -> bytes:

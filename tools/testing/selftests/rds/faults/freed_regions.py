@@ -12,7 +12,7 @@ from faults.rogue import Rogue
 from lib import check, info, memory, rdma, sysctl, traffic
 from lib.abi import KIB, MIB
 from lib.case import case
-from lib.config import native, siw
+from lib.config import in_lab, native, siw
 from lib.node import Node
 
 PATTERN = 1
@@ -72,7 +72,7 @@ def a_read_under_way_sees_no_other_memory(node: Node) -> None:
         node.tell()
 
 
-@case(native, siw, debug=True)
+@case(native, siw, in_lab, debug=True)
 def a_stuck_reader_is_dropped_at_the_limit(node: Node) -> None:
     rogue.take_over(node)
     if not node.first:
@@ -86,7 +86,7 @@ def a_stuck_reader_is_dropped_at_the_limit(node: Node) -> None:
     node.tell()
 
 
-@case(native, siw)
+@case(native, siw, in_lab)
 def idle_connections_hold_nothing_back(node: Node) -> None:
     link = traffic.establish(node, node.link())
     level = memory.kernel_bytes()

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 
 from lib import check, lab, sockets
-from lib.config import Config
+from lib.config import Config, in_lab
 
 DEBUGFS = "/sys/kernel/debug"
 _PREFIX = "rds_rust_"
@@ -16,7 +16,8 @@ _STACK_DEPTH = 10
 
 
 def available(config: Config) -> bool:
-    return config.debug
+    """Needs the lab's debug kernel."""
+    return config.debug and in_lab(config)
 
 
 class Budget:
@@ -108,7 +109,7 @@ def _text(module: str) -> range:
 @cache
 def _text_size(module: str) -> int:
     """sysfs says where a section starts, but only the ELF file says how long it is."""
-    with open(lab.run(f"modinfo -n {module}").strip(), "rb") as file:
+    with open(lab.output(f"modinfo -n {module}").strip(), "rb") as file:
         image = file.read()
     table, size, count, strings = struct.unpack_from("<40xQ10xHHH", image)
     sections = [struct.unpack_from("<I20xQQ", image, table + n * size) for n in range(count)]

@@ -41,7 +41,7 @@ OFFENCES = {
 FIRST_FRAMES = {
     "a message in place of the greeting": header(grant=8) + record(SEQUENCE, b"x"),
     "a short greeting": greeting(8)[:-1],
-    "no incarnation": greeting(8, incarnation=0),
+    "no generation": greeting(8, generation=0),
     "tiny frames": greeting(8, frame_size=64),
 }
 
@@ -242,7 +242,8 @@ def accepts_and_fails_at_once(node: Node) -> None:
     with Trace("state") as trace:
         node.bind().sendto(SOUND, (node.peer_host, ROGUE_PORT))
         node.hear()
-        pauses = [b.time - a.time for a, b in pairwise(trace.events(path)) if "Down" in a.note]
+        events = trace.events(path)
+    pauses = [b.time - a.time for a, b in pairwise(events) if a.fields["phase"] == "Down"]
     lines = log.lines_with(node.peer_host)
     node.tell()
     check.equal(len(pauses), failures, "attempts that failed")

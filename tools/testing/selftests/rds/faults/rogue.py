@@ -8,12 +8,13 @@ has a connection of its own, which keeps one trial apart from the next.
 from contextlib import closing
 
 from faults import connections, fabric, frames
-from lib import check, module
+from lib import check, module, require
 from lib.node import Node
 
 
 def take_over(node: Node) -> None:
     """Called by both guests. Guest 1 starts afresh, so its counters and log speak of this case."""
+    require.that(node.config.provider in ("rxe", "siw"), "rxe or siw, for the peer in user space")
     module.unload()
     if node.first:
         module.load()

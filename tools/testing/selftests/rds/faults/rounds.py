@@ -7,7 +7,6 @@ data and delivered its message, and a message must not arrive without its data.
 
 import itertools
 import struct
-from errno import EADDRNOTAVAIL, EAGAIN, ENODEV, ENOMEM
 
 from faults.refusals import until_accepted
 from faults.tally import Tally
@@ -21,8 +20,6 @@ _WRITE = abi.RDMA_WRITE | abi.RDMA_NOTIFY_ME
 # The round, and whether the write of the one before succeeded.
 _REQUEST = struct.Struct("<I?")
 _WRITTEN = b"w"
-# A region needs the device, its address and a queue pair. Any of them may be away.
-_REGION_UNAVAILABLE = (EAGAIN, ENODEV, EADDRNOTAVAIL, ENOMEM)
 
 
 def initiate(link: Link, tally: Tally, excused: tuple[int, ...]) -> None:
@@ -49,7 +46,8 @@ def initiate(link: Link, tally: Tally, excused: tuple[int, ...]) -> None:
             wrote = transfer(cookie, _WRITE, 2 * number + 1, _WRITTEN)
 
 
-def serve(link: Link, excused: tuple[int, ...]) -> None:
+def serve(link: Link, excused: tuple[int, ...], unavailable: tuple[int, ...]) -> None:
+    """Registering a region may also be refused with an errno of `unavailable`."""
     buffer, cookie, number, written = Buffer(SIZE), 0, -1, False
     while True:
         message = until_accepted(excused, link.sock.recv, _REQUEST.size)
@@ -65,4 +63,4 @@ def serve(link: Link, excused: tuple[int, ...]) -> None:
             if cookie:
                 rdma.free_mr(link.sock, cookie, abi.RDMA_INVALIDATE)
             buffer.memory[:] = traffic.payload(2 * number, SIZE)
-            cookie = until_accepted(_REGION_UNAVAILABLE, rdma.offer, link, buffer.span())
+            cookie = until_accepted(unavailable, rdma.offer, link, buffer.span())

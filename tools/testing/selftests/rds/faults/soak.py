@@ -16,7 +16,7 @@ from faults.workload import Workload
 from lib import check, memory, module, traffic
 from lib.abi import KIB, MIB
 from lib.case import DEBUG_SLOWDOWN, case
-from lib.config import native
+from lib.config import in_lab, native
 from lib.node import Node
 
 # Each deck is shuffled and dealt to its end, so the shares hold for any seed.
@@ -61,7 +61,8 @@ def run(node: Node, plan: Plan, deck: dict[Fault, int], say: Callable[[str], Non
     warm_the_network(node)
     start = memory_without_the_module(node)
     module.load()
-    scene = Scene(node, Workload(node, plan.seed), random.Random(f"{plan.seed} {node.first}"))
+    load = Workload(node, catalogue.refusals(deck), plan.seed)
+    scene = Scene(node, load, random.Random(f"{plan.seed} {node.first}"))
     times: dict[str, list[tuple[float, float]]] = defaultdict(list)
     count = 0
     began = time.monotonic()
@@ -163,7 +164,7 @@ def full_deck(node: Node) -> dict[Fault, int]:
     return DECK | INJECTED if injection.available(node.config) else DECK
 
 
-@case(native, debug=True, seconds=90)
+@case(native, in_lab, debug=True, seconds=90)
 def short(node: Node) -> None:
     """One deck. The debug kernel has time for one of each, and other cases inject for it."""
     deck = node.scaled(DECK, dict.fromkeys(DECK, 1))

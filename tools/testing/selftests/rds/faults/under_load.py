@@ -14,9 +14,10 @@ from lib.config import native
 from lib.node import Node
 
 
-def survive(node: Node, *faults: Fault) -> None:
+def survive(node: Node, *faults: Fault, refusals: tuple[int, ...] = ()) -> None:
     pinned = memory.pinned_pages()
-    scene = Scene(node, Workload(node), random.Random(traffic.SEED))
+    load = Workload(node, refusals or catalogue.refusals(faults))
+    scene = Scene(node, load, random.Random(traffic.SEED))
     for turn, fault in enumerate(faults):
         catalogue.strike(scene, fault, acting=node.first == (turn % 2 == 0))
     scene.load.finish()
@@ -69,4 +70,5 @@ def allocation_failures(node: Node) -> None:
 def each_verb_fails(node: Node) -> None:
     verbs = injection.verbs()
     check.that(set(catalogue.DATA_PATH_VERBS) < set(verbs), f"the verbs are listed: {verbs}")
-    survive(node, *(partial(catalogue.verb_failure, verb) for verb in verbs))
+    faults = (partial(catalogue.verb_failure, verb) for verb in verbs)
+    survive(node, *faults, refusals=catalogue.refusals([catalogue.any_verb_failure]))

@@ -12,7 +12,7 @@ from functools import partial
 from faults import rounds, stream
 from faults.refusals import until_accepted
 from faults.tally import HARM, Tally
-from lib import addresses, check, traffic
+from lib import addresses, check, require, traffic
 from lib.abi import KIB
 from lib.background import Background
 from lib.node import Link, Node
@@ -32,8 +32,11 @@ class Workload:
     must be whole as far as they got, and the next has ports and numbers of its own.
     """
 
-    def __init__(self, node: Node, seed: int = traffic.SEED) -> None:
+    def __init__(self, node: Node, refusals: tuple[int, ...], seed: int = traffic.SEED) -> None:
+        """`refusals` are the errnos that the coming faults may cause. Any other is a failure."""
+        require.kernel_change("inject faults under load")
         self._node = node
+        self._refusals = refusals
         self._seed = seed
         # Not the control link's, so that it can be taken away.
         self.host = addresses.fresh()
@@ -72,13 +75,13 @@ class Workload:
     def _run(self, messages: Link, initiator: Link, owner: Link) -> None:
         # Faults come sooner if the process that injects them goes first.
         os.nice(10)
-        # Only the debug kernel can be made to fail an allocation.
-        excused = (ENOMEM,) if self._node.config.debug else ()
+        # The others can only refuse a region.
+        excused = (ENOMEM,) if ENOMEM in self._refusals else ()
         rng = random.Random(f"{self._seed} {self._generation} {self.host}")
         send = partial(until_accepted, excused, traffic.send_one, messages)
         Background(lambda: stream.produce(send, self._tally, rng))
         Background(lambda: rounds.initiate(initiator, self._tally, excused))
-        Background(lambda: rounds.serve(owner, excused))
+        Background(lambda: rounds.serve(owner, excused, self._refusals))
         audit = stream.Audit(self._tally)
         while True:
             audit.take(until_accepted(excused, messages.sock.recv, 2 * stream.LARGEST))

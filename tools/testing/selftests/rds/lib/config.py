@@ -1,16 +1,36 @@
 # SPDX-License-Identifier: GPL-2.0
-"""A lab configuration, and the predicates that say where a case applies."""
+"""A configuration, and the predicates that say where a case applies.
+
+The first line of a predicate's docstring is the reason given for a skip.
+"""
 
 from collections.abc import Callable
+from enum import StrEnum
 from typing import NamedTuple
 
 
+class Site(StrEnum):
+    """Where the two halves of a case run."""
+
+    LAB = "lab"
+    MACHINES = "machines"
+    NAMESPACES = "namespaces"
+    # Two devices in one namespace.
+    DEVICES = "devices"
+
+    @property
+    def has_two_kernels(self) -> bool:
+        return self in (Site.LAB, Site.MACHINES)
+
+
 class Config(NamedTuple):
-    """The arguments of one tools/lab/run."""
+    """In the lab, the arguments of one tools/lab/run."""
 
     modules: tuple[str, str]
+    # "rxe" or "siw", or the fabric of real adapters: "roce", "infiniband" or "iwarp".
     provider: str
     kernel: str = "fast"
+    site: Site = Site.LAB
 
     @property
     def name(self) -> str:
@@ -26,20 +46,55 @@ Predicate = Callable[[Config], bool]
 
 
 def alike(config: Config) -> bool:
+    """Needs the same module on both nodes."""
     return config.modules[0] == config.modules[1]
 
 
 def native(config: Config) -> bool:
+    """Needs rds_rust on both nodes."""
     return config.modules == ("rust", "rust")
 
 
 def with_rust(config: Config) -> bool:
+    """Needs rds_rust on a node."""
     return "rust" in config.modules
 
 
 def rxe(config: Config) -> bool:
+    """Needs rxe."""
     return config.provider == "rxe"
 
 
 def siw(config: Config) -> bool:
+    """Needs siw."""
     return config.provider == "siw"
+
+
+def iwarp(config: Config) -> bool:
+    """Needs iWARP."""
+    return config.provider in ("siw", "iwarp")
+
+
+def not_iwarp(config: Config) -> bool:
+    """Needs RoCE or InfiniBand."""
+    return not iwarp(config)
+
+
+def any_fabric(config: Config) -> bool:
+    """The fabric makes no difference to the case, so the lab runs it on rxe alone."""
+    return rxe(config) or not in_lab(config)
+
+
+def in_lab(config: Config) -> bool:
+    """Needs the lab's guests."""
+    return config.site == Site.LAB
+
+
+def two_kernels(config: Config) -> bool:
+    """Needs two machines, since it reads counts that cover a whole kernel."""
+    return config.site.has_two_kernels
+
+
+def two_namespaces(config: Config) -> bool:
+    """Needs two namespaces or machines."""
+    return config.site != Site.DEVICES

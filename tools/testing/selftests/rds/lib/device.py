@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The guest's RDMA device."""
+"""The node's RDMA device."""
 
 import os
 
-from lib import addresses, lab
+from lib import addresses, lab, require
 
 SYSFS = "/sys/class/infiniband"
 
@@ -16,7 +16,23 @@ def present() -> bool:
     return os.path.exists(f"{SYSFS}/{name()}")
 
 
+def is_software() -> bool:
+    return lab.setting("PROVIDER") in ("rxe", "siw")
+
+
+def has_atomics() -> bool:
+    if is_software():
+        return lab.setting("PROVIDER") == "rxe"
+    return "ATOMIC_NONE" not in lab.output(f"ibv_devinfo -v -d {name()}")
+
+
+def require_removable() -> None:
+    require.that(is_software(), "rxe or siw, to remove the device")
+    require.network_change("remove the device")
+
+
 def remove(device: str = "") -> None:
+    require_removable()
     lab.run(f"rdma link delete {device or name()}")
 
 
@@ -31,7 +47,7 @@ def add() -> None:
 
 
 def queue_pairs(device: str = "") -> str:
-    return lab.run(f"rdma resource show qp link {device or name()}")
+    return lab.output(f"rdma resource show qp link {device or name()}")
 
 
 def management_has_failed() -> bool:
@@ -45,7 +61,7 @@ def rxe_counter(counter: str, device: str = "") -> int:
 
 def resources() -> dict[str, int]:
     """How many protection domains, queues, ids and regions exist on the device."""
-    words = lab.run(f"rdma resource show {name()}").rpartition(":")[2].split()
+    words = lab.output(f"rdma resource show {name()}").rpartition(":")[2].split()
     counts = zip(words[::2], map(int, words[1::2]), strict=True)
     return {kind: count for kind, count in counts if count}
 

@@ -1,17 +1,24 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What tools/lab/run tells a guest, and running commands there."""
+"""What a node is told about itself, by tools/lab/run or by rds.py, and running commands there.
+
+`run`, `succeeds` and `write` change the node, so they skip the case where that is not allowed.
+"""
 
 import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lib import require
 from lib.check import Failure
 
 LOOPBACK = "127.0.0.1"
-# On the guests' private link, and assigned to neither.
+# Reserved for documentation, so no host has it.
 ABSENT = "192.0.2.254"
 NOBODY = 65534
+
+_NETWORK_TOOLS = ("ip", "rdma", "tc")
+_HARMLESS_FILES = ("/proc/self/", "/proc/sys/vm/stat_refresh")
 
 
 def setting(name: str) -> str:
@@ -27,17 +34,39 @@ def runs_rust() -> bool:
 
 
 def run(command: str) -> str:
+    """As `output`, for a command that changes the node."""
+    _require_permission(command)
+    return output(command)
+
+
+def output(command: str) -> str:
     """Run a command without a shell; it must succeed. Returns its output."""
-    done = subprocess.run(
-        command.split(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
-    )
+    done = attempt(command)
     if done.returncode:
         raise Failure(f"`{command}` ended with status {done.returncode}:\n{done.stdout}")
     return done.stdout
 
 
 def succeeds(command: str) -> bool:
-    return subprocess.run(command.split(), capture_output=True, check=False).returncode == 0
+    _require_permission(command)
+    return attempt(command).returncode == 0
+
+
+def attempt(command: str) -> subprocess.CompletedProcess[str]:
+    """As `output`, for a command that may fail."""
+    words = command.split()
+    try:
+        return subprocess.run(
+            words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
+        )
+    except FileNotFoundError:
+        raise require.Skip(f"needs {words[0]}") from None
+
+
+def _require_permission(command: str) -> None:
+    program = command.split()[0]
+    change = require.network_change if program in _NETWORK_TOOLS else require.kernel_change
+    change(f"run {program}")
 
 
 def read(path: str) -> str:
@@ -46,6 +75,8 @@ def read(path: str) -> str:
 
 
 def write(path: str, value: object) -> None:
+    if not path.startswith(_HARMLESS_FILES):
+        require.kernel_change(f"write to {path}")
     with open(path, "wb", buffering=0) as file:
         file.write(f"{value}\n".encode())
 

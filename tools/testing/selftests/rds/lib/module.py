@@ -5,7 +5,8 @@ import os
 import socket
 import struct
 
-from lib import abi, check, device, lab, sockets
+from lib import abi, check, device, lab, require, sockets
+from lib.config import Site
 from lib.node import Node
 
 REPORT = "/sys/kernel/debug/rds_rust/connections"
@@ -19,12 +20,22 @@ def load() -> None:
     lab.run(f"modprobe {lab.setting('MODULE')}")
 
 
+def require_reloadable() -> None:
+    require.kernel_change("unload the module")
+    if require.site() != Site.LAB:
+        installed = lab.attempt(f"modinfo -n {lab.setting('MODULE')}").returncode == 0
+        require.that(installed, "an installed module, to load it again")
+
+
 def unload() -> None:
     """Unload, and check that nothing is left on the RDMA device."""
+    require_reloadable()
     check.that(lab.runs_rust(), "this is not the C module, which crashes if it has connections")
     lab.run(f"modprobe -r {lab.setting('MODULE')}")
     check.that(not loaded(), "the module is gone")
-    check.equal(device.resources(), device.core_resources(), "RDMA resources after unload")
+    # An adapter has other users, such as IPoIB.
+    if device.is_software():
+        check.equal(device.resources(), device.core_resources(), "RDMA resources after unload")
 
 
 def restart_both(node: Node) -> None:
@@ -41,6 +52,7 @@ def reset_request(source: str, destination: str, tos: int = 0) -> bytes:
 
 def reset(source: str, destination: str = "0.0.0.0", tos: int = 0) -> None:
     """Drop a connection; with no destination, every one from `source`."""
+    require.network_change("reset a connection")
     with sockets.unbound() as sock:
         sock.bind((source, 0))
         sock.setsockopt(abi.SOL_RDS, abi.RDS_CONN_RESET, reset_request(source, destination, tos))

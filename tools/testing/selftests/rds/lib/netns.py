@@ -3,6 +3,9 @@
 
 import os
 
+from lib import raw
+
+_CLONE_NEWNET = 0x40000000
 _CURRENT = "/proc/thread-self/ns/net"
 
 
@@ -11,9 +14,9 @@ class Namespace:
 
     def __init__(self) -> None:
         self._home = os.open(_CURRENT, os.O_RDONLY)
-        os.unshare(os.CLONE_NEWNET)
+        raw.call("unshare", _CLONE_NEWNET)
         self._own = os.open(_CURRENT, os.O_RDONLY)
-        os.setns(self._home)
+        raw.call("setns", self._home, _CLONE_NEWNET)
         self.name = f"ns{os.getpid()}_{self._own}"
 
     @property
@@ -22,10 +25,10 @@ class Namespace:
         return f"/proc/{os.getpid()}/fd/{self._own}"
 
     def __enter__(self) -> None:
-        os.setns(self._own)
+        raw.call("setns", self._own, _CLONE_NEWNET)
 
     def __exit__(self, *_: object) -> None:
-        os.setns(self._home)
+        raw.call("setns", self._home, _CLONE_NEWNET)
 
     def release(self) -> None:
         os.close(self._own)

@@ -37,7 +37,7 @@ class Node:
         # True on the one guest that does what only rds_rust survives: resets, unloads, removals.
         self.acts = self.first == (config.modules[0] == "rust")
         self._channel = channel
-        self._alone = alone
+        self.alone = alone
         self._sockets: list[socket.socket] = []
 
     def scaled(self, fast: T, debug: T) -> T:
@@ -53,8 +53,7 @@ class Node:
         return bool(select.select([self._channel], [], [], 0)[0])
 
     def swap(self, value: T) -> T:
-        self.tell(value)
-        theirs: T = self.hear()
+        theirs: T = self._channel.swap(value)
         return theirs
 
     def sync(self) -> None:
@@ -62,6 +61,8 @@ class Node:
 
     def unbound(self, family: int = socket.AF_INET) -> socket.socket:
         """A socket that stays open until both guests are done, since close cancels its sends."""
+        if family == socket.AF_INET6:
+            addresses.require_ipv6()
         self._sockets.append(sockets.unbound(family))
         return self._sockets[-1]
 
@@ -84,7 +85,7 @@ class Node:
     def link(self, host: str = "", sndbuf: int = ROOMY, rcvbuf: int = ROOMY) -> Link:
         """Called by both guests: a socket on each. No RDS message is sent yet."""
         link = self.pair_up(self.bind(host, sndbuf=sndbuf, rcvbuf=rcvbuf))
-        if host:
+        if host and host != self.host:
             addresses.resolve(link.peer)
         return link
 
@@ -103,6 +104,6 @@ class Node:
 
     def finish(self) -> None:
         """Wait until the peer needs nothing more, then close."""
-        if not self._alone:
+        if not self.alone:
             self.sync()
         self.close_sockets()

@@ -3,7 +3,7 @@
 
 import os
 
-from lib import lab
+from lib import lab, require
 
 ROOT = "/proc/sys/net/rds"
 
@@ -15,10 +15,12 @@ NATIVE_FRAME = 16384
 
 
 def get(name: str) -> int:
+    require.that(os.path.isdir(ROOT), "the initial namespace, to read a sysctl")
     return int(lab.read(f"{ROOT}/{name}"))
 
 
 def put(name: str, value: object) -> None:
+    require.kernel_change("set a sysctl")
     lab.write(f"{ROOT}/{name}", value)
 
 

@@ -6,11 +6,12 @@ import mmap
 import os
 import struct
 
-from lib import raw
+from lib import lab, raw, require
 
 OP_SEND = 26
 OP_RECV = 27
 
+_DISABLED_FOR_ALL = "2"
 _SYS_SETUP = 425
 _SYS_ENTER = 426
 _ENTER_GETEVENTS = 1
@@ -23,6 +24,8 @@ _CQ_ENTRIES = 25
 
 
 def submit(opcode: int, descriptor: int, buffer: "ctypes.Array[ctypes.c_char]") -> int:
+    switch = "/proc/sys/kernel/io_uring_disabled"
+    require.that(os.path.exists(switch) and lab.read(switch) != _DISABLED_FOR_ALL, "io_uring")
     params = (ctypes.c_uint32 * _PARAMS_WORDS)()
     ring = raw.call("syscall", _SYS_SETUP, 1, params)
     with (

@@ -1,22 +1,35 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Loss and delay on everything that this guest transmits, the control link included."""
+"""Loss and delay on everything that this node transmits, the control link included."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
-from lib import lab
+from lib import device, lab, require
 
 # rxe treats a full queue as a fatal send error.
 _NETEM = "root netem limit 100000"
+_TX_PACKETS = 10
+
+_installed = False
 
 
 def install() -> None:
     """Once, before any traffic: adding a qdisc under traffic can kill rxe's CM queue pair."""
-    lab.run(f"tc qdisc replace dev {lab.setting('NETDEV')} {_NETEM}")
+    global _installed
+    if require.may_change_network() and device.is_software():
+        # The cases that need it are skipped if tc or netem is missing.
+        with suppress(require.Skip):
+            _installed = lab.succeeds(f"tc qdisc replace dev {lab.setting('NETDEV')} {_NETEM}")
+
+
+def uninstall() -> None:
+    if _installed:
+        lab.run(f"tc qdisc del dev {lab.setting('NETDEV')} root")
 
 
 def heal() -> None:
-    _change("loss 0% delay 0ms")
+    if _installed:
+        _change("loss 0% delay 0ms rate 0")
 
 
 def cut() -> AbstractContextManager[None]:
@@ -33,12 +46,20 @@ def delayed(milliseconds: int) -> AbstractContextManager[None]:
     return _impaired(f"delay {milliseconds}ms")
 
 
+def paced(kilobits: int) -> AbstractContextManager[None]:
+    """Packets keep their order, and each follows the one before by the time that it takes."""
+    return _impaired(f"rate {kilobits}kbit")
+
+
 def packets_sent() -> int:
-    return int(lab.read(f"/sys/class/net/{lab.setting('NETDEV')}/statistics/tx_packets"))
+    """From /proc, since /sys may show another namespace's devices."""
+    rows = (line.replace(":", " ").split() for line in lab.read("/proc/net/dev").splitlines())
+    return next(int(row[_TX_PACKETS]) for row in rows if row[0] == lab.setting("NETDEV"))
 
 
 def packets_dropped() -> int:
-    words = lab.run(f"tc -s qdisc show dev {lab.setting('NETDEV')}").split()
+    _require_netem()
+    words = lab.output(f"tc -s qdisc show dev {lab.setting('NETDEV')}").split()
     return int(words[words.index("(dropped") + 1].rstrip(","))
 
 
@@ -49,5 +70,12 @@ def _impaired(how: str) -> Iterator[None]:
     heal()
 
 
+def _require_netem() -> None:
+    require.that(device.is_software(), "rxe or siw, since an adapter bypasses netem")
+    require.network_change("impair the link")
+    require.that(_installed, "tc and netem")
+
+
 def _change(how: str) -> None:
+    _require_netem()
     lab.run(f"tc qdisc change dev {lab.setting('NETDEV')} {_NETEM} {how}")

@@ -11,7 +11,7 @@ from faults.failure_modes import PATIENCE_MS
 from faults.rogue import Rogue
 from lib import abi, addresses, check, congestion, device, info, lab, module, sysctl, traffic
 from lib.case import case
-from lib.config import native, rxe, siw
+from lib.config import in_lab, native, not_iwarp, siw
 from lib.lab import ABSENT
 from lib.netns import Namespace
 from lib.node import Node
@@ -20,7 +20,7 @@ from userspace.listings import expect_fields
 from userspace.programs import each_module, expect_in, native_rxe, query, rdsctl
 
 # Where an answer must come, only a hang should make the doctor give up on it.
-PATIENT = "-W 30"
+LONG_WAIT = "-W 30"
 # Where none can, and the connection already shows why.
 BRIEF = "-W 0.2"
 MODPROBE_RULES = "/run/modprobe.d/lab.conf"
@@ -34,7 +34,7 @@ def expect_failure(arguments: str, code: str, *words: str, root: bool = True) ->
 
 
 def expect_health(arguments: str, *codes: str, root: bool = True) -> None:
-    found = [each["code"] for each in query(f"doctor {PATIENT} {arguments}", root=root)]
+    found = [each["code"] for each in query(f"doctor {LONG_WAIT} {arguments}", root=root)]
     check.that(set(codes) <= set(found), f"{codes} are among {found}")
 
 
@@ -65,7 +65,7 @@ def autoloading() -> Iterator[None]:
 @case(each_module)
 def healthy_peer_gets_only_a_ping(node: Node) -> None:
     link = traffic.establish(node, node.link())
-    ipv6 = node.link(addresses.fresh6()).hosts
+    ipv6 = node.link(addresses.ipv6()).hosts
     counters = info.Counters()
     node.sync()
     if not node.first:
@@ -77,16 +77,16 @@ def healthy_peer_gets_only_a_ping(node: Node) -> None:
     own = "module-loaded" if node.rust else "c-module"
     expect_health("{} {}".format(*link.peer), own, "peer-answers", ports, "binding-unknown")
     expect_health("-I {} {}".format(*ipv6), "peer-answers")
-    text = rdsctl(f"doctor {PATIENT} {node.peer_host}", root=False)
+    text = rdsctl(f"doctor {LONG_WAIT} {node.peer_host}", root=False)
     expect_in(text, f"ok    The RDMA device {device.name()} serves", "[congestion-unknown]")
     node.tell()
     port = link.sock.getsockname()[1]
     expect_health(f"{node.host} {port}", "port-bound")
     link.sock.close()
-    expect_failure(f"{PATIENT} {node.host} {port}", "port-not-bound", "Nothing is listening")
+    expect_failure(f"{LONG_WAIT} {node.host} {port}", "port-not-bound", "Nothing is listening")
 
 
-@case(native_rxe, local=True)
+@case(native_rxe, in_lab, local=True)
 def module_not_loaded_and_then_c_in_the_way(node: Node) -> None:
     module.unload()
     with autoloading():
@@ -104,7 +104,7 @@ def module_not_loaded_and_then_c_in_the_way(node: Node) -> None:
     expect_health("", "module-loaded", "device")
 
 
-@case(native, siw, local=True)
+@case(native, siw, in_lab, local=True)
 def c_module_on_iwarp(node: Node) -> None:
     module.unload()
     lab.run("modprobe rds_rdma")
@@ -115,7 +115,7 @@ def c_module_on_iwarp(node: Node) -> None:
         lab.run("modprobe -r rds_rdma")
 
 
-@case(native, local=True)
+@case(native, in_lab, local=True)
 def no_device_on_the_address(node: Node) -> None:
     device.remove()
     netdev = lab.setting("NETDEV")
@@ -128,7 +128,7 @@ def no_device_on_the_address(node: Node) -> None:
         expect_failure("", "no-address")
 
 
-@case(native_rxe, local=True)
+@case(native_rxe, in_lab, local=True)
 def link_down(node: Node) -> None:
     name, address = f"spare{os.getpid()}", "198.51.100.1"
     lab.run(f"ip link add {name} type dummy")
@@ -156,7 +156,7 @@ def peer_without_a_device(node: Node) -> None:
     if not node.first:
         device.remove()
     node.sync()
-    if node.first and rxe(node.config):
+    if node.first and not_iwarp(node.config):
         expect_failure(keep_trying(node, node.peer_host, "timed out"), "no-rdma-answer", "4791")
     elif node.first:
         expect_failure(keep_trying(node, node.peer_host, "status"), "peer-not-listening")
@@ -184,14 +184,14 @@ def port_congested(node: Node) -> None:
     link = traffic.establish(node, node.link(rcvbuf=congestion.LIMIT))
     if node.first:
         probes = node.hear()
-        expect_failure("{} {} {}".format(PATIENT, *link.sock.getsockname()), "port-congested")
+        expect_failure("{} {} {}".format(LONG_WAIT, *link.sock.getsockname()), "port-congested")
         congestion.drain(link, probes)
         node.tell()
         return
     host, port = link.peer
     probes = congestion.fill(link)
-    expect_failure(f"{PATIENT} {host} {port}", "port-congested", f"Port {port} of {host}")
-    expect_failure(f"{PATIENT} {host}", "port-congested", f"Port {port} ", "SO_RCVBUF")
+    expect_failure(f"{LONG_WAIT} {host} {port}", "port-congested", f"Port {port} of {host}")
+    expect_failure(f"{LONG_WAIT} {host}", "port-congested", f"Port {port} ", "SO_RCVBUF")
     expect_health(f"{host} {port ^ 1}", "not-congested")
     node.tell(probes)
     node.hear()

@@ -83,7 +83,7 @@ def inside_of_a_connection(node: Node) -> None:
         return
     link = connection(local, peer, "-i")["details"]["link"]
     expect_fields(link, mode="native", device=device.name(), waiting="nothing")
-    expect_in(lab.run("rdma resource show qp"), f" lqpn {link['queue_pair']} ")
+    expect_in(lab.output("rdma resource show qp"), f" lqpn {link['queue_pair']} ")
     text = rdsctl(f"conns -i {peer}")
     expect_in(text, f"mode:native device:{device.name()} qp:{link['queue_pair']} head:")
     expect_in(text, "tail:", "unsignaled:", " credits:", "peer_credits:", "waiting:", "unacked:")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Running the programs that run_all has built."""
+"""Running rdsctl and the samples: in the lab those that run_all has built, elsewhere from PATH."""
 
 import json
 import shutil
@@ -7,24 +7,33 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from lib import check, lab
-from lib.config import Config, native, rxe
+from lib import check, lab, require
+from lib.config import Config, Site, any_fabric, native, two_kernels
 
 BUILT = Path("build").resolve()
 _COPIES = Path("/tmp/programs")
 
 
 def each_module(config: Config) -> bool:
-    """Enough for what does not depend on the fabric: guest 1 runs rds_rust, and then C."""
-    return rxe(config) and config.modules[1] == "rust"
+    """Needs two machines, with rds_rust on the remote one.
+
+    That is enough for what does not depend on the fabric: node 1 runs rds_rust, and then C.
+    """
+    return any_fabric(config) and two_kernels(config) and config.modules[1] == "rust"
 
 
 def native_rxe(config: Config) -> bool:
-    return native(config) and rxe(config)
+    """Needs two machines with rds_rust.
+
+    The fabric makes no difference, so the lab uses rxe alone.
+    """
+    return native(config) and each_module(config)
 
 
 def path(name: str) -> str:
     """A copy in memory, since the share is uncached and may be closed to other users."""
+    if require.site() != Site.LAB:
+        return require.program(name)
     if not (_COPIES / name).exists():
         _COPIES.mkdir(exist_ok=True)
         shutil.copy(BUILT / name, _COPIES)

@@ -7,6 +7,7 @@ import subprocess
 
 from lib import addresses, check, info, lab, sockets, traffic
 from lib.case import case
+from lib.config import in_lab
 from lib.lab import ABSENT
 from lib.node import Node
 from userspace import programs
@@ -37,7 +38,7 @@ def ping_is_answered(node: Node) -> None:
     node.tell()
 
 
-@case(native_rxe, local=True)
+@case(native_rxe, in_lab, local=True)
 def ping_has_the_statuses_of_ping(node: Node) -> None:
     text = rdsctl(f"ping -c 2 -i 0.01 -W 0.1 {ABSENT}", status=1)
     expect_in(text, f"no answer from {ABSENT}: seq=2", "2 pings transmitted, 0 received, 100% loss")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from lib import addresses, check, info
 from lib.case import case
-from lib.config import Config, native, siw
+from lib.config import Config, in_lab, native, siw
 from lib.node import Node
 from userspace import programs
 from userspace.programs import each_module, native_rxe
@@ -26,11 +26,17 @@ Program = subprocess.Popen[str]
 
 
 def each_module_and_fabric(config: Config) -> bool:
-    return each_module(config) or native(config)
+    """Needs two machines, with rds_rust on the remote one."""
+    return each_module(config) or (native(config) and in_lab(config))
 
 
 def each_module_once(config: Config) -> bool:
-    """rds_rust has its turn on siw, where the other suites have the least to do."""
+    """Needs two machines, with rds_rust on the remote one.
+
+    In the lab, rds_rust has its turn on siw, where the other suites have the least to do.
+    """
+    if not in_lab(config):
+        return each_module(config)
     return siw(config) or (each_module(config) and not native(config))
 
 
@@ -75,9 +81,9 @@ def exchange(node: Node, line: str, client_prints: str, server_prints: str = "")
             expect_line(server, server_prints)
 
 
-@case(native_rxe, local=True)
+@case(native_rxe, in_lab, local=True)
 def none_is_left_out(node: Node) -> None:
-    others = {"rdsctl", "guest_checks", "cases.tar"}
+    others = {"rdsctl", "guest_checks", "cases.tar", "installed"}
     built = {path.name for path in programs.BUILT.iterdir()} - others
     check.equal(built, {*REQUEST, *CONGESTION, *RDMA, *ECHO}, "samples")
 
@@ -133,5 +139,5 @@ def has_small_buffer() -> bool:
 @case(each_module_and_fabric)
 def crate(node: Node) -> None:
     if node.first:
-        for host in (node.host, addresses.fresh6()):
+        for host in (node.host, addresses.ipv6()):
             check.equal(programs.run(f"guest_checks {host}").stdout, "all checks passed\n")

@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lib import check, congestion, lab, module, traffic
+from lib import check, congestion, lab, module, require, traffic
 from lib.case import case
 from lib.node import Node
 from userspace import programs
@@ -19,7 +19,7 @@ AFTERWARDS = 'echo "status $?"; stty -a | grep -o ".icanon"; exec sleep 600'
 
 
 def tmux(*arguments: str) -> str:
-    server = ["tmux", "-f", "/dev/null", "-S", f"/tmp/tmux.{os.getpid()}"]
+    server = [require.program("tmux"), "-f", "/dev/null", "-S", f"/tmp/tmux.{os.getpid()}"]
     return subprocess.run([*server, *arguments], capture_output=True, text=True, check=True).stdout
 
 
@@ -89,7 +89,7 @@ def updates_outlives_the_module_and_ends_cleanly(node: Node) -> None:
             tmux("send-keys", "Space")
             wait_for_screen(rf"\A{shown}")
         shell = tmux("display-message", "-p", "#{pane_pid}").strip()
-        os.kill(int(lab.run(f"pgrep -P {shell}")), signal.SIGTERM)
+        os.kill(int(lab.output(f"pgrep -P {shell}")), signal.SIGTERM)
         expect_restored()
 
 

@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: GPL-2.0
+
+TEST_PROGS := rds.py
+
+TEST_FILES := \
+	conformance \
+	datagram \
+	faults \
+	lib \
+	standalone \
+	suites.py \
+	userspace \
+# end of TEST_FILES
+
+include ../lib.mk
