@@ -20,8 +20,13 @@ class Job:
     cpus: int = 1
     timeout: float = 600
     solo: bool = False
+    # For guest 2, if it differs.
+    second_kernel: str | None = None
 
     @property
     def guests(self) -> dict[int, str]:
         """Each guest's number, and the module that it loads."""
         return dict(enumerate(self.modules[:1] if self.solo else self.modules, start=1))
+
+    def kernel_of(self, guest: int) -> str:
+        return self.second_kernel if guest == 2 and self.second_kernel else self.kernel

@@ -34,7 +34,7 @@ FLAVOURS = {
             "debug",
             ("minimal.config", "debug.config"),
             ("LLVM=1",),
-            "about 20 min on two cores",
+            "about 17 min on two cores",
             patched=True,
         ),
     )

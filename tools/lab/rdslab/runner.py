@@ -27,17 +27,19 @@ def print_prefixed(guest: int, line: str) -> None:
 
 def run(job: Job, sink: OutputSink = print_prefixed) -> list[str]:
     """Run the job and return what went wrong, which is nothing if it passed."""
-    test_kernel = kernel.ensure(job.kernel)
     end_marker = f"lab-end-{secrets.token_hex(8)}"
     with ExitStack() as stack:
-        files = stack.enter_context(cache.scratch())
-        stage.populate(files, job, test_kernel, end_marker)
-        accelerator = "icount" if job.solo else kvm.accelerator(test_kernel)
-        machine = qemu.Machine(test_kernel, files, job.share, accelerator, job.cpus)
+        machines = {}
+        for name in dict.fromkeys(map(job.kernel_of, job.guests)):
+            test_kernel = kernel.ensure(name)
+            files = stack.enter_context(cache.scratch())
+            stage.populate(files, job, test_kernel, end_marker)
+            accelerator = "icount" if job.solo else kvm.accelerator(test_kernel)
+            machines[name] = qemu.Machine(test_kernel, files, job.share, accelerator, job.cpus)
         guests = [Guest(number, sink, end_marker) for number in job.guests]
         links = (None,) if job.solo else socket.socketpair()
         for guest, link in zip(guests, links, strict=True):
-            stack.enter_context(guest.running(machine, link))
+            stack.enter_context(guest.running(machines[job.kernel_of(guest.number)], link))
         problems = _supervise(guests, job.timeout)
     for guest in guests:
         if guest.status:

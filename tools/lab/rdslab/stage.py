@@ -21,11 +21,13 @@ _SYSTEM_PATHS = (
 
 
 def populate(stage: Path, job: Job, kernel: Kernel, end_marker: str) -> None:
-    """Fill the directory that the guests see as /lab."""
+    """Fill the directory that the guests of this kernel see as /lab."""
+    name = kernel.flavour.name
+    guests = {guest: loads for guest, loads in job.guests.items() if job.kernel_of(guest) == name}
     shutil.copytree(cache.LAB / "guest", stage, dirs_exist_ok=True)
-    _copy_kernel(stage, kernel, with_rust="rust" in job.guests.values())
+    _copy_kernel(stage, kernel, with_rust="rust" in guests.values())
     _write(stage / "command", f"exec {shlex.join(job.command)}\n")
-    for guest, implementation in job.guests.items():
+    for guest, implementation in guests.items():
         exported = {
             "RDS_SELF": ADDRESSES[guest],
             "RDS_PEER": ADDRESSES[3 - guest],
@@ -33,7 +35,7 @@ def populate(stage: Path, job: Job, kernel: Kernel, end_marker: str) -> None:
             "RDS_NETDEV": "eth0",
             "RDS_RDMA_DEV": f"{job.provider}0",
             "RDS_MODULE": MODULE_NAMES[implementation],
-            "RDS_KERNEL": job.kernel,
+            "RDS_KERNEL": name,
             "RDS_KERNEL_SRC": "/linux",
         }
         private = {
@@ -41,8 +43,8 @@ def populate(stage: Path, job: Job, kernel: Kernel, end_marker: str) -> None:
             "workdir": share_mount_point(job.share),
             "end_marker": end_marker,
         }
-        lines = [f"export {name}={shlex.quote(value)}\n" for name, value in exported.items()]
-        lines += [f"{name}={shlex.quote(value)}\n" for name, value in private.items()]
+        lines = [f"export {key}={shlex.quote(value)}\n" for key, value in exported.items()]
+        lines += [f"{key}={shlex.quote(value)}\n" for key, value in private.items()]
         _write(stage / f"settings.{guest}", "".join(lines))
 
 

@@ -36,3 +36,14 @@ class DebugKernel(unittest.TestCase):
         options = ["--modules", "rust,rust", "--provider", "siw"]
         result = self.run_lab(*options, "--", *command, cwd=selftests, expect=0)
         self.assertIn("[1] closed 40 listeners", result.stdout)
+
+    def test_the_c_module_binds_and_accepts_without_a_report(self):
+        ping = (
+            "import os, socket;"
+            "sock = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET);"
+            "sock.bind((os.environ['RDS_SELF'], 4000));"
+            "sock.sendto(b'', (os.environ['RDS_PEER'], 0));"
+            "print(sock.recvfrom(1)[1])"
+        )
+        result = self.run_lab("--", "python3", "-c", ping, expect=0)
+        self.assertIn("[1] ('192.0.2.2', 0)", result.stdout)

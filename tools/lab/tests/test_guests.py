@@ -128,6 +128,7 @@ class Guests(unittest.TestCase):
             ["--timeout", "nan", "--", "true"],
             ["--cpus", "0", "--", "true"],
             ["--solo", "--cpus", "2", "--", "true"],
+            ["--solo", "--second-kernel", "fast", "--", "true"],
             ["--"],
         ):
             with self.subTest(options):

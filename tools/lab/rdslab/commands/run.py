@@ -28,6 +28,7 @@ def _parse() -> Job:
     add("--provider", choices=PROVIDERS, default=Job.provider, help="software RDMA device")
     arguments.add_modules(parser)
     add("--kernel", choices=FLAVOURS, default=Job.kernel, help="test kernel")
+    add("--second-kernel", choices=FLAVOURS, help="another test kernel for guest 2")
     add("--cpus", type=arguments.count, default=Job.cpus, metavar="N", help="CPUs of each guest")
     add("--timeout", type=arguments.seconds, default=Job.timeout, metavar="S", help="limit for CMD")
     add("--share", type=arguments.directory, default=".", metavar="DIR", help="working directory")
@@ -41,6 +42,8 @@ def _parse() -> Job:
         parser.error(f"the test kernels have at most {MAX_CPUS} CPUs")
     if options.solo and options.cpus != 1:
         parser.error("the instruction clock of --solo needs a single CPU")
+    if options.solo and options.second_kernel:
+        parser.error("--solo has no second guest")
     return Job(
         command=command,
         share=options.share,
@@ -50,4 +53,5 @@ def _parse() -> Job:
         cpus=options.cpus,
         timeout=options.timeout,
         solo=options.solo,
+        second_kernel=options.second_kernel,
     )

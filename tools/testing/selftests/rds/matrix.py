@@ -37,7 +37,7 @@ _IWARP_SUITES = {
     "unload",
 }
 
-# These take the debug kernel half a minute or more each, so the fast one runs them.
+# These are slow on the debug kernel, so the fast one runs them.
 _SLOW_ON_DEBUG = {
     "namespaces.connections_outlast_the_sockets",
     "namespaces.links_end_after_the_last_socket",

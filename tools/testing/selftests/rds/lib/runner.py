@@ -30,10 +30,10 @@ class Runner:
         wire.install()
 
     def _agree_on_config(self) -> Config:
-        own = "rust" if lab.runs_rust() else "c", lab.setting("PROVIDER")
+        own = "rust" if lab.runs_rust() else "c", lab.setting("PROVIDER"), lab.setting("KERNEL")
         other = self.peer.swap(own)
         first, second = (own, other) if lab.is_first() else (other, own)
-        config = Config((first[0], second[0]), first[1], lab.setting("KERNEL"), require.site())
+        config = Config((first[0], second[0]), first[1], first[2], require.site())
         if first[1] == second[1]:
             return config
         # A software device facing an adapter.
