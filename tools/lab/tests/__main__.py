@@ -12,7 +12,7 @@ sys.path.insert(0, str(TESTS.parent))
 from rdslab.tally import Tally  # noqa: E402
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--full", action="store_true", help="also those that boot the debug kernel")
+parser.add_argument("--full", action="store_true", help="also the slow ones, in full_*.py")
 parser.add_argument("patterns", nargs="*", help="parts of the names of the tests to run")
 arguments = parser.parse_args()
 

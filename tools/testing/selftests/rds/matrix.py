@@ -39,10 +39,14 @@ _IWARP_SUITES = {
 
 # These are slow on the debug kernel, so the fast one runs them.
 _SLOW_ON_DEBUG = {
+    "credits.smallest_window_is_never_overrun_and_falls_silent",
+    "failure_modes.starved_completions_are_logged",
     "namespaces.connections_outlast_the_sockets",
     "namespaces.links_end_after_the_last_socket",
     "namespaces.unload_drains_every_namespace",
+    "reconnect.peer_restarts",
     "soak.short",
+    "unload.load_fails_while_c_holds_the_family",
 }
 
 Plans = dict[Config, list[Case]]

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 """Bringing a connection up, from either side and from both at once."""
 
+import time
+
 from lib import addresses, check, info, sockets, traffic, wire
 from lib.case import case
 from lib.config import native
@@ -43,7 +45,14 @@ def cross(node: Node) -> int:
     """Connect from both ends over a slow wire. Returns how often requests met."""
     link = node.fresh_link()
     counters = info.Counters()
-    with wire.delayed(node.scaled(100, 200)):
+    delay_ms = node.scaled(100, 200)
+    node.sync()
+    origin = time.monotonic()
+    with wire.delayed(delay_ms):
+        # One node may be much slower, and a sync over the slow wire would leave them a delay apart.
+        ready = time.monotonic() - origin
+        start = origin + max(ready, node.swap(ready)) + 2 * delay_ms / 1000
+        time.sleep(max(0, start - time.monotonic()))
         traffic.send(link, SIZES)
         check.wait_until(lambda: counters["ib_connect_raced"] or sockets.has_message(link.sock))
     traffic.receive(link, SIZES)
