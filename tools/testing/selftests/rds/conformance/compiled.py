@@ -15,7 +15,8 @@ from lib.node import Node
 def build_and_run(source: str, flags: str = "", arguments: str = "") -> str:
     with tempfile.TemporaryDirectory() as directory:
         lab.output(f"gcc {flags} -o {directory}/program {source}")
-        return lab.output(f"{directory}/program {arguments}")
+        # run_kselftest.sh preloads a 64-bit library, of which a 32-bit program complains.
+        return lab.output(f"env -u LD_PRELOAD {directory}/program {arguments}")
 
 
 @case(rxe, in_lab, local=True, seconds=120)
