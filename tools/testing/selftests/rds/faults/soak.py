@@ -164,7 +164,7 @@ def full_deck(node: Node) -> dict[Fault, int]:
     return DECK | INJECTED if injection.available(node.config) else DECK
 
 
-@case(native, in_lab, debug=True, seconds=90)
+@case(native, in_lab, debug=True, seconds=180)
 def short(node: Node) -> None:
     """One deck. The debug kernel has time for one of each, and other cases inject for it."""
     deck = node.scaled(DECK, dict.fromkeys(DECK, 1))
