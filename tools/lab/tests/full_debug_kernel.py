@@ -2,6 +2,7 @@
 """The debug kernel's checkers and patches. A first run waits for that kernel to be built."""
 
 import subprocess
+import textwrap
 import unittest
 
 from rdslab.cache import CHECKOUT, LAB
@@ -38,12 +39,14 @@ class DebugKernel(unittest.TestCase):
         self.assertIn("[1] closed 40 listeners", result.stdout)
 
     def test_the_c_module_binds_and_accepts_without_a_report(self):
-        ping = (
-            "import os, socket;"
-            "sock = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET);"
-            "sock.bind((os.environ['RDS_SELF'], 4000));"
-            "sock.sendto(b'', (os.environ['RDS_PEER'], 0));"
-            "print(sock.recvfrom(1)[1])"
-        )
-        result = self.run_lab("--", "python3", "-c", ping, expect=0)
+        # Only guest 1 sends: a request for a connection that exists does not take the locks.
+        ping = """
+            import os, socket
+            sock = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET)
+            sock.bind((os.environ["RDS_SELF"], 4000))
+            if os.environ["RDS_GUEST"] == "1":
+                sock.sendto(b"", (os.environ["RDS_PEER"], 0))
+                print(sock.recvfrom(1)[1])
+        """
+        result = self.run_lab("--", "python3", "-c", textwrap.dedent(ping), expect=0)
         self.assertIn("[1] ('192.0.2.2', 0)", result.stdout)
