@@ -55,6 +55,8 @@ static MAX_UNACKED_BYTES: Sysctl =
 static PING_ENABLE: Sysctl = Sysctl::new(c"ping_enable", 1, 0, i32::MAX as usize);
 static CONNECT_TIMEOUT: Sysctl = Sysctl::new(c"connect_timeout_ms", 5000, 100, HOUR_MS);
 static PEER_TIMEOUT: Sysctl = Sysctl::new(c"peer_timeout_ms", 10_000, 500, HOUR_MS);
+static ORPHAN_TIMEOUT: Sysctl = Sysctl::new(c"orphan_timeout_ms", 120_000, 0, HOUR_MS);
+static MAX_ORPHAN_BYTES: Sysctl = Sysctl::new(c"max_orphan_bytes", 64 << 20, 0, usize::MAX);
 
 static MAX_SEND_WR: Sysctl = Sysctl::new(c"max_send_wr", 256, MIN_SLOTS as usize, MAX_SLOTS);
 static MAX_RECV_WR: Sysctl = Sysctl::new(c"max_recv_wr", 1024, MIN_WINDOW as usize, MAX_SLOTS);
@@ -79,6 +81,8 @@ pub(crate) fn register() -> Result<Registered> {
         &PING_ENABLE,
         &CONNECT_TIMEOUT,
         &PEER_TIMEOUT,
+        &ORPHAN_TIMEOUT,
+        &MAX_ORPHAN_BYTES,
     ];
     let rdma = [
         &MAX_SEND_WR,
@@ -119,7 +123,7 @@ pub(crate) fn settings(send_slots: u32, receive_slots: u32) -> Settings {
         signal_interval: MAX_UNSIGNALED_WR.get() as u32,
         max_unacked_messages: MAX_UNACKED_PACKETS.get(),
         max_unacked_bytes: MAX_UNACKED_BYTES.get(),
-        peer_timeout: millis(&PEER_TIMEOUT),
+        peer_timeout: peer_timeout(),
         // The queue pair numbers its slots from 0 too.
         first_slot: 0,
     }
@@ -136,6 +140,21 @@ pub(crate) fn backoff() -> Backoff {
 /// How long an attempt may take.
 pub(crate) fn connect_timeout() -> Duration {
     millis(&CONNECT_TIMEOUT)
+}
+
+/// How long a peer that owes an answer may be silent.
+pub(crate) fn peer_timeout() -> Duration {
+    millis(&PEER_TIMEOUT)
+}
+
+/// How long messages outlast their socket.
+pub(crate) fn orphan_timeout() -> Duration {
+    millis(&ORPHAN_TIMEOUT)
+}
+
+/// The memory that one user's closed sockets may hold in a namespace.
+pub(crate) fn max_orphan_bytes() -> usize {
+    MAX_ORPHAN_BYTES.get()
 }
 
 /// Whether a message to port 0 is answered.

@@ -35,8 +35,7 @@ use crate::{
         delivery::{
             Batch,
             Ports, //
-        },
-        message::Sender, //
+        }, //
     },
     sys::{
         lock::{
@@ -50,6 +49,7 @@ use crate::{
         Cause,
         Events,
         Incoming,
+        Message,
         Progress, //
     }, //
 };
@@ -64,7 +64,8 @@ use kernel::{
         },
         Arc,
         Mutex, //
-    }, //
+    },
+    time::Delta, //
 };
 use state::{
     Locked,
@@ -175,9 +176,26 @@ impl Connection {
         self.lock().ports_changed(changed);
     }
 
-    /// Cancels what `sender` has queued, for one `port` or for all.
-    pub(crate) fn cancel(&self, sender: &dyn Sender, port: Option<u16>) {
-        self.lock().cancel(sender, port);
+    /// Cancels the messages that `chosen` picks. That sees them in order, under the spinlock.
+    ///
+    /// An operation that has begun goes on until it is done, or until [`Self::stop_operations`].
+    pub(crate) fn cancel(&self, chosen: impl FnMut(&Message) -> bool) {
+        self.lock().cancel(chosen);
+    }
+
+    /// Drops the link, if there is one. Cancelled operations end with it, and others are resumed.
+    pub(crate) fn stop_operations(&self) {
+        self.lock().fail_link(Cause::Cancelled);
+    }
+
+    /// For how long messages have been waiting with none of them acknowledged.
+    pub(crate) fn stalled_for(&self) -> Delta {
+        self.lock().stalled_for()
+    }
+
+    /// Whether messages can flow.
+    pub(crate) fn is_up(&self) -> bool {
+        self.lock().is_up()
     }
 
     /// Drops the link. The messages stay queued.

@@ -28,7 +28,8 @@ use crate::{
         Cause,
         Flow,
         Link,
-        Request, //
+        Request,
+        Tries, //
     }, //
 };
 use kernel::{
@@ -47,6 +48,11 @@ const QUIET_FAILURES: u32 = 3;
 pub(super) struct Handshake {
     /// This node's attempt, until it has become a link.
     attempt: Option<Attempt<Connection>>,
+    /// The number of the last attempt. The first is random, since TCP may yet hold the source
+    /// ports of an earlier connection.
+    last_number: Option<u32>,
+    /// A request that waits for the outcome of that attempt.
+    held: Option<Request>,
     /// The mode of the last link. A request's queues are sized before the reply tells the next.
     last_mode: Option<Mode>,
 }
@@ -96,8 +102,11 @@ struct Worker<'a> {
 impl Worker<'_> {
     /// Does all but end things. After an error the next run ends the attempt or the link.
     fn step(&mut self) -> Result<(), Cause> {
-        self.answer_request()?;
+        let request = self.connection.lock().take_request();
+        self.answer(request)?;
         self.advance_handshake()?;
+        let held = self.handshake.held.take();
+        self.answer(held)?;
         if self.run_link_steps()? == Flow::NeedsWorker {
             self.connection.work.run_after(MEMORY_RETRY);
         }
@@ -105,7 +114,9 @@ impl Worker<'_> {
         loop {
             let next = self.connection.lock().next()?;
             match next {
-                Next::Connect => self.connect().map_err(Action::ResolveAddress.failed())?,
+                Next::Connect(failures) => self
+                    .connect(failures)
+                    .map_err(Action::ResolveAddress.failed())?,
                 Next::RunAfter(delay) => break self.connection.work.run_after(delay),
                 Next::Rest => break,
             }
@@ -114,9 +125,19 @@ impl Worker<'_> {
     }
 
     /// Starts an attempt of this node's own.
-    fn connect(&mut self) -> Result {
+    fn connect(&mut self, failures: u32) -> Result {
+        let last = self
+            .handshake
+            .last_number
+            .unwrap_or_else(|| sys::random() as u32);
+        let number = *self.handshake.last_number.insert(last.wrapping_add(1));
         let (context, expected) = (self.connection.host.transports(), self.handshake.last_mode);
-        let attempt = Attempt::connect(context, self.connection, expected.unwrap_or(Mode::Native))?;
+        let attempt = Attempt::connect(
+            context,
+            self.connection,
+            expected.unwrap_or(Mode::Native),
+            Tries { number, failures },
+        )?;
         self.handshake.attempt = Some(attempt);
         Ok(())
     }
@@ -144,11 +165,15 @@ impl Worker<'_> {
         Ok(())
     }
 
-    /// Accepts or rejects the peer's request, if one waits.
-    fn answer_request(&mut self) -> Result<(), Cause> {
-        let answer = self.connection.lock().answer();
+    /// Accepts, rejects or holds a request of the peer's.
+    fn answer(&mut self, request: Option<Request>) -> Result<(), Cause> {
+        let answer = request.map(|request| self.connection.lock().answer(request));
         match answer {
             None => Ok(()),
+            Some(Answer::Hold(request)) => {
+                self.handshake.held = Some(request);
+                Ok(())
+            }
             Some(Answer::Reject(request)) => {
                 drop(request);
                 Ok(())
@@ -163,6 +188,7 @@ impl Worker<'_> {
 
     /// Makes a link from the peer's request.
     fn accept(&mut self, request: Request) -> Result<(), Cause> {
+        self.handshake.held = None;
         let link = request.accept(self.connection.host.transports(), self.connection);
         link.and_then(|link| self.install(link))
             .map_err(Action::Accept.failed())

@@ -1,19 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a network namespace owns: bound ports, the table of connections, and listeners.
+//! What a network namespace owns: bound ports, the table of connections, orphans and listeners.
 //!
 //! The state lives as long as the namespace. A listener or a link would keep that alive for ever,
 //! so any namespace but the initial one has those only while it has sockets, and for a moment after.
+//! Orphans keep them too, but only while something else keeps the namespace.
 //!
 //! This layer knows a socket only as a [`Member`].
 
 #![forbid(unsafe_code)]
 #![warn(clippy::missing_docs_in_private_items)]
 
+mod account;
 mod connections;
+mod orphans;
 mod ports;
 mod registry;
 
+pub(crate) use account::Account;
 pub(crate) use ports::Name;
 pub(crate) use registry::Namespaces;
 
@@ -28,6 +32,7 @@ use crate::{
             Address,
             ConnectionKey, //
         },
+        quota::Usage,
         Role, //
     },
     session::{
@@ -37,7 +42,9 @@ use crate::{
             Receiver, //
         }, //
     },
+    stats::Counter,
     sys::{
+        self,
         net::pernet::WeakNet,
         work::{
             DelayedWork,
@@ -69,10 +76,13 @@ use kernel::{
         Monotonic, //
     }, //
 };
+use orphans::Orphans;
 use ports::Sockets;
 
 /// How long links outlast the last socket, whose last messages may still be leaving.
 const LINGER: Delta = Delta::from_secs(1);
+/// How often the orphans are looked at, while there are any.
+const ORPHAN_INTERVAL: Delta = Delta::from_secs(1);
 
 /// A socket, as its namespace sees it.
 pub(crate) trait Member: Receiver + 'static {
@@ -108,6 +118,8 @@ pub(crate) struct Namespace<S: Member> {
     transports: Arc<transport::Context>,
     /// See [`Host::last_handshake`].
     last_handshake: Atomic<u64>,
+    /// Its closed sockets that have messages left.
+    orphans: Arc<Orphans>,
     /// Its sockets and their ports.
     #[pin]
     sockets: Sockets<S>,
@@ -117,7 +129,7 @@ pub(crate) struct Namespace<S: Member> {
     /// It is also held while the connections are suspended or resumed.
     #[pin]
     users: Mutex<Users>,
-    /// Suspends the connections once there has been no user for [`LINGER`].
+    /// Expires orphans, and suspends the connections once there has been no user for [`LINGER`].
     #[pin]
     idle_work: DelayedWork<Self>,
 }
@@ -131,10 +143,12 @@ impl<S: Member> Namespace<S> {
             last_left: Instant::now(),
             listeners: None,
         };
+        let orphans = Orphans::new()?;
         let this = pin_init!(Self {
             inode,
             transports,
             last_handshake: Atomic::new(0),
+            orphans,
             sockets <- Sockets::new(),
             connections <- Connections::new(),
             users <- new_mutex!(users, "rds namespace"),
@@ -180,11 +194,52 @@ impl<S: Member> Namespace<S> {
         }
     }
 
+    /// Whether [`Self::orphan`] could take these messages of `user`, and drop none of the others.
+    pub(crate) fn has_room_for_orphan(&self, user: u32, usage: Usage) -> bool {
+        self.orphans.has_room(user, usage)
+    }
+
+    /// Takes over the `account` of a socket that is closing. Its messages are still sent.
+    pub(crate) fn orphan(&self, account: &Arc<Account>, user: u32, name: Option<Name>) {
+        let messages = account.usage().messages;
+        let Some(name) = name.filter(|_| messages > 0) else {
+            return account.detach(None);
+        };
+        Counter::SendOrphaned.add(messages);
+        let Ok(ticket) = Orphans::add(&self.orphans, account, user, name) else {
+            account.detach(None);
+            account.expire();
+            return self.drop_expired(messages, Counter::SendOrphanDropped, "no memory");
+        };
+        account.detach(Some(ticket));
+        self.idle_work.run_after(ORPHAN_INTERVAL);
+        let excess = self.orphans.expire_excess(user, account);
+        let why = "their user is past net.rds.max_orphan_bytes";
+        self.drop_expired(excess, Counter::SendOrphanDropped, why);
+    }
+
+    /// Takes the messages of expired orphans, which are so many, out of the connections.
+    fn drop_expired(&self, messages: usize, counter: Counter, why: &str) {
+        if messages == 0 {
+            return;
+        }
+        self.connections
+            .iter(None)
+            .for_each(|connection| connection.cancel(|message| message.body.has_expired()));
+        counter.add(messages);
+        if sys::may_log_loss() {
+            pr_warn!("dropped {messages} unacknowledged messages of closed sockets: {why}\n");
+        }
+    }
+
     /// Drains every connection, and breaks the cycles of references. No socket is left.
     fn close(&self) {
         self.users.lock().listeners = None;
         self.idle_work.stop();
+        let why = "the module or their namespace is going";
+        self.drop_expired(self.orphans.expire_all(), Counter::SendOrphanDropped, why);
         self.connections.close();
+        self.transports.close();
     }
 
     /// Its sockets and their ports.
@@ -220,6 +275,7 @@ impl<S: Member> Namespace<S> {
                 seq_print!(file, "socket:[{}] congested\n", socket.inode());
             }
         });
+        self.orphans.report(file);
         self.connections
             .iter(None)
             .for_each(|connection| connection.report(file));
@@ -228,9 +284,19 @@ impl<S: Member> Namespace<S> {
 
 impl<S: Member> WorkItem for Namespace<S> {
     fn run(this: &Arc<Self>) {
+        let (overdue, why) = (this.orphans.expire_overdue(), "their time is up");
+        this.drop_expired(overdue, Counter::SendOrphanExpired, why);
+        let has_orphans = !this.orphans.is_empty();
+        if has_orphans {
+            this.idle_work.run_after(ORPHAN_INTERVAL);
+        }
+
         // The links end under the lock, so that a new socket does not meet one that is going down.
         let mut users = this.users.lock();
-        if users.count > 0 || users.listeners.is_none() {
+        if users.count > 0
+            || users.listeners.is_none()
+            || (has_orphans && this.transports.is_active())
+        {
             return;
         }
         let left = LINGER - users.last_left.elapsed();

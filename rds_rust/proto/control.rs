@@ -52,6 +52,8 @@ impl Flags {
     pub(crate) const NOTIFY: u64 = 0x20;
     /// An empty message that goes with the operation is not delivered.
     pub(crate) const SILENT: u64 = 0x40;
+    /// Peers can only read the region. `<linux/rds.h>` does not have this one.
+    pub(crate) const READ_ONLY: u64 = 0x8000;
 
     /// Whether `flag` is set.
     pub(crate) fn has(self, flag: u64) -> bool {
@@ -60,7 +62,7 @@ impl Flags {
 }
 
 /// Names a region to a peer: its key, and the address of its first byte.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Cookie(pub(crate) u64);
 
 impl Cookie {

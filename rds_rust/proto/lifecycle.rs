@@ -64,6 +64,15 @@ pub(crate) enum Demand {
     Pending,
 }
 
+/// Who can have sent a connection request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Origin {
+    /// It comes from a privileged port, as those of this module do.
+    Privileged,
+    /// Any process of the peer can have. Those of the C module and of version 0.1.0 are like this.
+    Unproven,
+}
+
 /// What to do with a connection request from the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Admission {
@@ -73,6 +82,12 @@ pub(crate) enum Admission {
     Replace,
     /// Reject it, since this end's own request wins.
     Reject,
+    /// Reject it, and probe the link that is up. If that is dead, it ends, and the peer's next
+    /// request finds the connection down.
+    Probe,
+    /// Keep it, and ask again after each event. This end's own attempt will show whether the peer's
+    /// kernel would have sent it.
+    Hold,
 }
 
 /// Why an attempt or a link ended, as far as that bears on the next.
@@ -143,6 +158,12 @@ pub(crate) struct Lifecycle {
     /// This attempt has already won against one of the peer's.
     crossed: bool,
     young_until: Instant,
+    /// Where the requests of the peer's kernel come from, once that is known.
+    peer_origin: Option<Origin>,
+    /// The attempt or the link is this end's own, and so has reached the peer's listener.
+    is_own: bool,
+    /// The attempt was started for a request that is held.
+    verifies: bool,
 }
 
 impl Lifecycle {
@@ -158,6 +179,10 @@ impl Lifecycle {
             idle_attempts: 0,
             crossed: false,
             young_until: Instant::default(),
+            // The peer of a passive connection is this very module.
+            peer_origin: (role == Role::Passive).then_some(Origin::Privileged),
+            is_own: false,
+            verifies: false,
         }
     }
 
@@ -193,7 +218,13 @@ impl Lifecycle {
         now: Instant,
         key: &ConnectionKey,
         peer: Mode,
+        origin: Origin,
     ) -> Admission {
+        if origin == Origin::Privileged {
+            (self.peer_origin, self.verifies) = (Some(origin), false);
+        } else if let Some(admission) = self.doubt(now) {
+            return admission;
+        }
         // An attempt that is young is not stuck, so it may win again.
         self.crossed &= now >= self.young_until;
         let wins = self.phase == Phase::Connecting
@@ -208,9 +239,31 @@ impl Lifecycle {
         }
     }
 
+    /// Decides on an unproven request, unless it can be taken for one of the peer's kernel.
+    ///
+    /// Only that kernel can answer on the listening port, so this end finds out by connecting.
+    fn doubt(&mut self, now: Instant) -> Option<Admission> {
+        let is_down = self.phase == Phase::Down;
+        let admission = match self.peer_origin {
+            _ if self.phase == Phase::Up => return Some(Admission::Probe),
+            Some(Origin::Unproven) => return None,
+            // The peer may have gone back to the C module, which accepts only once it is rejected.
+            Some(Origin::Privileged) => Admission::Reject,
+            None => {
+                if is_down {
+                    (self.time, self.verifies) = (now, true);
+                }
+                Admission::Hold
+            }
+        };
+        self.idle_attempts = self.idle_attempts.max(is_down.into());
+        Some(admission)
+    }
+
     /// Starts an attempt of this end's own, which must be up within `timeout`.
     pub(crate) fn connect(&mut self, now: Instant, timeout: Duration) {
         self.accept(now, timeout);
+        self.is_own = true;
         self.expect_prompt_answer(now);
     }
 
@@ -219,7 +272,7 @@ impl Lifecycle {
         self.phase = Phase::Resolving;
         self.time = now + timeout;
         self.limit = self.time + MAX_DELAY;
-        self.crossed = false;
+        (self.crossed, self.is_own) = (false, false);
     }
 
     /// The step that was just taken is lost for good if the fabric is down.
@@ -254,8 +307,11 @@ impl Lifecycle {
         self.phase = Phase::Opening;
     }
 
-    /// Messages can flow on the link.
-    pub(crate) fn opened(&mut self, now: Instant) {
+    /// Messages can flow on the link, whose peer says that its requests have this `origin`.
+    pub(crate) fn opened(&mut self, now: Instant, origin: Origin) {
+        if self.is_own {
+            (self.peer_origin, self.verifies) = (Some(origin), false);
+        }
         self.phase = Phase::Up;
         self.time = now;
         self.idle_attempts = IDLE_ATTEMPTS;
@@ -266,6 +322,10 @@ impl Lifecycle {
     pub(crate) fn ended(&mut self, now: Instant, ending: Ending, backoff: Backoff, random: u32) {
         let lasted =
             self.phase == Phase::Up && now.saturating_duration_since(self.time) >= SOUND_AFTER;
+        if core::mem::take(&mut self.verifies) && ending.reason != Reason::Reset {
+            // This module would have accepted, or sent a request of its own.
+            self.peer_origin = Some(Origin::Unproven);
+        }
         self.phase = Phase::Down;
         self.time = now;
         self.answer_by = None;

@@ -16,6 +16,7 @@ pub(crate) mod link;
 pub(crate) mod outbox;
 pub(crate) mod quota;
 pub(crate) mod rdma;
+pub(crate) mod region;
 pub(crate) mod sequence;
 pub(crate) mod session;
 pub(crate) mod time;
@@ -94,6 +95,15 @@ impl Mode {
             Self::Native => "Native",
         }
     }
+}
+
+/// What an open link has shown of the other end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Peer {
+    /// How it talks.
+    pub(crate) mode: Mode,
+    /// Where it says that its connection requests come from.
+    pub(crate) origin: lifecycle::Origin,
 }
 
 /// The two sides of connection establishment.

@@ -9,17 +9,11 @@ use super::{
         Flags,
         Requests, //
     },
-    wire::{
-        classic::FRAGMENT_SIZE,
-        native::record_len, //
-    },
+    wire::native::record_len,
     Header,
     Violation, //
 };
 
-/// The C module's send ring. What would have fitted there survives `close`, since programs rely
-/// on that.
-const GRACE_FRAGMENTS: usize = 256;
 /// Pongs that may wait for a peer that pings and does not acknowledge.
 const MAX_PONGS: usize = 4096;
 
@@ -66,7 +60,7 @@ pub(crate) struct Message<B> {
     pub(crate) operation: Operation,
     /// Someone waits for the acknowledgement.
     pub(crate) wants_ack: bool,
-    /// Nothing but the operation goes on the wire.
+    /// It does not go on the wire, and needs no acknowledgement.
     pub(crate) silent: bool,
     /// A drop discards the message instead of resending it.
     pub(crate) no_retransmit: bool,
@@ -82,6 +76,15 @@ impl<B> Message<B> {
             wants_ack: false,
             silent: false,
             no_retransmit: false,
+        }
+    }
+
+    /// A message that has the present link show that the peer is there, or else end.
+    pub(crate) fn probe(body: B) -> Self {
+        Self {
+            wants_ack: true,
+            no_retransmit: true,
+            ..Self::new(Header::default(), body)
         }
     }
 
@@ -109,17 +112,21 @@ impl<B> Message<B> {
         let is_silent = requests.targets().all(|t| t.flags.has(Flags::SILENT));
         if !is_silent || self.header.len > 0 {
             self.header.used_key = transfer.map(|target| target.cookie.key());
-        } else if transfer.is_some_and(|target| target.flags.has(Flags::WRITE)) {
-            // On iWARP a write's completion says nothing of its arrival, so a probe follows it.
-            (self.header.source_port, self.header.dest_port) = (0, 0);
         } else {
-            self.silent = true;
+            // A completion does not prove an operation to have succeeded: on iWARP that of a write
+            // says only that TCP has it. So a probe follows it, and is acknowledged.
+            (self.header.source_port, self.header.dest_port) = (0, 0);
         }
     }
 
     /// Whether an operation has to be posted before the message can be.
     pub(super) fn awaits_operation(&self) -> bool {
         matches!(self.operation, Operation::Waiting | Operation::Started)
+    }
+
+    /// Whether the present link has begun its operations.
+    fn has_started(&self) -> bool {
+        matches!(self.operation, Operation::Started | Operation::Posted)
     }
 
     fn record_size(&self) -> usize {
@@ -132,17 +139,8 @@ impl<B> Message<B> {
 pub(crate) enum Fate {
     /// It is taken out of the queue, unsent.
     Removed,
-    /// It still leaves, but only on the present link.
+    /// It has begun to leave, and goes on, but only on the present link.
     SentOnce,
-}
-
-/// Whether a connection has a link on which messages flow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum LinkState {
-    /// Its link is open and has not failed.
-    Up,
-    /// It has no such link.
-    Down,
 }
 
 /// Sums over the queue, kept up to date so that no decision has to walk it.
@@ -294,16 +292,42 @@ impl<Q: Queue> Outbox<Q> {
     }
 
     /// Records that the current message's operation has been started, or posted in full. From here
-    /// on the message must not be repeated.
+    /// on the message is sent on no other link, unless it is resumed.
     pub(super) fn advance_operation(&mut self, to: Operation) {
         let Some(message) = self.queue.get_mut(self.cursor) else {
             return;
         };
-        message.no_retransmit = true;
         message.operation = to;
         if to == Operation::Posted && message.silent {
             self.advance(1, None);
         }
+    }
+
+    /// Moves past the current message without sending it, because its operation has failed. It
+    /// stays for [`Self::pop_acknowledged`], which is cheaper than to take it from the middle.
+    pub(crate) fn skip_current(&mut self) -> Option<&mut Message<Q::Body>> {
+        let index = self.cursor;
+        self.queue.get_mut(index)?.silent = true;
+        self.advance_operation(Operation::Posted);
+        self.queue.get_mut(index)
+    }
+
+    /// Has the next link take up the message with this number, whose operations the last link
+    /// began. Returns its body, unless it has been cancelled. It precedes [`Self::rewind`].
+    pub(crate) fn resume(&mut self, sequence: u64) -> Option<&mut Q::Body> {
+        let (mut low, mut high) = (0, self.queue.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            match self.queue.get(middle)?.header.sequence < sequence {
+                true => low = middle + 1,
+                false => high = middle,
+            }
+        }
+        let message = self.queue.get_mut(low)?;
+        (message.header.sequence == sequence && !message.no_retransmit).then(|| {
+            message.operation = Operation::Waiting;
+            &mut message.body
+        })
     }
 
     /// Takes note of an acknowledgement, unless it is for something that was never sent.
@@ -317,9 +341,9 @@ impl<Q: Queue> Outbox<Q> {
 
     /// Skips what the peer's greeting has acknowledged.
     pub(super) fn skip_acknowledged(&mut self) {
-        let skipped = self.unposted().take_while(|message| {
-            self.is_acknowledged(message.header.sequence) && !message.awaits_operation()
-        });
+        let skipped = self
+            .unposted()
+            .take_while(|message| self.is_acknowledged(message.header.sequence));
         self.advance(skipped.count(), None);
     }
 
@@ -328,7 +352,8 @@ impl<Q: Queue> Outbox<Q> {
         sequence <= self.acked
     }
 
-    /// Removes the oldest message if it is done with.
+    /// Removes the oldest message if it is done with. Any operation that it still has was carried
+    /// out on an earlier link.
     pub(crate) fn pop_acknowledged(&mut self) -> Option<Message<Q::Body>> {
         let oldest = self.posted().next()?;
         if !oldest.silent && !self.is_acknowledged(oldest.header.sequence) {
@@ -345,33 +370,23 @@ impl<Q: Queue> Outbox<Q> {
     pub(crate) fn rewind(&mut self, mut discarded: impl FnMut(&mut Message<Q::Body>)) {
         (self.cursor, self.offset, self.acked) = (0, None, 0);
         self.filter(|_, message| {
-            if message.no_retransmit {
+            let is_discarded = message.no_retransmit || message.has_started();
+            if is_discarded {
                 discarded(message);
             }
-            !message.no_retransmit
+            !is_discarded
         });
     }
 
     /// Cancels the messages that `chosen` picks, and tells `cancelled` what became of each.
-    ///
-    /// A message that is partly posted is finished. On a `link` that is up, so are those that the
-    /// C module would have posted by now.
     pub(crate) fn cancel(
         &mut self,
-        link: LinkState,
-        chosen: impl Fn(&Message<Q::Body>) -> bool,
+        mut chosen: impl FnMut(&Message<Q::Body>) -> bool,
         mut cancelled: impl FnMut(&mut Message<Q::Body>, Fate),
     ) {
         let (cursor, begun) = (self.cursor, self.offset.is_some());
-        let live = link == LinkState::Up;
-        let mut grace = if live { GRACE_FRAGMENTS } else { 0 };
         self.filter(|index, message| {
-            let under_way = index == cursor && (begun || message.no_retransmit && live);
-            let spared = index < cursor || under_way || grace > 0;
-            if index >= cursor {
-                let fragments = message.header.size().div_ceil(FRAGMENT_SIZE).max(1);
-                grace = grace.saturating_sub(fragments);
-            }
+            let spared = index < cursor || (index == cursor && (begun || message.has_started()));
             if !chosen(message) {
                 return true;
             }

@@ -39,6 +39,11 @@ impl Usage {
         self.messages -= other.messages;
     }
 
+    /// The memory that they take.
+    pub(crate) fn memory(&self) -> usize {
+        self.bytes + self.messages * MESSAGE_OVERHEAD
+    }
+
     fn is_half_full(&self, limit: usize) -> bool {
         self.bytes >= limit / 2 || self.messages >= max_messages(limit) / 2
     }

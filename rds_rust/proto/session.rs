@@ -26,6 +26,8 @@ pub(crate) struct Session<Q> {
     pub(crate) receive_sequence: ReceiveSequence,
     /// The last link ended while the peer may have thought a local port congested.
     pub(super) owes_map: bool,
+    /// How many of the next operations are checked with the peer though nothing else calls for it.
+    pub(super) checks_due: u32,
 }
 
 impl<Q: Queue> Session<Q> {
@@ -36,6 +38,7 @@ impl<Q: Queue> Session<Q> {
             outbox: Outbox::new(queue, 1),
             receive_sequence: ReceiveSequence::default(),
             owes_map: false,
+            checks_due: 0,
         }
     }
 

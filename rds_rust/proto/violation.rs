@@ -51,6 +51,12 @@ pub(crate) enum Violation {
     UnknownFrameFlags(u8),
     /// A native record has these flags, which are not defined.
     UnknownRecordFlags(u8),
+    /// A cookie check names this kind of access, which is not defined.
+    UnknownAccess(u8),
+    /// A cookie check came before the last one was answered.
+    SecondCheck,
+    /// An answer came to no cookie check, or says both yes and no.
+    StrayAnswer,
 }
 
 /// A part of what a peer sends.
@@ -66,6 +72,8 @@ pub(crate) enum Layout {
     Update,
     /// A native greeting.
     Greeting,
+    /// A native cookie check.
+    Check,
     /// The header of a native record.
     Record,
 }
@@ -99,6 +107,9 @@ impl fmt::Display for Violation {
             Self::FrameSizeTooSmall(size) => write!(f, "a frame size of only {size}"),
             Self::UnknownFrameFlags(flags) => write!(f, "unknown frame flags {flags:#04x}"),
             Self::UnknownRecordFlags(flags) => write!(f, "unknown record flags {flags:#04x}"),
+            Self::UnknownAccess(kind) => write!(f, "a check of unknown access {kind}"),
+            Self::SecondCheck => f.write_str("a check before the last was answered"),
+            Self::StrayAnswer => f.write_str("an answer that fits no check"),
         }
     }
 }
@@ -111,6 +122,7 @@ impl fmt::Display for Layout {
             Self::Payload => "fragment",
             Self::Update => "congestion update",
             Self::Greeting => "greeting",
+            Self::Check => "cookie check",
             Self::Record => "record header",
         })
     }

@@ -16,12 +16,17 @@ use crate::{
 };
 use kernel::sync::Arc;
 
-/// The owner of a send buffer.
+/// A send buffer, which can outlast its socket.
 pub(crate) trait Sender: Send + Sync {
     /// Takes back the room of messages that were acknowledged, cancelled or discarded.
     ///
     /// Context: any but a hard interrupt, usually under a connection's spinlock.
     fn released(&self, usage: Usage);
+
+    /// Whether its socket has closed, and its messages are to be given up.
+    ///
+    /// Context: any.
+    fn has_expired(&self) -> bool;
 }
 
 /// The operations that a transport carries out ahead of a message.
@@ -38,7 +43,7 @@ pub(crate) struct Body<O> {
     payload: Payload,
     /// Whose send buffer it counts against, until it is released.
     sender: Option<Arc<dyn Sender>>,
-    /// The operations that no link has started.
+    /// The operations that the present link has not started.
     operation: Option<O>,
     /// The port that the sender named, which the probe of a silent write does not carry.
     port: u16,
@@ -78,9 +83,9 @@ impl<O> Body<O> {
         core::mem::take(&mut self.payload)
     }
 
-    /// Whether an operation has yet to be started.
-    pub(crate) fn has_operation(&self) -> bool {
-        self.operation.is_some()
+    /// The operations that have yet to be started.
+    pub(crate) fn operation(&self) -> Option<&O> {
+        self.operation.as_ref()
     }
 
     /// Sets the operations that precede the message.
@@ -96,6 +101,16 @@ impl<O> Body<O> {
     /// Whether it counts against a send buffer. A pong and a cancelled message do not.
     pub(crate) fn has_sender(&self) -> bool {
         self.sender.is_some()
+    }
+
+    /// The port that its sender named.
+    pub(crate) fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Whether [`Sender::has_expired`].
+    pub(crate) fn has_expired(&self) -> bool {
+        self.sender.as_ref().is_some_and(|own| own.has_expired())
     }
 
     /// Whether `sender` queued it, and for `port` if one is given.
@@ -123,8 +138,9 @@ impl Released {
         }
     }
 
-    /// Adds a message that will not be sent, and ends its operations with `status`.
-    pub(super) fn discard<O: Attached>(&mut self, message: &mut Message<Body<O>>, status: Status) {
+    /// Adds a message that will be sent no more, and ends any operation of its with `status`.
+    #[inline]
+    pub(super) fn finish<O: Attached>(&mut self, message: &mut Message<Body<O>>, status: Status) {
         self.add(message);
         if let Some(operation) = message.body.take_operation() {
             operation.end(status);

@@ -20,7 +20,6 @@ use crate::{
         lifecycle::Demand,
         outbox::{
             Fate,
-            LinkState,
             Message,
             Outbox, //
         },
@@ -129,30 +128,40 @@ impl<O: Attached> Session<O> {
     pub(crate) fn release_acknowledged(&mut self) -> usize {
         let (mut released, mut count) = (Released::default(), 0);
         while let Some(mut message) = self.protocol.outbox.pop_acknowledged() {
-            released.add(&mut message);
+            // The acknowledgement proves an operation that an earlier link could not see through.
+            released.finish(&mut message, Status::Success);
             count += 1;
         }
         Counter::SendDropAcked.add(count);
         count
     }
 
+    /// Gives up the message that is next to be sent, and has `end` report its operations.
+    pub(crate) fn fail_current(&mut self, end: impl FnOnce(O)) {
+        if let Some(message) = self.protocol.outbox.skip_current() {
+            Released::default().add(message);
+            if let Some(operation) = message.body.take_operation() {
+                end(operation);
+            }
+        }
+        self.release_acknowledged();
+    }
+
     /// Readies the outbox for the next link, and discards what is not retransmitted.
     pub(crate) fn rewind(&mut self) {
         let mut released = Released::default();
-        let discard = |message: &mut _| released.discard(message, Status::Dropped);
+        let discard = |message: &mut _| released.finish(message, Status::Dropped);
         self.protocol.outbox.rewind(discard);
     }
 
     /// Cancels the messages that `chosen` picks, and returns their room to their senders.
-    pub(crate) fn cancel(&mut self, link: LinkState, chosen: impl Fn(&Body<O>) -> bool) {
+    pub(crate) fn cancel(&mut self, chosen: impl FnMut(&Message<Body<O>>) -> bool) {
         let mut released = Released::default();
-        self.protocol.outbox.cancel(
-            link,
-            |message| chosen(&message.body),
-            |message, fate| match fate {
-                Fate::Removed => released.discard(message, Status::Cancelled),
+        self.protocol
+            .outbox
+            .cancel(chosen, |message, fate| match fate {
+                Fate::Removed => released.finish(message, Status::Cancelled),
                 Fate::SentOnce => released.add(message),
-            },
-        );
+            });
     }
 }

@@ -4,6 +4,8 @@
 
 #![forbid(unsafe_code)]
 
+mod cancel;
+mod close;
 mod congestion;
 mod inbound;
 mod info;
@@ -13,10 +15,12 @@ mod options;
 mod receive;
 mod regions;
 mod send;
+mod status;
 
 use crate::{
     connection::Host,
     netns::{
+        Account,
         Member,
         Name,
         Namespace,
@@ -24,8 +28,7 @@ use crate::{
     },
     proto::{
         address::Address,
-        congestion::Watch,
-        quota::SendBuffer, //
+        congestion::Watch, //
     },
     session::congestion::LocalCongestion,
     sys::{
@@ -54,7 +57,6 @@ use crate::{
             },
             sock::{
                 Sock,
-                Timeout,
                 WaitQueue, //
             }, //
         }, //
@@ -70,9 +72,9 @@ use kernel::{
         SetOnce, //
     }, //
 };
-use operations::Statuses;
 use regions::Regions;
 use send::Sending;
+use status::Statuses;
 
 struct Binding {
     name: Name,
@@ -91,8 +93,6 @@ impl Binding {
 #[derive(Default)]
 struct State {
     inbound: Inbound,
-    /// What has been sent and not yet acknowledged.
-    outbound: SendBuffer,
     statuses: Statuses,
     watch: Watch,
     regions: Regions,
@@ -107,6 +107,8 @@ pub(crate) struct Socket {
     sock: Sock,
     namespace: Arc<Namespace<Socket>>,
     binding: SetOnce<Binding>,
+    /// What has been sent and not yet acknowledged.
+    account: Arc<Account>,
     /// Serialises sending, and the calls that change how a socket sends.
     #[pin]
     sender: Mutex<Sending>,
@@ -143,10 +145,12 @@ impl Protocol for Socket {
             return Err(ESOCKTNOSUPPORT);
         }
         let namespace = namespaces.get(&sock.net())?;
+        let account = Account::new(sock.clone())?;
         let socket = pin_init!(Self {
             sock,
             namespace,
             binding: SetOnce::new(),
+            account,
             sender <- new_mutex!(Sending::default(), "rds socket sender"),
             reader <- new_mutex!((), "rds socket reader"),
             state <- new_bh_lock!(State::default(), c"rds socket"),
@@ -157,22 +161,7 @@ impl Protocol for Socket {
     }
 
     fn release(this: &Arc<Self>, queue: &WaitQueue) {
-        this.stop_receiving();
-        let name = this.bound().ok().map(|binding| &binding.name);
-        this.namespace.sockets().remove(this, name);
-        // Neither a signal nor the end of the time can fail `close`; they only end the waits.
-        if let Some(mut linger) = this.sock.linger() {
-            let _ = queue.wait(&mut linger, || {
-                this.state.lock().outbound.usage().messages == 0
-            });
-        }
-        this.cancel(None);
-        // The process may reuse an operation's buffers once `close` has returned.
-        let mut never = Timeout::NEVER;
-        let _ = queue.wait(&mut never, || !this.state.lock().statuses.is_awaiting());
-        this.free_regions();
-        *this.sender.lock() = Sending::default();
-        this.namespace.leave();
+        close::close(this, queue);
     }
 
     fn bind(this: &Arc<Self>, address: &[u8]) -> Result {
@@ -188,11 +177,12 @@ impl Protocol for Socket {
     }
 
     fn poll(&self) -> u32 {
-        let limit = self.sock.send_limit();
+        let has_room = self.account.has_room(self.sock.send_limit());
         let mut state = self.state.lock();
         let flag = |flag, condition| if condition { flag } else { 0 };
         flag(poll::READABLE, state.is_readable())
-            | flag(poll::WRITABLE, state.outbound.has_room(limit))
+            | flag(poll::WRITABLE, has_room)
+            | flag(poll::ERROR, self.sock.has_error())
             | flag(poll::READABLE | poll::WRITE_BAND, state.watch.take_hint())
     }
 
@@ -200,8 +190,14 @@ impl Protocol for Socket {
         options::ioctl(self, command, argument)
     }
 
-    fn set_option(this: &Arc<Self>, level: i32, name: i32, value: OptionIn<'_>) -> Result {
-        options::set(this, level, name, value)
+    fn set_option(
+        this: &Arc<Self>,
+        queue: &WaitQueue,
+        level: i32,
+        name: i32,
+        value: OptionIn<'_>,
+    ) -> Result {
+        options::set(this, queue, level, name, value)
     }
 
     fn get_option(&self, level: i32, name: i32, value: OptionOut<'_>) -> Result<i32> {

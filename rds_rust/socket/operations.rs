@@ -1,50 +1,51 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! RDMA transfers and atomics: from a control message to a status.
+//! RDMA transfers and atomics: from a control message to what goes ahead of its datagram.
 
 use super::{
+    status::{
+        Entry,
+        PendingStatus, //
+    },
     Binding,
     Socket, //
 };
 use crate::{
-    connection::Host,
+    connection::{
+        Host,
+        Route, //
+    },
     netns::Name,
     proto::{
         address::Address,
         control::{
-            self,
             AtomicRequest,
             Cookie,
             Flags,
             Offer,
             Requests,
-            Status,
             Target,
             TransferRequest, //
+        },
+        region::{
+            Access,
+            AccessKind, //
         },
         MAX_MESSAGE, //
     },
     stats::Counter,
     sys::{
         cleanup::Deferred,
-        net::message::Incoming,
         pinned::{
-            Access,
+            self,
             UserMemory,
             UserRange, //
-        },
-        uapi::{
-            rds_rdma_notify,
-            RDS_CMSG_RDMA_STATUS,
-            SOL_RDS, //
         }, //
     },
     transport::{
         rdma::{
             Atomic,
             Operation,
-            Outcome,
-            Remote,
             Work, //
         },
         Message, //
@@ -52,129 +53,18 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    rbtree::{
-        RBTree,
-        RBTreeNodeReservation, //
-    },
     sync::Arc,
     uaccess::UserSlice, //
 };
 
 const MAX_VECTORS: u64 = 1024;
-/// Operations that a socket may have under way or with an unread status.
-const MAX_OPERATIONS: usize = 65536;
-
-#[derive(Default)]
-pub(super) struct Statuses {
-    /// `RDS_RECVERR`: a failure is reported even if the operation did not ask for a status.
-    pub(super) report_failures: bool,
-    /// Operations that have not ended.
-    awaited: usize,
-    /// A tree, because its nodes can be allocated ahead. The keys count up.
-    unread: RBTree<u64, rds_rdma_notify>,
-    written: u64,
-    read: u64,
-}
-
-impl Statuses {
-    #[inline]
-    pub(super) fn has_unread(&self) -> bool {
-        self.read != self.written
-    }
-
-    pub(super) fn is_awaiting(&self) -> bool {
-        self.awaited > 0
-    }
-}
-
-/// The status that one operation has yet to report.
-struct PendingStatus {
-    socket: Arc<Socket>,
-    token: u64,
-    on_success: bool,
-    /// Room for the status, if any outcome is to be reported.
-    entry: Option<RBTreeNodeReservation<u64, rds_rdma_notify>>,
-}
-
-impl PendingStatus {
-    fn reserve(socket: &Arc<Socket>, target: &Target) -> Result<KBox<dyn Outcome>> {
-        let on_success = target.flags.has(Flags::NOTIFY);
-        let reports = on_success || socket.state.lock().statuses.report_failures;
-        let entry = reports
-            .then(|| RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT))
-            .transpose()?;
-        let mut state = socket.state.lock();
-        let statuses = &mut state.statuses;
-        if statuses.awaited + (statuses.written - statuses.read) as usize >= MAX_OPERATIONS {
-            return Err(ENOSPC);
-        }
-        statuses.awaited += 1;
-        drop(state);
-        let pending = Self {
-            socket: socket.clone(),
-            token: target.token,
-            on_success,
-            entry,
-        };
-        Ok(KBox::new(pending, GFP_KERNEL_ACCOUNT)?)
-    }
-}
-
-impl Outcome for PendingStatus {
-    fn report(&mut self, status: Status) {
-        let wanted = self.on_success || status != Status::Success;
-        let Some(entry) = self.entry.take().filter(|_| wanted) else {
-            return;
-        };
-        let notification = rds_rdma_notify {
-            user_token: self.token,
-            status: status as i32,
-            ..Default::default()
-        };
-        let mut state = self.socket.state.lock();
-        let statuses = &mut state.statuses;
-        statuses
-            .unread
-            .insert(entry.into_node(statuses.written, notification));
-        statuses.written += 1;
-        drop(state);
-        self.socket.sock.wake_readers();
-    }
-}
-
-impl Drop for PendingStatus {
-    fn drop(&mut self) {
-        let mut state = self.socket.state.lock();
-        state.statuses.awaited -= 1;
-        if state.closed {
-            self.socket.sock.wake_all();
-        }
-    }
-}
-
-impl Socket {
-    /// Passes on as many statuses as fit, and at least one. The caller holds the reader's lock.
-    pub(super) fn read_statuses(&self, message: &mut Incoming<'_>) -> Result {
-        let space = control::HEADER_LEN + size_of::<rds_rdma_notify>();
-        for _ in 0..(message.control_room() / space).max(1) {
-            let state = self.state.lock();
-            let Some(&oldest) = state.statuses.unread.get(&state.statuses.read) else {
-                break;
-            };
-            drop(state);
-            message.put_control(SOL_RDS, RDS_CMSG_RDMA_STATUS, oldest.as_bytes())?;
-            let statuses = &mut self.state.lock().statuses;
-            statuses.unread.remove(&statuses.read);
-            statuses.read += 1;
-        }
-        Ok(())
-    }
-}
+/// The bytes that an atomic works on.
+const ATOMIC_SIZE: u64 = 8;
 
 pub(super) fn pin(
     socket: &Socket,
     ranges: &[UserRange],
-    access: Access,
+    access: pinned::Access,
 ) -> Result<Deferred<UserMemory>> {
     let cleanup = socket.cleanup();
     let memory = UserMemory::pin(ranges, access).or_else(|error| {
@@ -193,6 +83,8 @@ pub(super) fn pin(
 pub(super) struct Prepared<'a> {
     socket: &'a Socket,
     operation: Option<KBox<Operation>>,
+    /// One for each operation.
+    entries: [Option<Entry>; 2],
     requests: Requests,
     /// The region that goes with the message.
     cookie: Option<Cookie>,
@@ -210,6 +102,7 @@ impl<'a> Prepared<'a> {
         let mut this = Self {
             socket,
             operation: None,
+            entries: [None, None],
             requests,
             cookie: None,
             registered: false,
@@ -238,13 +131,25 @@ impl<'a> Prepared<'a> {
         Ok(this)
     }
 
-    fn add(&mut self, socket: &Arc<Socket>, work: Work, target: &Target) -> Result {
-        let outcome = PendingStatus::reserve(socket, target)?;
-        self.operation = Some(Operation::new(work, outcome, self.operation.take())?);
+    fn add(
+        &mut self,
+        socket: &Arc<Socket>,
+        (work, access): (Work, Access),
+        target: &Target,
+    ) -> Result {
+        let (outcome, entry) = PendingStatus::reserve(socket, target)?;
+        let next = self.operation.take();
+        self.operation = Some(Operation::new(work, Some(access), outcome, next)?);
+        self.entries = [Some(entry), self.entries[0].take()];
         Ok(())
     }
 
-    pub(super) fn attach(&mut self, message: &mut Message) {
+    /// Completes a message that is about to be sent on `route`. The caller holds the sender's lock.
+    pub(super) fn attach(&mut self, message: &mut Message, route: &Route) {
+        for entry in self.entries.iter_mut().filter_map(Option::take) {
+            let statuses = &mut self.socket.state.lock().statuses;
+            statuses.queue(entry, route, message.body.port());
+        }
         message.attach(self.cookie, &self.requests);
         message.body.set_operation(self.operation.take());
     }
@@ -265,14 +170,20 @@ impl Drop for Prepared<'_> {
     }
 }
 
-fn remote(target: &Target) -> Remote {
-    Remote {
-        key: target.cookie.key(),
-        address: target.cookie.address(target.offset),
+fn access(kind: AccessKind, target: &Target, len: u64) -> Access {
+    Access {
+        kind,
+        cookie: target.cookie,
+        offset: target.offset,
+        len: len as u32,
     }
 }
 
-fn transfer(socket: &Socket, local: Option<Address>, request: &TransferRequest) -> Result<Work> {
+fn transfer(
+    socket: &Socket,
+    local: Option<Address>,
+    request: &TransferRequest,
+) -> Result<(Work, Access)> {
     if request.remote_len > MAX_MESSAGE as u64 || request.vectors > MAX_VECTORS {
         return Err(EMSGSIZE);
     } else if request.vectors == 0 {
@@ -286,26 +197,30 @@ fn transfer(socket: &Socket, local: Option<Address>, request: &TransferRequest) 
         let [address, len] = vectors.read::<[u64; 2]>()?;
         ranges.push(UserRange::new(address, len)?, GFP_KERNEL)?;
     }
-    if ranges.iter().map(|range| range.len() as u64).sum::<u64>() > request.remote_len {
+    let len = ranges.iter().map(|range| range.len() as u64).sum::<u64>();
+    if len > request.remote_len {
         return Err(EINVAL);
     }
     local.ok_or(EOPNOTSUPP)?;
-    let remote = remote(&request.target);
-    Ok(match request.target.flags.has(Flags::WRITE) {
-        true => Work::Write {
-            memory: pin(socket, &ranges, Access::ReadOnly)?,
-            remote,
-        },
-        false => Work::Read {
-            memory: pin(socket, &ranges, Access::ReadWrite)?,
-            remote,
-        },
-    })
+    let (work, kind) = match request.target.flags.has(Flags::WRITE) {
+        true => (
+            Work::Write(pin(socket, &ranges, pinned::Access::ReadOnly)?),
+            AccessKind::Write,
+        ),
+        false => (
+            Work::Read(pin(socket, &ranges, pinned::Access::ReadWrite)?),
+            AccessKind::Read,
+        ),
+    };
+    Ok((work, access(kind, &request.target, len)))
 }
 
-fn atomic(socket: &Socket, local: Option<Address>, request: &AtomicRequest) -> Result<Work> {
-    const SIZE: u64 = 8;
-    if request.result_address % SIZE != 0 {
+fn atomic(
+    socket: &Socket,
+    local: Option<Address>,
+    request: &AtomicRequest,
+) -> Result<(Work, Access)> {
+    if request.result_address % ATOMIC_SIZE != 0 {
         return Err(EFAULT);
     }
     let atomic = match (request.swaps, request.operands) {
@@ -319,15 +234,12 @@ fn atomic(socket: &Socket, local: Option<Address>, request: &AtomicRequest) -> R
     };
     let rdma = socket.namespace.transports().rdma();
     rdma.check_atomic(local.ok_or(EOPNOTSUPP)?, &atomic)?;
-    let remote = remote(&request.target);
+    let target = &request.target;
     // A device answers this by ending the link, for every socket on it.
-    if remote.address % SIZE != 0 {
+    if target.cookie.address(target.offset) % ATOMIC_SIZE != 0 {
         return Err(EINVAL);
     }
-    let result = UserRange::new(request.result_address, SIZE).map_err(|_| EFAULT)?;
-    Ok(Work::Atomic {
-        atomic,
-        result: pin(socket, &[result], Access::ReadWrite)?,
-        remote,
-    })
+    let result = UserRange::new(request.result_address, ATOMIC_SIZE).map_err(|_| EFAULT)?;
+    let work = Work::Atomic(atomic, pin(socket, &[result], pinned::Access::ReadWrite)?);
+    Ok((work, access(AccessKind::Atomic, target, ATOMIC_SIZE)))
 }

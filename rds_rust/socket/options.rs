@@ -23,7 +23,10 @@ use crate::{
                 OptionIn,
                 OptionOut, //
             },
-            sock::Timestamp, //
+            sock::{
+                Timestamp,
+                WaitQueue, //
+            }, //
         },
         uapi::*, //
     }, //
@@ -50,13 +53,19 @@ const TRANS_LOOPBACK: i32 = 3;
 const SET_TOS: u32 = SIOCRDSSETTOS as u32;
 const GET_TOS: u32 = SIOCRDSGETTOS as u32;
 
-pub(super) fn set(socket: &Socket, level: i32, name: i32, value: OptionIn<'_>) -> Result {
+pub(super) fn set(
+    socket: &Socket,
+    queue: &WaitQueue,
+    level: i32,
+    name: i32,
+    value: OptionIn<'_>,
+) -> Result {
     if level != SOL_RDS {
         return Err(ENOPROTOOPT);
     }
     let is_on = || value.read().map(|bytes| i32::from_ne_bytes(bytes) != 0);
     match name {
-        RDS_CANCEL_SENT_TO => cancel(socket, &value)?,
+        RDS_CANCEL_SENT_TO => cancel(socket, queue, &value)?,
         RDS_GET_MR => {
             let args: rds_get_mr_args = value.read_value()?;
             map_region(socket, args.vec, args.cookie_addr, args.flags)?;
@@ -147,10 +156,7 @@ pub(super) fn ioctl(socket: &Socket, command: u32, argument: UserPtr) -> Result 
             drop(reader);
             put_size(next as usize)
         }
-        bindings::TIOCOUTQ => {
-            let queued = socket.state.lock().outbound.usage().bytes;
-            put_size(queued)
-        }
+        bindings::TIOCOUTQ => put_size(socket.account.usage().bytes),
         _ => Err(ENOIOCTLCMD),
     }
 }
@@ -177,7 +183,7 @@ fn choose_transport(socket: &Socket, value: &OptionIn<'_>) -> Result {
     Ok(())
 }
 
-fn cancel(socket: &Socket, value: &OptionIn<'_>) -> Result {
+fn cancel(socket: &Socket, queue: &WaitQueue, value: &OptionIn<'_>) -> Result {
     socket.bound()?;
     // As in the C module, the length tells the family.
     let to = match value.len() {
@@ -185,7 +191,7 @@ fn cancel(socket: &Socket, value: &OptionIn<'_>) -> Result {
         1..address::V6_LEN => Some(address::parse_v4(&value.read::<{ address::V4_LEN }>()?)?),
         _ => Some(address::parse_v6(&value.read::<{ address::V6_LEN }>()?)?),
     };
-    socket.cancel(to.map(|to| (to.ip().to_canonical(), to.port())));
+    socket.cancel(queue, to.map(|to| (to.ip().to_canonical(), to.port())));
     Ok(())
 }
 

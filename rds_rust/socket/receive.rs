@@ -52,18 +52,21 @@ pub(super) fn receive(
     if flags & MSG_OOB != 0 {
         return Ok(0);
     } else if flags & MSG_ERRQUEUE != 0 {
-        // Nothing is ever put on the error queue.
+        // Nothing is ever put on the error queue, not even with the pending error.
         return Err(EAGAIN);
     }
     let mut timeout = None;
     loop {
+        socket.sock.take_error()?;
         if let Some(len) = try_receive(socket, &mut message, flags)? {
             return Ok(len);
         } else if flags & MSG_DONTWAIT != 0 {
             return Err(EAGAIN);
         }
         let timeout = timeout.get_or_insert_with(|| socket.sock.receive_timeout());
-        queue.wait(timeout, || socket.state.lock().is_readable())?;
+        queue.wait(timeout, || {
+            socket.state.lock().is_readable() || socket.sock.has_error()
+        })?;
     }
 }
 

@@ -42,46 +42,59 @@ const MAX_PAGES: usize = MAX_MESSAGE / PAGE_SIZE + 1;
 struct Region {
     registration: Deferred<Registration>,
     flags: Flags,
+    /// It is a use-once region that has been used, and is left for the reader to free.
+    is_spent: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Regions(RBTree<u32, Region>);
+pub(super) struct Regions {
+    by_key: RBTree<u32, Region>,
+    /// A worker has been left to free one.
+    has_deferred: bool,
+}
 
 /// A use-once region that has been used. It is freed by the reader of the message that says so,
 /// which spares a worker; or at once by a worker, if the process asked for invalidation.
-pub(super) struct Spent(Option<Deferred<Registration>>);
+pub(super) struct Spent(Cookie);
 
 impl Spent {
     /// When this returns, the region is gone.
     pub(super) fn free(self, socket: &Socket) {
-        match self.0 {
-            Some(registration) => registration.release(),
-            None => socket.cleanup().flush(),
-        }
+        let mut state = socket.state.lock();
+        let regions = &mut state.regions;
+        let own = regions.by_key.get(&self.0.key());
+        // The process may have freed it, and its key may be another region's by now.
+        let region = own
+            .is_some_and(|own| own.registration.cookie() == self.0)
+            .then(|| regions.by_key.remove(&self.0.key()));
+        let has_deferred = regions.has_deferred;
+        drop(state);
+        socket.release(region.flatten(), has_deferred);
     }
 }
 
 impl Regions {
     /// A message says that its sender has used the region with this key.
     pub(super) fn used(&mut self, key: u32) -> Option<Spent> {
-        let region = self.0.get(&key)?;
+        let region = self.by_key.get_mut(&key)?;
         region.registration.sync_for_cpu();
-        if !region.flags.has(Flags::USE_ONCE) {
+        if !region.flags.has(Flags::USE_ONCE) || region.is_spent {
             return None;
         }
-        let Region {
-            registration,
-            flags,
-        } = self.0.remove(&key)?;
-        Some(Spent(
-            (!flags.has(Flags::INVALIDATE)).then_some(registration),
-        ))
+        region.is_spent = true;
+        let spent = Spent(region.registration.cookie());
+        if region.flags.has(Flags::INVALIDATE) {
+            self.by_key.remove(&key);
+            self.has_deferred = true;
+        }
+        Some(spent)
     }
 
     /// Readies a region for a peer. Fails with `EINVAL` if it is not this socket's.
     pub(super) fn offer(&self, cookie: Cookie) -> Result {
-        self.0
+        self.by_key
             .get(&cookie.key())
+            .filter(|region| !region.is_spent)
             .ok_or(EINVAL)?
             .registration
             .sync_for_device();
@@ -97,7 +110,11 @@ impl Socket {
             return Err(EMSGSIZE);
         }
         let entry = RBTreeNodeReservation::new(GFP_KERNEL_ACCOUNT)?;
-        let memory = pin(self, &[range], Access::ReadWrite)?;
+        let access = match request.flags.has(Flags::READ_ONLY) {
+            true => Access::ReadOnly,
+            false => Access::ReadWrite,
+        };
+        let memory = pin(self, &[range], access)?;
         let send = |key, message| Namespace::route(&self.namespace, key)?.send(message);
         let registration =
             Registration::new(self.namespace.transports().rdma(), local, &memory, send);
@@ -114,28 +131,45 @@ impl Socket {
         let region = Region {
             registration: Deferred::new(registration, self.cleanup())?,
             flags: request.flags,
+            is_spent: false,
         };
         // A key is used again only after its device has gone, and with it the old region.
         self.state
             .lock()
             .regions
-            .0
+            .by_key
             .insert(entry.into_node(cookie.key(), region));
         Ok(cookie)
     }
 
-    /// When this returns, no peer can use the region. Fails with `EINVAL` if there is none.
+    /// When this returns, no peer can use the region. Fails with `EINVAL` if there is none, or if
+    /// it has been used up.
     pub(super) fn free_region(&self, cookie: Cookie) -> Result {
-        let region = self.state.lock().regions.0.remove(&cookie.key());
-        region.ok_or(EINVAL)?.registration.release();
-        Ok(())
+        let mut state = self.state.lock();
+        let region = state.regions.by_key.remove(&cookie.key());
+        let has_deferred = state.regions.has_deferred;
+        drop(state);
+        let was_live = region.as_ref().is_some_and(|region| !region.is_spent);
+        self.release(region, has_deferred);
+        was_live.then_some(()).ok_or(EINVAL)
     }
 
     pub(super) fn free_regions(&self) {
-        let mut regions = core::mem::take(&mut self.state.lock().regions.0);
-        while let Some(cursor) = regions.cursor_front_mut() {
+        let mut regions = core::mem::take(&mut self.state.lock().regions);
+        while let Some(cursor) = regions.by_key.cursor_front_mut() {
             let (_, region) = cursor.remove_current().1.to_key_value();
             region.registration.release();
+        }
+        self.release(None, regions.has_deferred);
+    }
+
+    /// Frees a region that has been taken out of the table. One that was not there may be with a
+    /// worker, which is then waited for.
+    fn release(&self, region: Option<Region>, has_deferred: bool) {
+        match region {
+            Some(region) => region.registration.release(),
+            None if has_deferred => self.cleanup().flush(),
+            None => {}
         }
     }
 }

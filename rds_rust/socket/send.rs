@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `sendmsg`, and the send buffer.
+//! `sendmsg`.
 
 use super::{
     congestion::await_port,
@@ -46,7 +46,6 @@ use crate::{
         Message, //
     }, //
 };
-use core::net::IpAddr;
 use kernel::{
     prelude::*,
     sync::{
@@ -74,6 +73,10 @@ pub(super) struct Sending {
 impl Sending {
     pub(super) fn has_sent(&self) -> bool {
         self.route.is_some()
+    }
+
+    pub(super) fn route(&self) -> Option<&Route> {
+        self.route.as_ref()
     }
 
     #[inline]
@@ -119,6 +122,7 @@ pub(super) fn send(
             EINVAL
         });
     }
+    socket.sock.take_error()?;
     let mut prepared = None;
     if !outgoing.control.is_empty() {
         let requests = Requests::parse(outgoing.control).map_err(|_| EINVAL)?;
@@ -141,16 +145,17 @@ pub(super) fn send(
             dest_port: to.port,
             ..Header::default()
         };
-        let body = Body::new(payload, socket.clone(), to.port);
+        let body = Body::new(payload, socket.account.clone(), to.port);
         let mut message = Message::new(header, body);
         message.wants_ack = reserved.wants_ack;
+        let route = sending.route().ok_or(ENOTCONN)?;
         if let Some(prepared) = &mut prepared {
-            prepared.attach(&mut message);
+            prepared.attach(&mut message, route);
         }
-        sending.route.as_ref().ok_or(ENOTCONN)?.send(message)
+        route.send(message)
     });
     drop(sender);
-    queued.inspect_err(|_| socket.released(Usage::message(len)))?;
+    queued.inspect_err(|_| socket.account.released(Usage::message(len)))?;
     if let Some(prepared) = prepared {
         prepared.commit();
     }
@@ -180,7 +185,7 @@ fn admit<'a>(
             await_port(socket, &route, to.port, queue)?;
             continue;
         }
-        if let Some(reserved) = socket.state.lock().outbound.reserve(len, limit) {
+        if let Some(reserved) = socket.account.reserve(len, limit) {
             return Ok((sender, reserved));
         }
         drop(sender);
@@ -188,37 +193,7 @@ fn admit<'a>(
         let timeout = timeout.get_or_insert_with(|| socket.sock.send_timeout());
         queue.ok_or(EAGAIN)?.wait(timeout, || {
             limit = socket.sock.send_limit();
-            socket.state.lock().outbound.has_room(limit)
+            socket.account.has_room(limit)
         })?;
-    }
-}
-
-impl Sender for Socket {
-    fn released(&self, usage: Usage) {
-        let limit = self.sock.send_limit();
-        let mut state = self.state.lock();
-        let wakes = state.outbound.release(usage, limit) || state.closed;
-        drop(state);
-        if wakes {
-            self.sock.wake_writers();
-        }
-    }
-}
-
-impl Socket {
-    /// Cancels what is queued for one destination, or for all.
-    pub(super) fn cancel(&self, to: Option<(IpAddr, u16)>) {
-        let has_queued = self.state.lock().outbound.usage().messages > 0;
-        if let (true, Ok(binding)) = (has_queued, self.bound()) {
-            for connection in self
-                .namespace
-                .connections()
-                .iter(Some(binding.name.address))
-            {
-                if to.is_none_or(|(ip, _)| ip == connection.key().peer.ip) {
-                    connection.cancel(self, to.map(|(_, port)| port));
-                }
-            }
-        }
     }
 }

@@ -32,6 +32,7 @@ pub(crate) mod pinned;
 pub(crate) mod rdma;
 mod singleton;
 pub(crate) mod sysctl;
+pub(crate) mod task;
 mod thread;
 pub(crate) mod trace;
 pub(crate) mod uapi;
@@ -82,4 +83,12 @@ pub(crate) fn total_pages() -> usize {
 pub(crate) fn may_log() -> bool {
     // SAFETY: It can be called at any time.
     unsafe { bindings::rds_rust_may_log() }
+}
+
+/// Like [`may_log`], with a limit of its own, so that news of links cannot crowd out that of a loss.
+///
+/// Context: any.
+pub(crate) fn may_log_loss() -> bool {
+    // SAFETY: It can be called at any time.
+    unsafe { bindings::rds_rust_may_log_loss() }
 }

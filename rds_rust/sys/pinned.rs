@@ -161,6 +161,11 @@ impl UserMemory {
         self.extents.len()
     }
 
+    /// The bytes of all ranges together.
+    pub(crate) fn len(&self) -> u64 {
+        self.extents.iter().map(|part| u64::from(part.len)).sum()
+    }
+
     /// Whether a device may write the pages.
     pub(super) fn is_writable(&self) -> bool {
         self.writable

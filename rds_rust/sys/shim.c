@@ -24,11 +24,13 @@
 
 static DEFINE_PER_CPU(u64[RDS_RUST_COUNTERS], counters);
 static DEFINE_RATELIMIT_STATE(log_limit, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
+static DEFINE_RATELIMIT_STATE(loss_limit, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
 
 void rds_rust_counter_add(size_t index, u64 amount) { this_cpu_add(counters[index], amount); }
 u64 rds_rust_counter_on(size_t index, u32 cpu) { return READ_ONCE(per_cpu(counters[index], cpu)); }
 bool rds_rust_cpu_possible(u32 cpu) { return cpu_possible(cpu); }
 bool rds_rust_may_log(void) { return ___ratelimit(&log_limit, KBUILD_MODNAME); }
+bool rds_rust_may_log_loss(void) { return ___ratelimit(&loss_limit, KBUILD_MODNAME); }
 void rds_rust_warn(void) { WARN_ON(1); }
 u64 rds_rust_local_clock(void) { return local_clock(); }
 unsigned long rds_rust_totalram_pages(void) { return totalram_pages(); }
@@ -192,6 +194,7 @@ struct net *rds_rust_maybe_get_net(struct net *net) { return maybe_get_net(net);
 void *rds_rust_net_generic(struct net *net, unsigned int id) { return net_generic(net, id); }
 void rds_rust_put_net(struct net *net) { put_net(net); }
 u32 rds_rust_net_inode(struct net *net) { return net->ns.inum; }
+bool rds_rust_net_is_active(struct net *net) { return ns_ref_active_read(net); }
 bool rds_rust_net_admin(struct net *net) { return ns_capable(net->user_ns, CAP_NET_ADMIN); }
 void **rds_rust_sock_data(struct sock *sk) { return &((struct rds_rust_sock *)sk)->data; }
 void rds_rust_sock_hold(struct sock *sk) { sock_hold(sk); }
@@ -208,9 +211,33 @@ unsigned long rds_rust_sock_lingertime(struct sock *sk) { return READ_ONCE(sk->s
 bool rds_rust_sock_flag(struct sock *sk, enum sock_flags flag) { return sock_flag(sk, flag); }
 void rds_rust_sock_data_ready(struct sock *sk) { READ_ONCE(sk->sk_data_ready)(sk); }
 void rds_rust_sock_write_space(struct sock *sk) { READ_ONCE(sk->sk_write_space)(sk); }
-void rds_rust_sock_state_change(struct sock *sk) { sk->sk_state_change(sk); }
+int rds_rust_sock_take_error(struct sock *sk) { return sock_error(sk); }
+bool rds_rust_sock_has_error(struct sock *sk) { return READ_ONCE(sk->sk_err); }
+u32 rds_rust_sock_uid(struct sock *sk) { return from_kuid_munged(&init_user_ns, sk_uid(sk)); }
 wait_queue_head_t *rds_rust_socket_waitqueue(struct socket *sock) { return &sock->wq.wait; }
 bool rds_rust_task_is_exiting(void) { return current->flags & PF_EXITING; }
+
+bool rds_rust_task_is_killed(void)
+{
+	/* An exiting task has taken its signal, whose number is the low bits of its exit code. */
+	return current->flags & PF_EXITING ? current->exit_code & 0x7f : fatal_signal_pending(current);
+}
+
+void rds_rust_sock_report_error(struct sock *sk, int error)
+{
+	WRITE_ONCE(sk->sk_err, -error);
+	sk_error_report(sk);
+}
+
+void rds_rust_sock_wake_all(struct sock *sk)
+{
+	struct socket_wq *wq;
+
+	guard(rcu)();
+	wq = rcu_dereference(sk->sk_wq);
+	if (skwq_has_sleeper(wq))
+		wake_up_all(&wq->wait);
+}
 
 void rds_rust_sock_set_flag(struct sock *sk, enum sock_flags flag, bool on)
 {
@@ -236,7 +263,8 @@ struct rds_rust_limits {
 	u32 max_initiator_depth;	/* Reads and atomics in flight from a queue pair. */
 	u32 max_responder_resources;	/* Those in flight towards it. */
 	u32 comp_vectors;		/* The number of completion interrupts. */
-	bool iwarp, siw;		/* It is an iWARP device; it is the software one. */
+	bool iwarp;			/* It is an iWARP device. */
+	bool unfixed_siw;		/* It is siw, without the patches in siw/. */
 	bool regions;			/* It has fast registration. */
 	bool atomics, masked_atomics;	/* It has these operations. */
 };
@@ -254,7 +282,8 @@ void rds_rust_device_limits(struct ib_device *device, struct rds_rust_limits *li
 		.max_responder_resources = device->attrs.max_qp_rd_atom,
 		.comp_vectors = device->num_comp_vectors,
 		.iwarp = device->node_type == RDMA_NODE_RNIC,
-		.siw = device->ops.driver_id == RDMA_DRIVER_SIW,
+		.unfixed_siw = device->ops.driver_id == RDMA_DRIVER_SIW &&
+			       !strnstr(device->node_desc, KBUILD_MODNAME, IB_DEVICE_NODE_DESC_MAX),
 		.regions = device->attrs.device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS,
 		.atomics = device->attrs.atomic_cap != IB_ATOMIC_NONE,
 		.masked_atomics = device->attrs.masked_atomic_cap != IB_ATOMIC_NONE,
@@ -281,7 +310,7 @@ int rds_rust_dereg_mr(struct ib_mr *mr) { return ib_dereg_mr(mr); }
 u32 rds_rust_mr_lkey(struct ib_mr *mr) { return mr->lkey; }
 u32 rds_rust_mr_rkey(struct ib_mr *mr) { return mr->rkey; }
 u64 *rds_rust_mr_iova(struct ib_mr *mr) { return &mr->iova; }
-void rds_rust_mr_next_key(struct ib_mr *mr) { ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey)); }
+void rds_rust_mr_set_key(struct ib_mr *mr, u8 key) { ib_update_fast_reg_key(mr, key); }
 u64 rds_rust_sg_dma_address(const struct scatterlist *sg) { return sg_dma_address(sg); }
 u32 rds_rust_sg_dma_len(const struct scatterlist *sg) { return sg_dma_len(sg); }
 

@@ -4,7 +4,10 @@
 
 use crate::{
     proto::{
-        address::ConnectionKey,
+        address::{
+            Address,
+            ConnectionKey, //
+        },
         lifecycle::Reason,
         Violation, //
     },
@@ -43,6 +46,8 @@ pub(crate) enum Cause {
     DeviceRemoved,
     /// An administrator asked for it.
     Reset,
+    /// A cancelled RDMA operation was slow to finish, and nothing else can stop it.
+    Cancelled,
     /// The connection is being closed.
     Closed,
 }
@@ -95,7 +100,7 @@ impl From<Violation> for Cause {
 impl From<Cause> for Reason {
     fn from(cause: Cause) -> Self {
         match cause {
-            Cause::Reset => Self::Reset,
+            Cause::Reset | Cause::Cancelled => Self::Reset,
             Cause::HandshakeTimeout => Self::HandshakeTimeout,
             _ => Self::Other,
         }
@@ -115,7 +120,7 @@ impl From<Cause> for trace::Cause {
             Cause::PeerTimeout => Self::PeerTimeout,
             Cause::Replaced => Self::Replaced,
             Cause::DeviceRemoved => Self::DeviceRemoved,
-            Cause::Reset => Self::Reset,
+            Cause::Reset | Cause::Cancelled => Self::Reset,
             Cause::Closed => Self::Closed,
         }
     }
@@ -137,6 +142,7 @@ impl fmt::Display for Cause {
             Self::Replaced => f.write_str("the peer connected anew"),
             Self::DeviceRemoved => f.write_str("the device was removed"),
             Self::Reset => f.write_str("reset on request"),
+            Self::Cancelled => f.write_str("reset to stop a cancelled RDMA operation"),
             Self::Closed => f.write_str("shutting down"),
         }
     }
@@ -146,5 +152,12 @@ impl fmt::Display for Cause {
 impl fmt::Display for ConnectionKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         core::fmt::Display::fmt(self, f)
+    }
+}
+
+/// How reports name an address.
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        core::fmt::Display::fmt(&self.ip, f)
     }
 }

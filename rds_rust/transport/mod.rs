@@ -31,11 +31,15 @@ use crate::{
             ConnectionKey, //
         },
         congestion::Groups,
-        lifecycle::Lifecycle,
+        lifecycle::{
+            Lifecycle,
+            Origin, //
+        },
         link::Tick,
         outbox,
         rdma::TransportType,
-        Mode, //
+        Mode,
+        Peer, //
     },
     session::{
         self,
@@ -134,10 +138,24 @@ impl Context {
     ///
     /// Context: process; it sleeps.
     pub(crate) fn new(handle: &Handle, net: WeakNet) -> Result<Arc<Self>> {
-        let context = pin_init!(Self {
+        let context = try_pin_init!(Self {
             rdma <- rdma::Context::new(handle.rdma.clone(), net),
         });
         Arc::pin_init(context, GFP_KERNEL)
+    }
+
+    /// Frees what the transports hold for the namespace, which has no socket and no link left.
+    ///
+    /// Context: process; it sleeps.
+    pub(crate) fn close(&self) {
+        self.rdma.close();
+    }
+
+    /// Whether a task, an open file or a mount has the namespace. If not, it is trying to end.
+    ///
+    /// Context: process.
+    pub(crate) fn is_active(&self) -> bool {
+        self.rdma.is_active()
     }
 
     /// Fails with `EADDRNOTAVAIL` unless a transport can serve the local `address` now.
@@ -221,6 +239,13 @@ impl Request {
         }
     }
 
+    /// Who can have sent it.
+    pub(crate) fn origin(&self) -> Origin {
+        match self {
+            Self::Rdma(request) => request.origin(),
+        }
+    }
+
     /// Accepts it. [`Events::ready`] is not called before [`Link::start`].
     ///
     /// Context: the worker, without the spinlock; it sleeps.
@@ -246,6 +271,15 @@ pub(crate) enum Attempt<E: Events> {
     Rdma(rdma::Attempt<E>),
 }
 
+/// The attempts that have come before one, by which it picks its source port.
+#[derive(Clone, Copy)]
+pub(crate) struct Tries {
+    /// It is one more for each attempt of a connection.
+    pub(crate) number: u32,
+    /// Those that have failed since the last sound link.
+    pub(crate) failures: u32,
+}
+
 /// Where [`Attempt::advance`] has got to.
 pub(crate) enum Advance<E: Events> {
     /// The peer has heard nothing yet.
@@ -258,8 +292,13 @@ pub(crate) enum Advance<E: Events> {
 
 impl<E: Events> Attempt<E> {
     /// Starts to connect. The link is sized for the `expected` mode, before the peer has chosen.
-    pub(crate) fn connect(context: &Context, events: &Arc<E>, expected: Mode) -> Result<Self> {
-        rdma::Attempt::connect(&context.rdma, events, expected).map(Self::Rdma)
+    pub(crate) fn connect(
+        context: &Context,
+        events: &Arc<E>,
+        expected: Mode,
+        tries: Tries,
+    ) -> Result<Self> {
+        rdma::Attempt::connect(&context.rdma, events, expected, tries).map(Self::Rdma)
     }
 
     /// Takes the step that follows `progress`. After an error only [`Self::abandon`] is left.
@@ -337,6 +376,11 @@ impl<E: Events> Link<E> {
     /// How the two ends talk.
     pub(crate) fn mode(&self) -> Mode {
         dispatch!(self.mode())
+    }
+
+    /// What the peer has shown of itself, once the link is open.
+    pub(crate) fn peer(&self) -> Peer {
+        dispatch!(self.peer())
     }
 
     /// Whether messages can flow.
@@ -471,14 +515,14 @@ pub(crate) enum Drained {
 }
 
 impl Drained {
-    /// The link's mode, if it was ever open.
-    pub(crate) fn opened_in(&self) -> Option<Mode> {
+    /// What the peer has shown of itself, if the link was ever open.
+    pub(crate) fn peer(&self) -> Option<Peer> {
         match self {
-            Self::Rdma(drained) => drained.opened_in(),
+            Self::Rdma(drained) => drained.peer(),
         }
     }
 
-    /// Reports the link's operations, and records what the next link owes the peer.
+    /// Reports or resumes the link's operations, and records what the next link owes the peer.
     pub(crate) fn settle(self, session: &mut Session, local: &LocalCongestion) {
         match self {
             Self::Rdma(drained) => drained.settle(session, local),

@@ -31,14 +31,10 @@ use crate::{
             Phase, //
         },
         link::TICK,
-        outbox::LinkState,
         sequence::ReceiveSequence,
         Role, //
     },
-    session::{
-        delivery::Batch,
-        message::Sender, //
-    },
+    session::delivery::Batch,
     stats::Counter,
     sys::lock::BhBackend,
     time,
@@ -57,6 +53,7 @@ use kernel::{
     prelude::*,
     sync::lock::Guard,
     time::{
+        Delta,
         Instant,
         Monotonic, //
     }, //
@@ -88,6 +85,8 @@ pub(super) struct State {
     link: Option<Link<Connection>>,
     /// A message has been acknowledged over that link.
     progressed: bool,
+    /// When messages were first seen to wait, since the last was acknowledged.
+    waiting_since: Option<Instant<Monotonic>>,
     /// When the wait for the link's next tick began, unless it rests.
     ticking_since: Option<Instant<Monotonic>>,
     /// What the worker has yet to act on.
@@ -106,6 +105,7 @@ impl State {
             lifecycle: Lifecycle::new(role),
             link: None,
             progressed: false,
+            waiting_since: None,
             ticking_since: None,
             pending: Pending::new(),
             history: History::default(),
@@ -151,6 +151,31 @@ impl<'a> Locked<'a> {
         if self.state.lifecycle.phase() != Phase::Down && !self.has_failed() {
             self.state.pending.add_failure(cause);
             self.connection.work.run_now();
+        }
+    }
+
+    /// Like [`Self::fail`], but leaves an attempt alone.
+    pub(super) fn fail_link(&mut self, cause: Cause) {
+        if self.state.link.is_some() {
+            self.fail(cause);
+        }
+    }
+
+    /// Whether messages can flow.
+    pub(super) fn is_up(&self) -> bool {
+        self.state.live_link().is_some()
+    }
+
+    /// For how long messages have been waiting with none of them acknowledged. The worker asks
+    /// too, on each run, which spares the senders a reading of the clock.
+    pub(super) fn stalled_for(&mut self) -> Delta {
+        let state = &mut *self.state;
+        match state.session.outbox().is_empty() {
+            true => Delta::ZERO,
+            false => state
+                .waiting_since
+                .get_or_insert_with(Instant::now)
+                .elapsed(),
         }
     }
 
@@ -224,6 +249,9 @@ impl<'a> Locked<'a> {
         let state = &mut *self.state;
         let was_empty = state.session.outbox().is_empty();
         state.session.queue(message)?;
+        if was_empty {
+            state.waiting_since = None;
+        }
         if let Some(link) = &state.link {
             let joins_others = link.is_packing(&state.session);
             self.keep_ticking();
@@ -236,15 +264,9 @@ impl<'a> Locked<'a> {
         Ok(())
     }
 
-    /// Cancels what `sender` has queued, for one `port` or for all.
-    pub(super) fn cancel(&mut self, sender: &dyn Sender, port: Option<u16>) {
-        let link = self
-            .state
-            .live_link()
-            .map_or(LinkState::Down, |_| LinkState::Up);
-        self.state
-            .session
-            .cancel(link, |body| body.is_from(sender, port));
+    /// Cancels the messages that `chosen` picks.
+    pub(super) fn cancel(&mut self, chosen: impl FnMut(&Message) -> bool) {
+        self.state.session.cancel(chosen);
         self.transmit();
     }
 
@@ -271,9 +293,12 @@ impl<'a> Locked<'a> {
             Some(Err(cause)) => self.fail(cause),
         }
         let state = &mut *self.state;
-        let released = state.session.release_acknowledged();
+        let has_released = state.session.release_acknowledged() > 0;
+        if has_released {
+            state.waiting_since = None;
+        }
         if let Some(link) = &mut state.link {
-            state.progressed |= released > 0;
+            state.progressed |= has_released;
             link.report_operations(&state.session);
         }
     }

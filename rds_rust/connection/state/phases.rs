@@ -14,6 +14,7 @@ use crate::{
             Admission,
             Due,
             Ending,
+            Origin,
             Phase, //
         },
         link::{
@@ -21,7 +22,8 @@ use crate::{
             TICK, //
         },
         rdma::TransportType,
-        Mode, //
+        Mode,
+        Peer, //
     },
     session::congestion::Map,
     stats::Counter,
@@ -30,10 +32,12 @@ use crate::{
     time,
     trace,
     transport::{
+        Body,
         Cause,
         Drained,
         Flow,
         Link,
+        Message,
         Progress,
         Request,
         Step,
@@ -53,12 +57,14 @@ pub(in crate::connection) enum Answer {
     Replace(Request),
     /// Drop it, which rejects it and sleeps.
     Reject(Request),
+    /// Keep it, and have it decided again on the next run.
+    Hold(Request),
 }
 
 /// What the worker does when it has dealt with every event.
 pub(in crate::connection) enum Next {
-    /// Start the attempt that has just begun.
-    Connect,
+    /// Start the attempt that has just begun, and that follows so many failures.
+    Connect(u32),
     /// Run again after this long.
     RunAfter(Delta),
     /// Wait for an event.
@@ -85,22 +91,39 @@ impl Locked<'_> {
         self.has_failed()
     }
 
-    /// Takes the peer's request, if one waits, and decides on it.
-    pub(in crate::connection) fn answer(&mut self) -> Option<Answer> {
-        let state = &mut *self.state;
-        let request = state.pending.take_request()?;
-        let phase = state.lifecycle.phase();
-        Counter::ConnectRaced.add((phase == Phase::Connecting).into());
+    /// Takes the peer's request, if one waits.
+    pub(in crate::connection) fn take_request(&mut self) -> Option<Request> {
+        let request = self.state.pending.take_request()?;
+        Counter::ConnectRaced.add((self.state.lifecycle.phase() == Phase::Connecting).into());
+        Some(request)
+    }
+
+    /// Decides on a request of the peer's.
+    pub(in crate::connection) fn answer(&mut self, request: Request) -> Answer {
+        let (state, key) = (&mut *self.state, &self.connection.key);
+        let (phase, origin) = (state.lifecycle.phase(), request.origin());
         let admission = match state.service {
             Service::Open => {
                 state
                     .lifecycle
-                    .request_arrived(time::now(), &self.connection.key, request.mode())
+                    .request_arrived(time::now(), key, request.mode(), origin)
             }
             Service::Suspended | Service::Closed => Admission::Reject,
         };
-        Some(match admission {
-            Admission::Reject => Answer::Reject(request),
+        match admission {
+            Admission::Hold => Answer::Hold(request),
+            Admission::Reject => {
+                Counter::ConnectUnproven.add((origin == Origin::Unproven).into());
+                Answer::Reject(request)
+            }
+            Admission::Probe => {
+                Counter::ConnectUnproven.count();
+                if state.session.outbox().is_empty() {
+                    // Without memory there is no probe, and the peer's next request asks again.
+                    let _ = self.queue(Message::probe(Body::default()));
+                }
+                Answer::Reject(request)
+            }
             Admission::Accept => {
                 self.begin_accepting();
                 Answer::Accept(request)
@@ -110,7 +133,7 @@ impl Locked<'_> {
                 self.fail(Cause::Replaced);
                 Answer::Replace(request)
             }
-        })
+        }
     }
 
     /// Begins an attempt that the peer has asked for. The connection is down.
@@ -123,6 +146,7 @@ impl Locked<'_> {
 
     /// Decides what is next, and begins an attempt if one is due. Fails if one has timed out.
     pub(in crate::connection) fn next(&mut self) -> Result<Next, Cause> {
+        self.stalled_for();
         let (state, now) = (&mut *self.state, time::now());
         state
             .lifecycle
@@ -139,7 +163,7 @@ impl Locked<'_> {
             Due::Connect => {
                 state.lifecycle.connect(now, sysctl::connect_timeout());
                 self.trace_state();
-                Ok(Next::Connect)
+                Ok(Next::Connect(self.state.lifecycle.failures()))
             }
             Due::After(delay) => {
                 let delay = time::delta(delay);
@@ -192,22 +216,22 @@ impl Locked<'_> {
 
     /// Enters the phase `Up` if messages have begun to flow.
     pub(in crate::connection) fn open_if_live(&mut self) {
-        if let Some(mode) = self.state.live_link().map(Link::mode) {
-            self.opened(mode);
+        if let Some(peer) = self.state.live_link().map(Link::peer) {
+            self.opened(peer);
         }
     }
 
     /// Messages can flow, or could until a moment ago.
-    fn opened(&mut self, mode: Mode) {
+    fn opened(&mut self, peer: Peer) {
         if self.state.lifecycle.phase() != Phase::Opening {
             return;
         }
-        match mode {
+        match peer.mode {
             Mode::Classic => Counter::ConnectClassic.count(),
             Mode::Native => Counter::ConnectNative.count(),
         }
         let now = time::now();
-        self.state.lifecycle.opened(now);
+        self.state.lifecycle.opened(now, peer.origin);
         self.connection.host.set_last_handshake(now);
         self.trace_state();
     }
@@ -268,8 +292,8 @@ impl Locked<'_> {
     /// Goes down, once nothing of the attempt or the link is left, and readies the next.
     pub(in crate::connection) fn end(&mut self, drained: Option<Drained>) -> Ended {
         if let Some((drained, local)) = drained.zip(self.connection.local.as_deref()) {
-            if let Some(mode) = drained.opened_in() {
-                self.opened(mode);
+            if let Some(peer) = drained.peer() {
+                self.opened(peer);
             }
             drained.settle(&mut self.state.session, local);
             self.state.session.release_acknowledged();

@@ -37,6 +37,8 @@ pub(crate) enum Wait {
     Read,
     /// The link is busy, and what waits will share a frame when the peer acknowledges.
     Packing,
+    /// The peer has to answer a cookie check.
+    Check,
 }
 
 impl Wait {
@@ -49,6 +51,7 @@ impl Wait {
             Self::Credit => "Credit",
             Self::Read => "Read",
             Self::Packing => "Packing",
+            Self::Check => "Check",
         }
     }
 }

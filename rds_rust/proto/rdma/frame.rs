@@ -17,8 +17,9 @@ use super::{
 };
 use core::ops::Range;
 
-/// Room for a native header with its updates, which is the longest head.
-pub(super) const MAX_HEAD: usize = native::HEADER_LEN + native::MAX_UPDATES * native::UPDATE_LEN;
+/// Room for a native header with its updates and a check, which is the longest head.
+pub(super) const MAX_HEAD: usize =
+    native::HEADER_LEN + native::MAX_UPDATES * native::UPDATE_LEN + native::CHECK_LEN;
 
 /// Where a frame leaves the outbox's cursor: past `messages`, at `offset` in the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

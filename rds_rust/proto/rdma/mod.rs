@@ -6,11 +6,13 @@
 //! passing of time ([`Link::tick`]). After each, it posts receives while
 //! [`Link::receives_wanted`] and carries out [`Link::plan`] until that says to stop.
 
+mod check;
 mod classic;
 pub(crate) mod credits;
 mod frame;
 mod native;
 pub(crate) mod operation;
+pub(crate) mod recovery;
 pub(crate) mod ring;
 
 pub(crate) use frame::{
@@ -23,6 +25,7 @@ use super::{
         Groups,
         PortMap, //
     },
+    lifecycle::Origin,
     link::{
         reassembly::Reassembly,
         Arrival,
@@ -34,11 +37,13 @@ use super::{
         Outbox,
         Queue, //
     },
+    region::Access,
     sequence::ReceiveSequence,
     session::Session,
     time::Duration,
     wire,
     Mode,
+    Peer,
     Role,
     Violation, //
 };
@@ -85,6 +90,7 @@ pub(crate) enum Step {
     /// Post this, then call [`Link::sent`].
     Send(Frame),
     /// Post one request of the current message's operation, then call [`Link::operation_sent`].
+    /// Before the message's first, ask [`Link::admit`].
     Operate,
     /// Post nothing more for now.
     Stop(Wait),
@@ -195,6 +201,22 @@ impl Link {
         }
     }
 
+    /// What the other end has shown of itself, once the link is open.
+    pub(crate) fn peer(&self) -> Peer {
+        Peer {
+            mode: self.mode(),
+            origin: match self.peer_has(wire::native::PRIVILEGED_PORTS) {
+                true => Origin::Privileged,
+                false => Origin::Unproven,
+            },
+        }
+    }
+
+    /// Whether the peer has greeted with this feature.
+    fn peer_has(&self, feature: u32) -> bool {
+        matches!(&self.dialect, Dialect::Native(native) if native.peer_features & feature != 0)
+    }
+
     /// The size of each receive buffer.
     pub(crate) fn receive_size(&self) -> usize {
         match self.mode() {
@@ -293,7 +315,7 @@ impl Link {
         common.fence &= frame.end().is_none();
         match &mut self.dialect {
             Dialect::Classic(classic) => classic.sent(common, frame, outbox),
-            Dialect::Native(native) => native.sent(common, frame),
+            Dialect::Native(native) => native.sent(common, frame, outbox),
         }
         if let Some(end) = frame.end() {
             outbox.advance(end.messages, end.offset);
@@ -322,6 +344,14 @@ impl Link {
         match &mut self.dialect {
             Dialect::Classic(classic) => classic.receive(common, frame, session, peer_map),
             Dialect::Native(native) => native.receive(common, frame, session, peer_map),
+        }
+    }
+
+    /// Follows [`Self::receive`]. If the frame has a cookie check, `is_allowed` gives the answer.
+    #[inline]
+    pub(crate) fn answer_check(&mut self, is_allowed: impl FnOnce(&Access) -> bool) {
+        if let Dialect::Native(native) = &mut self.dialect {
+            native.checks.answer(is_allowed);
         }
     }
 

@@ -24,6 +24,10 @@ use super::{
             Outbox,
             Queue, //
         },
+        region::{
+            Access,
+            AccessKind, //
+        },
         session::Session,
         wire::{
             native::*,
@@ -33,6 +37,7 @@ use super::{
         Role,
         Violation, //
     },
+    check::Checks,
     credits::Credits,
     frame::{
         Body,
@@ -52,12 +57,21 @@ use core::{
 
 /// Ticks without a message after which a grown window shrinks.
 const IDLE_TICKS: u32 = 10;
+/// The operations that are checked after one was refused. A client that dies leaves many cookies.
+const CHECKS_AFTER_REFUSAL: u32 = 256;
+/// Those that are checked while the peer has an atomic under way, which the end of the link would
+/// leave in doubt. The answer to the first may be sent ahead of the atomic.
+const CHECKS_BESIDE_ATOMIC: u32 = 2;
 
 /// The state that only a native link has.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Native {
     /// Flow control.
     pub(super) credits: Credits,
+    /// The cookie checks in both directions.
+    pub(super) checks: Checks,
+    /// What the peer's greeting says that it can do.
+    pub(super) peer_features: u32,
     greeting_sent: bool,
     /// The size of the frames that this end sends, known once the peer has greeted.
     frame_size: Option<usize>,
@@ -90,6 +104,8 @@ impl Native {
     pub(super) fn new(role: Role, settings: &Settings) -> Self {
         Self {
             credits: Credits::new(settings.receive_slots, role),
+            checks: Checks::default(),
+            peer_features: 0,
             greeting_sent: false,
             frame_size: None,
             must_speak: false,
@@ -120,6 +136,7 @@ impl Native {
         let outbox = &session.outbox;
         let urgent = common.ack_is_due
             || self.must_speak
+            || self.checks.answer_flag() != 0
             || self.credits.grant_is_due()
             || self.credits.has_surplus()
             || !common.changed.is_empty()
@@ -135,13 +152,26 @@ impl Native {
             Some(_) if !self.credits.allow_data() => Step::Stop(Wait::Credit),
             Some(_) if !speak && self.should_pack(outbox, room) => Step::Stop(Wait::Packing),
             Some(_) => {
-                return Step::Send(self.frame(common, outbox, map, fill_batch(outbox, room)))
+                return Step::Send(self.frame(common, outbox, map, fill_batch(outbox, room), None))
             }
         };
         match speak {
-            true => Step::Send(self.frame(common, outbox, map, Batch::default())),
+            true => Step::Send(self.frame(common, outbox, map, Batch::default(), None)),
             false => instead,
         }
+    }
+
+    /// The frame that asks whether `access` would succeed. Like a message, it may not take the
+    /// last credit.
+    pub(super) fn check<Q: Queue, S: DerefMut<Target = [u8]>>(
+        &self,
+        common: &Common,
+        outbox: &Outbox<Q>,
+        map: Option<&PortMap<S>>,
+        access: &Access,
+    ) -> Option<Frame> {
+        let frame = || self.frame(common, outbox, map, Batch::default(), Some(access));
+        self.credits.allow_data().then(frame)
     }
 
     fn is_busy<Q: Queue>(&self, outbox: &Outbox<Q>) -> bool {
@@ -179,6 +209,7 @@ impl Native {
                 peer_generation: session.receive_sequence.peer_generation(),
                 received: session.receive_sequence.received(),
                 frame_size: FRAME_SIZE as u32,
+                features: FEATURES,
             };
             greeting.encode(&mut head);
         }
@@ -201,6 +232,7 @@ impl Native {
         outbox: &Outbox<Q>,
         map: Option<&PortMap<S>>,
         batch: Batch,
+        check: Option<&Access>,
     ) -> Frame {
         let has_batch = batch.len > 0;
         let throttled = has_batch && self.credits.is_last_for_data();
@@ -211,13 +243,18 @@ impl Native {
         let flag = |flag, condition| if condition { flag } else { 0 };
         let flags = flag(THROTTLED, throttled)
             | flag(ACK_REQUEST, batch.wants_ack || pacer.is_some())
-            | flag(MAP_COMPLETE, completes_map);
+            | flag(MAP_COMPLETE, completes_map)
+            | flag(CHECK, check.is_some())
+            | self.checks.answer_flag();
 
         let mut head = Encoded::new();
         self.header(common, flags, updates).encode(&mut head);
         for group in common.changed.iter().take(updates) {
             let congested = map.map_or(0, |map| map.group(group));
             Update { group, congested }.encode(&mut head);
+        }
+        if let Some(access) = check {
+            encode_check(access, &mut head);
         }
         let signal = common.ring.next_signal(throttled && batch.leaves_some);
         let mut frame = Frame::new(head, flags, signal);
@@ -236,7 +273,12 @@ impl Native {
     }
 
     /// Records a posted frame.
-    pub(super) fn sent(&mut self, common: &mut Common, frame: &Frame) {
+    pub(super) fn sent<Q: Queue>(
+        &mut self,
+        common: &mut Common,
+        frame: &Frame,
+        outbox: &Outbox<Q>,
+    ) {
         let carries_updates = self.greeting_sent && self.is_open();
         if carries_updates && !common.changed.is_empty() {
             let changed = common.changed;
@@ -248,6 +290,13 @@ impl Native {
         self.must_speak = false;
         self.map_complete_sent |= frame.flags & MAP_COMPLETE != 0;
         self.pacer = frame.pacer.or(self.pacer);
+        if frame.flags & (ALLOWED | REFUSED) != 0 {
+            self.checks.answer_sent();
+        }
+        if frame.flags & CHECK != 0 {
+            let sequence = outbox.current().map_or(0, |next| next.header.sequence);
+            self.checks.sent(sequence);
+        }
     }
 
     /// An operation calls for no frame from the peer, so its silence counts only while a message
@@ -300,11 +349,37 @@ impl Native {
                 arrival.cleared |= peer_map.replace(group, 0);
             }
         }
+        if has(CHECK | ALLOWED | REFUSED) {
+            self.receive_check(header.flags, &mut reader, session)?;
+        }
         if !reader.0.is_empty() {
             self.ticks_without_message = 0;
             arrival.rest = Rest::Records(frame.len() - reader.0.len());
         }
         Ok(arrival)
+    }
+
+    /// Takes in a check, an answer, or both.
+    fn receive_check<Q>(
+        &mut self,
+        flags: u8,
+        reader: &mut Reader<'_>,
+        session: &mut Session<Q>,
+    ) -> Result<(), Violation> {
+        if let answer @ 1.. = flags & (ALLOWED | REFUSED) {
+            session.checks_due = match self.checks.answered(answer)? {
+                true => session.checks_due.saturating_sub(1),
+                false => CHECKS_AFTER_REFUSAL,
+            };
+        }
+        if flags & CHECK != 0 {
+            let access = parse_check(reader)?;
+            self.checks.received(access)?;
+            if access.kind == AccessKind::Atomic {
+                session.checks_due = session.checks_due.max(CHECKS_BESIDE_ATOMIC);
+            }
+        }
+        Ok(())
     }
 
     fn greeted<Q: Queue>(
@@ -317,6 +392,7 @@ impl Native {
             session.outbox.skip_acknowledged();
         }
         session.receive_sequence.meet(greeting.generation);
+        self.peer_features = greeting.features;
         self.frame_size = Some(FRAME_SIZE.min(greeting.frame_size as usize));
         Ok(())
     }

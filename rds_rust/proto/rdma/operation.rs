@@ -3,16 +3,16 @@
 //! RDMA transfers, atomics and registrations: which requests are signaled, and how each ends.
 //!
 //! An operation succeeds once its requests have completed and the peer has acknowledged the message
-//! behind it. If the link ends first, it fails and is never repeated.
+//! behind it. If the link ends first, [`super::recovery`] decides what becomes of it.
 
 use super::{
     super::{
-        control::Status,
         outbox::{
             Operation,
             Outbox,
             Queue, //
-        }, //
+        },
+        region::Access, //
     },
     ring::Signal,
     Dialect,
@@ -75,17 +75,26 @@ pub(crate) enum FaultKind {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Tracker {
     /// The send ring's head before its first request.
-    start: u32,
+    pub(super) start: u32,
     /// The head after its last request, once that is posted.
-    end: Option<u32>,
+    pub(super) end: Option<u32>,
     /// The message that must be acknowledged too.
-    sequence: Option<u64>,
+    pub(super) sequence: Option<u64>,
+    /// That message tells a process of the operation, and is not just a probe.
+    pub(super) is_announced: bool,
+    /// What this link does to the peer's memory for it.
+    pub(super) access: Option<Access>,
 }
 
 impl Tracker {
     /// Whether all its requests are posted.
     pub(crate) fn is_posted(&self) -> bool {
         self.end.is_some()
+    }
+
+    /// Whether the two precede the same message.
+    pub(crate) fn shares_message(&self, other: &Self) -> bool {
+        self.sequence.is_some() && self.sequence == other.sequence
     }
 
     /// Whether the operation can be reported as a success.
@@ -97,48 +106,59 @@ impl Tracker {
                 .is_none_or(|sequence| outbox.is_acknowledged(sequence))
     }
 
-    /// The status to report after the link has been drained, and before [`Outbox::rewind`]. Only
-    /// the operation whose own request is at `fault` gets the blame.
-    pub(crate) fn final_status<Q: Queue>(
-        &self,
-        link: &Link,
-        outbox: &Outbox<Q>,
-        fault: Option<Fault>,
-    ) -> Status {
-        if self.has_succeeded(link, outbox) {
-            return Status::Success;
-        }
+    /// The kind of `fault`, if one of its own requests has it.
+    pub(super) fn own_fault(&self, link: &Link, fault: Option<Fault>) -> Option<FaultKind> {
         let end = self.end.unwrap_or(link.ring().head());
         let is_own =
             |fault: &Fault| fault.slot.wrapping_sub(self.start) < end.wrapping_sub(self.start);
-        match fault.filter(is_own).map(|fault| fault.kind) {
-            Some(FaultKind::RemoteAccess) => Status::RemoteError,
-            Some(FaultKind::Other) => Status::OtherError,
-            Some(FaultKind::LostContact) | None => Status::Dropped,
-        }
+        fault.filter(is_own).map(|fault| fault.kind)
     }
 }
 
 impl Link {
-    /// Starts the next operation of the current message, if there is a message. From here on the
-    /// message is not retransmitted.
-    pub(crate) fn start_operation<Q: Queue>(&self, outbox: &mut Outbox<Q>) -> Option<Tracker> {
+    /// Starts the next operation of the current message, if there is a message. A registration
+    /// has no `access`.
+    pub(crate) fn start_operation<Q: Queue>(
+        &self,
+        outbox: &mut Outbox<Q>,
+        access: Option<Access>,
+    ) -> Option<Tracker> {
         let message = outbox.current()?;
         let tracker = Tracker {
             start: self.ring().head(),
             end: None,
             sequence: (!message.silent).then_some(message.header.sequence),
+            is_announced: !message.header.is_probe(),
+            access,
         };
         outbox.advance_operation(Operation::Started);
         Some(tracker)
     }
 
+    /// Records that the operation which was just started needs no request, because an earlier link
+    /// has carried it out. It is not [`Posted::Part`].
+    pub(crate) fn operation_skipped<Q: Queue>(
+        &self,
+        tracker: &mut Tracker,
+        posted: Posted,
+        outbox: &mut Outbox<Q>,
+    ) {
+        let tail = self.ring().tail();
+        (tracker.start, tracker.end, tracker.access) = (tail, Some(tail), None);
+        if posted == Posted::All {
+            outbox.advance_operation(Operation::Posted);
+        }
+    }
+
     /// How the next request of an operation is to be signaled.
     ///
     /// The status waits for the last request's completion, and a later request may wait for that
-    /// of a fetch. Neither can count on other traffic to retire it.
+    /// of a fetch. Neither can count on other traffic to retire it. On iWARP every request is
+    /// signaled: siw leaves the pages of any other with TCP, which reads them for as long as it
+    /// likes.
     pub(crate) fn operation_signal(&self, verb: Verb, posted: Posted) -> Signal {
-        match posted != Posted::Part || verb.fetches() {
+        let is_iwarp = self.common.transport == TransportType::Iwarp;
+        match posted != Posted::Part || verb.fetches() || is_iwarp {
             true => Signal::Routine,
             false => self.ring().next_signal(false),
         }
@@ -161,7 +181,7 @@ impl Link {
             native.operation_sent(outbox);
         }
         // The message may make the peer release the region, so it has to wait for a fetch.
-        common.fence |= verb.fetches() && outbox.current().is_some_and(|message| !message.silent);
+        common.fence |= verb.fetches();
         if common.fence && common.transport == TransportType::Iwarp {
             common.read_end = Some(common.ring.head());
         }

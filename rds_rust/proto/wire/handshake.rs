@@ -8,6 +8,7 @@ use super::{
             Address,
             ConnectionKey, //
         },
+        lifecycle::Origin,
         rdma::TransportType,
         Layout,
         Mode,
@@ -45,6 +46,27 @@ pub(crate) fn port(ip: IpAddr) -> u16 {
         IpAddr::V4(_) => 18634,
         IpAddr::V6(_) => 16385,
     }
+}
+
+/// The ports below this one can be bound only with privilege.
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+
+/// Who can have sent a request from this port.
+pub(crate) fn origin(source_port: u16) -> Origin {
+    match source_port {
+        1..FIRST_UNPRIVILEGED_PORT => Origin::Privileged,
+        _ => Origin::Unproven,
+    }
+}
+
+/// The port from which a connection makes its attempt of this `number`, after so many `failures`.
+///
+/// On iWARP it is a TCP port, and no two links to one peer can share it. So each TOS has three of
+/// its own, which it takes in turn while TCP closes the last. If those are taken, it moves on.
+pub(crate) fn source_port(tos: u8, number: u32, failures: u32) -> u16 {
+    const FIRST: u32 = 256;
+    let index = u32::from(tos) + 256 * (number % 3) + failures / 3;
+    (FIRST + index % (u32::from(FIRST_UNPRIVILEGED_PORT) - FIRST)) as u16
 }
 
 /// What follows the two addresses in the C module's `union rds_ib_conn_priv`, up to its last field.

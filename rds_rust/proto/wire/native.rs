@@ -1,9 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Native frames: a header, congestion updates, then a greeting or a stretch of records.
+//! Native frames: a header, congestion updates, then a greeting, a cookie check or records.
 
 use super::{
     super::{
+        control::Cookie,
+        region::{
+            Access,
+            AccessKind, //
+        },
         Header,
         Layout,
         Violation,
@@ -37,6 +42,8 @@ pub(crate) const HEADER_LEN: usize = size_of::<RawHeader>();
 pub(crate) const UPDATE_LEN: usize = size_of::<RawUpdate>();
 /// The most updates that this module puts in one frame.
 pub(crate) const MAX_UPDATES: usize = 8;
+/// The length of a cookie check.
+pub(crate) const CHECK_LEN: usize = size_of::<RawCheck>();
 /// The length of a record's header without a cookie or a used key.
 pub(crate) const RECORD_LEN: usize = size_of::<RawRecord>();
 const MAX_RECORD_LEN: usize = RECORD_LEN + 8 + 4;
@@ -49,7 +56,21 @@ pub(crate) const ACK_REQUEST: u8 = 0x02;
 pub(crate) const THROTTLED: u8 = 0x04;
 /// Every congested port has now been named on this link; any other is clear.
 pub(crate) const MAP_COMPLETE: u8 = 0x08;
-const KNOWN_FLAGS: u8 = GREETING | ACK_REQUEST | THROTTLED | MAP_COMPLETE;
+/// A cookie check follows the updates. Only a peer with [`ANSWERS_CHECKS`] is sent one.
+pub(crate) const CHECK: u8 = 0x10;
+/// The access that the last check named would succeed.
+pub(crate) const ALLOWED: u8 = 0x20;
+/// It would not.
+pub(crate) const REFUSED: u8 = 0x40;
+const KNOWN_FLAGS: u8 =
+    GREETING | ACK_REQUEST | THROTTLED | MAP_COMPLETE | CHECK | ALLOWED | REFUSED;
+
+/// A feature: the sender answers cookie checks.
+pub(crate) const ANSWERS_CHECKS: u32 = 0x1;
+/// A feature: the sender's connection requests come from privileged ports.
+pub(crate) const PRIVILEGED_PORTS: u32 = 0x2;
+/// The features that this module has.
+pub(crate) const FEATURES: u32 = ANSWERS_CHECKS | PRIVILEGED_PORTS;
 
 const HAS_COOKIE: u32 = 1 << 24;
 const HAS_USED_KEY: u32 = 1 << 25;
@@ -83,8 +104,18 @@ struct RawGreeting {
     peer_generation: U64,
     received: U64,
     frame_size: U32,
-    /// None is defined, and those of a later release are ignored.
     features: U32,
+}
+
+/// An [`Access`] on the wire.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct RawCheck {
+    cookie: U64,
+    offset: U64,
+    len: U32,
+    kind: u8,
+    reserved: [u8; 3],
 }
 
 /// The fixed part of a record's header. The cookie and the used key follow, if it has them.
@@ -101,7 +132,7 @@ struct RawRecord {
 /// What every frame starts with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct FrameHeader {
-    /// Any of [`GREETING`], [`ACK_REQUEST`], [`THROTTLED`] and [`MAP_COMPLETE`].
+    /// Any of the flags from [`GREETING`] to [`REFUSED`].
     pub(crate) flags: u8,
     /// How many [`Update`]s follow.
     pub(crate) updates: u8,
@@ -181,6 +212,8 @@ pub(crate) struct Greeting {
     pub(crate) received: u64,
     /// The size of the sender's receive buffers.
     pub(crate) frame_size: u32,
+    /// What the sender can do beyond version 1. Those of a later release are ignored.
+    pub(crate) features: u32,
 }
 
 impl Greeting {
@@ -191,7 +224,7 @@ impl Greeting {
             peer_generation: self.peer_generation.into(),
             received: self.received.into(),
             frame_size: self.frame_size.into(),
-            features: U32::ZERO,
+            features: self.features.into(),
         });
     }
 
@@ -203,6 +236,7 @@ impl Greeting {
             peer_generation: raw.peer_generation.get(),
             received: raw.received.get(),
             frame_size: raw.frame_size.get(),
+            features: raw.features.get(),
         };
         if greeting.generation == 0 {
             return Err(Violation::ZeroGeneration);
@@ -211,6 +245,37 @@ impl Greeting {
         }
         Ok(greeting)
     }
+}
+
+/// Appends a check, which asks whether `access` would succeed.
+pub(crate) fn encode_check<const N: usize>(access: &Access, out: &mut Encoded<N>) {
+    out.put(&RawCheck {
+        cookie: access.cookie.0.into(),
+        offset: access.offset.into(),
+        len: access.len.into(),
+        kind: match access.kind {
+            AccessKind::Read => 0,
+            AccessKind::Write => 1,
+            AccessKind::Atomic => 2,
+        },
+        reserved: [0; 3],
+    });
+}
+
+/// Takes a check.
+pub(crate) fn parse_check(reader: &mut Reader<'_>) -> Result<Access, Violation> {
+    let raw: RawCheck = reader.read(Layout::Check)?;
+    Ok(Access {
+        kind: match raw.kind {
+            0 => AccessKind::Read,
+            1 => AccessKind::Write,
+            2 => AccessKind::Atomic,
+            other => return Err(Violation::UnknownAccess(other)),
+        },
+        cookie: Cookie(raw.cookie.get()),
+        offset: raw.offset.get(),
+        len: raw.len.get(),
+    })
 }
 
 /// The length of the record header that [`encode_record`] makes.

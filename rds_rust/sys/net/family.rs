@@ -58,6 +58,8 @@ pub(crate) mod poll {
     pub(crate) const READABLE: u32 = POLLIN | POLLRDNORM;
     /// `EPOLLOUT` and `EPOLLWRNORM`.
     pub(crate) const WRITABLE: u32 = POLLOUT | 0x100;
+    /// `EPOLLERR`.
+    pub(crate) const ERROR: u32 = POLLERR;
     /// `EPOLLWRBAND`.
     pub(crate) const WRITE_BAND: u32 = 0x200;
 }
@@ -89,7 +91,13 @@ pub(crate) trait Protocol: Send + Sync + Sized + 'static {
     /// `ioctl()`, also from a 32-bit process.
     fn ioctl(&self, command: u32, argument: UserPtr) -> Result;
     /// `setsockopt()`, at any level but `SOL_SOCKET`.
-    fn set_option(this: &Arc<Self>, level: i32, name: i32, value: OptionIn<'_>) -> Result;
+    fn set_option(
+        this: &Arc<Self>,
+        queue: &WaitQueue,
+        level: i32,
+        name: i32,
+        value: OptionIn<'_>,
+    ) -> Result;
     /// `getsockopt()`, at any level but `SOL_SOCKET`. Returns what the system call returns.
     fn get_option(&self, level: i32, name: i32, value: OptionOut<'_>) -> Result<i32>;
     /// `sendmsg()`. Returns the number of bytes sent.
@@ -322,7 +330,9 @@ impl<P: Protocol> Ops<P> {
     ) -> c_int {
         // SAFETY: The socket is open, and these are the arguments of a `setsockopt` operation.
         let (state, value) = unsafe { (Self::state(socket), OptionIn::new(&value, len as usize)) };
-        from_result(|| P::set_option(&state, level, name, value).map(|()| 0))
+        // SAFETY: The socket outlives the call.
+        let queue = unsafe { WaitQueue::of(socket) };
+        from_result(|| P::set_option(&state, queue, level, name, value).map(|()| 0))
     }
 
     /// Calls [`Protocol::get_option`].

@@ -122,6 +122,11 @@ impl<'a> Incoming<'a> {
         self.0.msg_flags |= flags::MSG_TRUNC;
     }
 
+    /// Whether a control message has not fitted.
+    pub(crate) fn is_control_truncated(&self) -> bool {
+        self.0.msg_flags & bindings::MSG_CTRUNC != 0
+    }
+
     /// The bytes that are left for control messages.
     pub(crate) fn control_room(&self) -> usize {
         self.0.msg_controllen

@@ -48,6 +48,12 @@ impl Net {
         self.0 == &raw mut bindings::init_net
     }
 
+    /// Whether a task, an open file or a mount has it. If not, it ends with its last reference.
+    pub(crate) fn is_active(&self) -> bool {
+        // SAFETY: The namespace is alive by the invariant.
+        unsafe { bindings::rds_rust_net_is_active(self.0) }
+    }
+
     /// Whether the current task has `CAP_NET_ADMIN` over it.
     ///
     /// Context: a system call.

@@ -3,13 +3,23 @@
 //! `struct sock`: buffer sizes, flags, and the queue on which a socket's users sleep.
 
 use super::{
+    super::{
+        clock,
+        task, //
+    },
     bindings,
     wait::wait_until,
     Net, //
 };
 use kernel::{
+    error::to_result,
     prelude::*,
-    task::MAX_SCHEDULE_TIMEOUT,
+    task::{
+        MAX_SCHEDULE_TIMEOUT,
+        TASK_INTERRUPTIBLE,
+        TASK_UNINTERRUPTIBLE, //
+    },
+    time::Delta,
     types::Opaque, //
 };
 
@@ -60,6 +70,12 @@ impl Sock {
         unsafe { bindings::rds_rust_sock_inode(self.0) }
     }
 
+    /// The user that owns it, as the initial user namespace numbers them.
+    pub(crate) fn uid(&self) -> u32 {
+        // SAFETY: The sock is alive by the invariant.
+        unsafe { bindings::rds_rust_sock_uid(self.0) }
+    }
+
     /// The value that was given to `SO_SNDBUF`; the kernel stores twice that.
     pub(crate) fn send_limit(&self) -> usize {
         // SAFETY: The sock is alive by the invariant.
@@ -84,19 +100,31 @@ impl Sock {
         Timeout(unsafe { bindings::rds_rust_sock_rcvtimeo(self.0) })
     }
 
-    /// The time that `SO_LINGER` allows. As in TCP, a process that is exiting does not linger.
-    ///
-    /// Context: the task that closes the socket.
+    /// The time that `SO_LINGER` allows, if that is on.
     pub(crate) fn linger(&self) -> Option<Timeout> {
         // SAFETY: The sock is alive by the invariant.
-        let (jiffies, exiting) = unsafe {
-            (
-                bindings::rds_rust_sock_lingertime(self.0),
-                bindings::rds_rust_task_is_exiting(),
-            )
-        };
+        let jiffies = unsafe { bindings::rds_rust_sock_lingertime(self.0) };
         let timeout = Timeout(jiffies.try_into().unwrap_or(MAX_SCHEDULE_TIMEOUT));
-        (self.flag(bindings::SOCK_LINGER) && !exiting).then_some(timeout)
+        self.flag(bindings::SOCK_LINGER).then_some(timeout)
+    }
+
+    /// Makes `error` the pending error, in place of any other, and wakes those that wait.
+    pub(crate) fn report_error(&self, error: Error) {
+        // SAFETY: The sock is alive, and the callback copes with its file being gone.
+        unsafe { bindings::rds_rust_sock_report_error(self.0, error.to_errno()) }
+    }
+
+    /// Whether an error is pending.
+    pub(crate) fn has_error(&self) -> bool {
+        // SAFETY: The sock is alive by the invariant.
+        unsafe { bindings::rds_rust_sock_has_error(self.0) }
+    }
+
+    /// Fails with the pending error, if there is one, and clears it.
+    #[inline]
+    pub(crate) fn take_error(&self) -> Result {
+        // SAFETY: The sock is alive by the invariant.
+        to_result(unsafe { bindings::rds_rust_sock_take_error(self.0) })
     }
 
     /// Whether a `SOCK_*` flag is set.
@@ -148,10 +176,17 @@ impl Sock {
         unsafe { bindings::rds_rust_sock_write_space(self.0) }
     }
 
-    /// Wakes every waiter, whatever it waits for: `sk_state_change`.
+    /// Wakes every waiter, whatever it waits for and however deeply it sleeps.
     pub(crate) fn wake_all(&self) {
-        // SAFETY: The sock is alive, and the callback copes with its file being gone.
-        unsafe { bindings::rds_rust_sock_state_change(self.0) }
+        // SAFETY: The sock is alive, and the function copes with its file being gone.
+        unsafe { bindings::rds_rust_sock_wake_all(self.0) }
+    }
+}
+
+impl Clone for Sock {
+    fn clone(&self) -> Self {
+        // SAFETY: The count is not zero by the invariant.
+        unsafe { Self::get(self.0) }
     }
 }
 
@@ -168,6 +203,32 @@ pub(crate) struct Timeout(c_long);
 impl Timeout {
     /// A timeout that does not run out.
     pub(crate) const NEVER: Self = Self(MAX_SCHEDULE_TIMEOUT);
+
+    /// Whether nothing is left of it.
+    pub(crate) fn is_zero(&self) -> bool {
+        self.0 == 0
+    }
+}
+
+impl From<Delta> for Timeout {
+    fn from(delta: Delta) -> Self {
+        Self(
+            clock::to_jiffies(delta)
+                .try_into()
+                .unwrap_or(MAX_SCHEDULE_TIMEOUT),
+        )
+    }
+}
+
+/// Which signals end a wait. Only [`Sock::wake_all`] wakes one that is not interruptible.
+#[derive(Clone, Copy)]
+pub(crate) enum Sleep {
+    /// Any.
+    Interruptible,
+    /// Fatal ones.
+    Killable,
+    /// None.
+    Uninterruptible,
 }
 
 /// The queue that the `wake_*` methods of [`Sock`] wake. A socket call borrows it.
@@ -192,16 +253,41 @@ impl WaitQueue {
     ///
     /// Context: process; it may sleep.
     pub(crate) fn wait(&self, timeout: &mut Timeout, ready: impl FnMut() -> bool) -> Result {
+        self.wait_as(Sleep::Interruptible, timeout, ready)
+    }
+
+    /// Like [`Self::wait`], but only the signals that `sleep` names end it.
+    ///
+    /// Context: process; it may sleep.
+    #[inline]
+    pub(crate) fn wait_as(
+        &self,
+        sleep: Sleep,
+        timeout: &mut Timeout,
+        ready: impl FnMut() -> bool,
+    ) -> Result {
+        let state = match sleep {
+            Sleep::Interruptible => TASK_INTERRUPTIBLE,
+            // A thread that exits beside its group may have a SIGKILL pending that means nothing.
+            Sleep::Killable if !task::is_exiting() => {
+                TASK_UNINTERRUPTIBLE | bindings::TASK_WAKEKILL as c_int
+            }
+            Sleep::Killable | Sleep::Uninterruptible => TASK_UNINTERRUPTIBLE,
+        };
         let entry = Opaque::<bindings::wait_queue_entry>::uninit();
         // SAFETY: The entry does not move, and is taken off the queue below.
         unsafe { bindings::init_wait(entry.get()) };
         let enqueue = || {
-            let state = kernel::task::TASK_INTERRUPTIBLE;
             // SAFETY: The queue and the entry are initialised.
             unsafe { bindings::prepare_to_wait(self.0.get(), entry.get(), state) };
         };
         let result = wait_until(enqueue, ready, || {
-            if current!().signal_pending() {
+            let is_interrupted = match sleep {
+                Sleep::Interruptible => current!().signal_pending(),
+                Sleep::Killable => task::is_killed(),
+                Sleep::Uninterruptible => false,
+            };
+            if is_interrupted {
                 return Err(ERESTARTSYS);
             } else if timeout.0 == 0 {
                 return Err(ETIMEDOUT);

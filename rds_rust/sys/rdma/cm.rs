@@ -200,7 +200,7 @@ pub(crate) struct Id<H: Handler> {
     /// The id's context.
     handler: Arc<H>,
     /// Holds off the device's removal, from [`Self::resolve_address`] on.
-    device: Option<CountedRef<Device>>,
+    _device: Option<CountedRef<Device>>,
 }
 
 impl<H: Handler> Id<H> {
@@ -212,7 +212,7 @@ impl<H: Handler> Id<H> {
         Ok(Self {
             raw,
             handler,
-            device: None,
+            _device: None,
         })
     }
 
@@ -230,7 +230,7 @@ impl<H: Handler> Id<H> {
         Self {
             raw,
             handler,
-            device: None,
+            _device: None,
         }
     }
 
@@ -267,17 +267,13 @@ impl<H: Handler> Id<H> {
         self.raw.device_id()
     }
 
-    /// The device that [`Self::resolve_address`] was given.
-    ///
-    /// Context: any.
-    pub(crate) fn device(&self) -> Option<CountedRef<Device>> {
-        self.device.clone()
-    }
-
-    /// Binds the id to a local address, and returns the device that serves it.
+    /// Binds the id to a local address, and returns the device that serves it. Other ids that are
+    /// bound in this way can share the port.
     ///
     /// Context: process; it may sleep.
     pub(crate) fn bind(&self, address: SocketAddr) -> Result<DeviceId> {
+        // SAFETY: The id is valid.
+        to_result(unsafe { bindings::rdma_set_reuseaddr(self.raw.0, 1) })?;
         self.raw.bind(address)?;
         self.device_id().ok_or(EADDRNOTAVAIL)
     }
@@ -299,7 +295,7 @@ impl<H: Handler> Id<H> {
         if self.device_id() != Some(device.id()) {
             return Err(ENODEV);
         }
-        self.device = Some(device);
+        self._device = Some(device);
         let mut to = RawAddress::new(to);
         let timeout_ms = clock::to_msecs(timeout) as c_ulong;
         // SAFETY: The id is valid and bound, and the address is whole for its family.

@@ -11,13 +11,11 @@ use super::{
         singleton::Singleton, //
     },
     audit::Mappings,
-    bindings,
-    quarantine::Quarantine, //
+    bindings, //
 };
 use core::marker::PhantomData;
 use kernel::{
     error::{
-        from_err_ptr,
         from_result,
         to_result, //
     },
@@ -38,31 +36,25 @@ pub(crate) type Limits = bindings::rds_rust_limits;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct DeviceId(pub(super) usize);
 
-/// An `ib_device`, and a protection domain on it. Users get it from [`ClientOps::added`].
+/// An `ib_device`. Users get it from [`ClientOps::added`].
 ///
 /// Context: any. The [`Client`] drops it, in process context.
 ///
 /// # Invariants
 ///
-/// `raw` is a registered device whose removal waits until this is dropped. `pd` is owned.
+/// `raw` is a registered device whose removal waits until this is dropped.
 pub(crate) struct Device {
     /// The device.
     raw: *mut bindings::ib_device,
-    /// The domain of every queue pair and region on it.
-    pd: *mut bindings::ib_pd,
-    /// The domain's `local_dma_lkey`.
-    local_key: u32,
     /// Read when the device was added.
     limits: Limits,
     /// A copy, with its NUL, since a device can be renamed.
     name: [u8; 64],
     /// The count of its DMA mappings.
     pub(super) audit: Mappings,
-    /// Only siw has one.
-    pub(super) quarantine: Option<Arc<Quarantine>>,
 }
 
-// SAFETY: Verbs on a device and its protection domain can be called from any thread.
+// SAFETY: Verbs on a device can be called from any thread.
 unsafe impl Send for Device {}
 // SAFETY: As above.
 unsafe impl Sync for Device {}
@@ -86,29 +78,6 @@ impl Device {
     /// The C structure, which is valid for as long as this is.
     pub(super) fn as_ptr(&self) -> *mut bindings::ib_device {
         self.raw
-    }
-
-    /// The protection domain, which is valid for as long as this is.
-    pub(super) fn pd(&self) -> *mut bindings::ib_pd {
-        self.pd
-    }
-
-    /// The key for any address that has been mapped.
-    pub(super) fn local_key(&self) -> u32 {
-        self.local_key
-    }
-}
-
-impl Drop for Device {
-    fn drop(&mut self) {
-        might_sleep();
-        // SAFETY: The domain is ours, and every other object in it held a reference to the device.
-        unsafe {
-            if let Some(quarantine) = &self.quarantine {
-                quarantine.close();
-            }
-            bindings::rds_rust_dealloc_pd(self.pd)
-        }
     }
 }
 
@@ -173,7 +142,7 @@ impl<T: ClientOps> Client<T> {
         Ok(Self(storage, PhantomData))
     }
 
-    /// Allocates a device's protection domain, and calls [`ClientOps::added`].
+    /// Reads a device's limits, and calls [`ClientOps::added`].
     ///
     /// # Safety
     ///
@@ -184,26 +153,18 @@ impl<T: ClientOps> Client<T> {
             let registered = unsafe { CLIENT.get::<Registered<T>>() }.ok_or(ENODEV)?;
             // SAFETY: The device is usable from now until `remove` returns, and that waits for the
             // value to be dropped.
-            let mut device = unsafe {
-                let pd = from_err_ptr(bindings::rds_rust_alloc_pd(raw))?;
+            let device = unsafe {
                 let mut limits = Limits::default();
                 bindings::rds_rust_device_limits(raw, &mut limits);
                 Device {
                     raw,
-                    pd,
-                    local_key: bindings::rds_rust_local_dma_lkey(pd),
                     limits,
                     audit: Mappings::new(),
-                    quarantine: None,
                     name: bindings::rds_rust_device_name(raw)
                         .cast::<[u8; 64]>()
                         .read(),
                 }
             };
-            if device.limits.siw {
-                // SAFETY: Dropping the device closes it, before the domain goes.
-                device.quarantine = Some(unsafe { Quarantine::open(device.pd) }?);
-            }
             let counted = KBox::new(Counted::new(device)?, GFP_KERNEL)?;
             registered.ops.added(counted.get())?;
             // SAFETY: It may be called from `add`, and `remove` takes the data back.
@@ -212,7 +173,7 @@ impl<T: ClientOps> Client<T> {
         })
     }
 
-    /// Calls [`ClientOps::removed`], waits for the references, and frees the protection domain.
+    /// Calls [`ClientOps::removed`], and waits for the references.
     ///
     /// # Safety
     ///

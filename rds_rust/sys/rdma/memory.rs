@@ -6,13 +6,14 @@ use super::{
     super::{
         cleanup::Deferred,
         counted::CountedRef,
-        pinned::UserMemory, //
+        pinned::UserMemory,
+        random, //
     },
     bindings::{
         self,
         dma_data_direction as Direction, //
     },
-    device::Device,
+    domain::Domain,
     quarantine::QuarantinedPages, //
 };
 use core::mem::ManuallyDrop;
@@ -36,8 +37,8 @@ use kernel::{
 ///
 /// `list` names pages of `memory` and is mapped in `direction`, which gave `mapped` entries.
 pub(super) struct MappedMemory {
-    /// The device that it is mapped for.
-    device: CountedRef<Device>,
+    /// It is mapped for the device of this domain.
+    domain: CountedRef<Domain>,
     /// Keeps the pages pinned.
     memory: Deferred<UserMemory>,
     /// An entry for each page.
@@ -59,7 +60,7 @@ impl MappedMemory {
     ///
     /// Context: process, or bottom half if `flags` allows.
     pub(super) fn new(
-        device: &CountedRef<Device>,
+        domain: &CountedRef<Domain>,
         memory: &Deferred<UserMemory>,
         first: usize,
         count: usize,
@@ -82,7 +83,7 @@ impl MappedMemory {
                 bindings::rds_rust_sg_set_page(entry, page, extent.len, extent.offset);
             }
             bindings::rds_rust_dma_map_sg(
-                device.as_ptr(),
+                domain.raw_device(),
                 list.as_mut_ptr(),
                 count as c_int,
                 direction,
@@ -91,9 +92,9 @@ impl MappedMemory {
         if mapped <= 0 {
             return Err(ENOMEM);
         }
-        device.audit.mapped();
+        domain.audit.mapped();
         Ok(Self {
-            device: device.clone(),
+            domain: domain.clone(),
             memory: memory.clone(),
             list,
             mapped: mapped as usize,
@@ -121,10 +122,10 @@ impl MappedMemory {
 impl Drop for MappedMemory {
     fn drop(&mut self) {
         let (list, count) = (self.list.as_mut_ptr(), self.list.len() as c_int);
-        self.device.audit.unmapped();
+        self.domain.audit.unmapped();
         // SAFETY: The list is mapped by the invariant, and the owner knows that the device is done.
         unsafe {
-            bindings::rds_rust_dma_unmap_sg(self.device.as_ptr(), list, count, self.direction)
+            bindings::rds_rust_dma_unmap_sg(self.domain.raw_device(), list, count, self.direction)
         }
     }
 }
@@ -135,12 +136,12 @@ impl Drop for MappedMemory {
 ///
 /// # Invariants
 ///
-/// `raw` is owned, and is on `_device`.
+/// `raw` is owned, and is on `_domain`.
 pub(super) struct Mr {
     /// The region.
     raw: *mut bindings::ib_mr,
     /// Keeps its protection domain alive.
-    _device: CountedRef<Device>,
+    _domain: CountedRef<Domain>,
 }
 
 // SAFETY: A region can be used and freed from any thread.
@@ -152,17 +153,19 @@ impl Mr {
     /// Allocates a region that can cover so many `pages`.
     ///
     /// Context: process; it may sleep.
-    pub(super) fn new(device: &CountedRef<Device>, pages: usize) -> Result<Self> {
+    pub(super) fn new(domain: &CountedRef<Domain>, pages: usize) -> Result<Self> {
         // SAFETY: The protection domain lives as long as the device reference.
-        let raw = unsafe { bindings::rds_rust_alloc_mr(device.pd(), pages.try_into()?) };
+        let raw = unsafe { bindings::rds_rust_alloc_mr(domain.pd(), pages.try_into()?) };
         Ok(Self {
             raw: from_err_ptr(raw)?,
-            _device: device.clone(),
+            _domain: domain.clone(),
         })
     }
 
-    /// Points the region at `memory`, under a new key. Its addresses start at the offset of the
-    /// memory in its first page, which is returned.
+    /// Points the region at `memory`, under a new key, and returns the address of its first byte.
+    ///
+    /// Only those two keep a peer from memory that it was not offered. So the byte of the key that
+    /// is ours to choose is random, and so are the address's 32 bits but for the offset in a page.
     ///
     /// # Safety
     ///
@@ -176,9 +179,12 @@ impl Mr {
             if mapped != count {
                 return Err(EINVAL);
             }
-            bindings::rds_rust_mr_next_key(self.raw);
+            // It must differ from the last, so that a late request does not find the new memory.
+            let key = u64::from(self.remote_key()) + 1 + random() % 255;
+            bindings::rds_rust_mr_set_key(self.raw, key as u8);
             let start = bindings::rds_rust_mr_iova(self.raw);
-            *start %= PAGE_SIZE as u64;
+            let in_page = PAGE_SIZE as u64 - 1;
+            *start = (u64::from(random() as u32) & !in_page) | (*start & in_page);
             Ok(*start)
         }
     }
@@ -219,7 +225,7 @@ impl Drop for Mr {
 type SyncList =
     unsafe extern "C" fn(*mut bindings::ib_device, *mut bindings::scatterlist, c_int, Direction);
 
-/// Memory that peers can read and write, once [`QueuePair::register`] has completed.
+/// Memory that peers can read, and write if it is writable, once [`QueuePair::register`] has completed.
 ///
 /// Context: process or bottom half, but process to drop it, which revokes the peers' access.
 ///
@@ -235,32 +241,32 @@ pub(crate) struct Region {
     memory: ManuallyDrop<MappedMemory>,
     /// For the device's quarantine, if it has one.
     quarantined: Option<KBox<QuarantinedPages>>,
-    /// The offset of the first byte in its page.
+    /// The address of the first byte, for a peer.
     start: u32,
 }
 
 impl Region {
     /// Maps `memory`, and allocates a region for it.
     ///
-    /// Fails with `EINVAL` unless the memory is one writable range, with `EOPNOTSUPP` if the device
+    /// Fails with `EINVAL` unless the memory is one range, with `EOPNOTSUPP` if the device
     /// has no fast registration, and with `EMSGSIZE` if it cannot cover so much.
     ///
     /// Context: process; it may sleep.
-    pub(crate) fn new(device: &CountedRef<Device>, memory: &Deferred<UserMemory>) -> Result<Self> {
-        let (pages, limits) = (memory.page_count(), device.limits());
+    pub(crate) fn new(domain: &CountedRef<Domain>, memory: &Deferred<UserMemory>) -> Result<Self> {
+        let (pages, limits) = (memory.page_count(), domain.limits());
         if !limits.regions {
             return Err(EOPNOTSUPP);
-        } else if !memory.is_writable() || memory.contiguous_pages(0) != pages {
+        } else if memory.contiguous_pages(0) != pages {
             return Err(EINVAL);
         } else if pages > limits.max_region_pages as usize {
             return Err(EMSGSIZE);
         }
-        let quarantined = match device.quarantine {
+        let quarantined = match domain.quarantine {
             Some(_) => Some(QuarantinedPages::new(memory.references()?)?),
             None => None,
         };
-        let mut memory = MappedMemory::new(device, memory, 0, pages, GFP_KERNEL_ACCOUNT)?;
-        let mut mr = Mr::new(device, pages)?;
+        let mut memory = MappedMemory::new(domain, memory, 0, pages, GFP_KERNEL_ACCOUNT)?;
+        let mut mr = Mr::new(domain, pages)?;
         // SAFETY: The region is new, and goes before the memory both here and in `drop`.
         let start = unsafe { mr.prepare(&mut memory) }? as u32;
         Ok(Self {
@@ -281,17 +287,28 @@ impl Region {
         self.start
     }
 
-    /// The device that it is on.
-    pub(super) fn device(&self) -> &Device {
-        &self.memory.device
+    /// The protection domain that it is in.
+    pub(super) fn domain(&self) -> &Domain {
+        &self.memory.domain
     }
 
-    /// The request that opens it to reads and writes, and to atomics if the device has them.
+    /// Whether peers may write it.
+    pub(crate) fn allows_writes(&self) -> bool {
+        self.memory.memory.is_writable()
+    }
+
+    /// Whether they may use atomics on it.
+    pub(crate) fn allows_atomics(&self) -> bool {
+        self.allows_writes() && self.domain().limits().atomics
+    }
+
+    /// The request that opens it to peers.
     pub(super) fn registration(&self) -> bindings::ib_reg_wr {
-        let mut access = bindings::IB_ACCESS_LOCAL_WRITE
-            | bindings::IB_ACCESS_REMOTE_READ
-            | bindings::IB_ACCESS_REMOTE_WRITE;
-        if self.device().limits().atomics {
+        let mut access = bindings::IB_ACCESS_REMOTE_READ;
+        if self.allows_writes() {
+            access |= bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE;
+        }
+        if self.allows_atomics() {
             access |= bindings::IB_ACCESS_REMOTE_ATOMIC;
         }
         self.mr.registration(access)
@@ -312,7 +329,7 @@ impl Region {
         let memory = &self.memory;
         let (list, count) = (memory.list.as_ptr().cast_mut(), memory.list.len() as c_int);
         // SAFETY: The list is mapped for this device in this direction, and is only read.
-        unsafe { sync(self.device().as_ptr(), list, count, memory.direction) };
+        unsafe { sync(self.domain().raw_device(), list, count, memory.direction) };
     }
 }
 
@@ -323,7 +340,7 @@ impl Drop for Region {
         // SAFETY: The field is not used again.
         unsafe { ManuallyDrop::drop(&mut self.mr) };
         let quarantined = self.quarantined.take();
-        if let (Some(pages), Some(quarantine)) = (quarantined, &self.device().quarantine) {
+        if let (Some(pages), Some(quarantine)) = (quarantined, &self.domain().quarantine) {
             quarantine.admit(pages);
         }
         // SAFETY: The field is not used again.

@@ -8,7 +8,7 @@
 //!
 //! # The life of a connection
 //!
-//! A [`device::Client`] learns of the devices. Then:
+//! A [`device::Client`] learns of the devices, and makes a [`domain::Domain`] on one. Then:
 //!
 //! 1. The active side makes an [`Id`], binds it, and resolves the address and the route. The
 //!    passive side gets its id from a [`listener::Request`].
@@ -37,6 +37,7 @@ mod audit;
 pub(crate) mod cm;
 mod completion;
 pub(crate) mod device;
+pub(crate) mod domain;
 pub(crate) mod listener;
 pub(crate) mod memory;
 pub(crate) mod operation;

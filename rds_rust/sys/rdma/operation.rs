@@ -118,7 +118,7 @@ impl<H: Handler> QueuePair<H> {
         count: usize,
     ) -> Result<MappedMemory, PostError> {
         self.make_room()?;
-        MappedMemory::new(&self.device, memory, first, count, atomic()).map_err(|error| {
+        MappedMemory::new(&self.domain, memory, first, count, atomic()).map_err(|error| {
             if error == ENOMEM {
                 PostError::NoMemory
             } else {
@@ -147,7 +147,7 @@ impl<H: Handler> QueuePair<H> {
     ///
     /// Context: any.
     pub(crate) fn can_read(&self) -> bool {
-        !self.device.limits().iwarp || !self.sends.sinks.is_empty()
+        !self.domain.limits().iwarp || !self.sends.sinks.is_empty()
     }
 
     /// Stages an RDMA READ into as much of `memory`, from its page `first` on, as one slot takes.
@@ -160,7 +160,7 @@ impl<H: Handler> QueuePair<H> {
         first: usize,
         from: Remote,
     ) -> Result<Progress, PostError> {
-        let limits = *self.device.limits();
+        let limits = *self.domain.limits();
         if !memory.is_writable() {
             return Err(PostError::Fatal(EINVAL));
         }
@@ -183,7 +183,7 @@ impl<H: Handler> QueuePair<H> {
     ) -> Result<Progress, PostError> {
         let (slot, request) = self.sends.next_slot().map_err(PostError::Fatal)?;
         let pages = memory.page_count();
-        let (sges, bytes) = set_sges(request, &memory, self.device.local_key());
+        let (sges, bytes) = set_sges(request, &memory, self.domain.local_key());
         set_remote(request, remote);
         slot.memory = Some(memory);
         slot.awaits_completion = signaled;
@@ -246,7 +246,7 @@ impl<H: Handler> QueuePair<H> {
     ) -> Result<(), PostError> {
         let memory = self.map(result, 0, 1)?;
         let (slot, request) = self.sends.next_slot().map_err(PostError::Fatal)?;
-        if set_sges(request, &memory, self.device.local_key()) != (1, 8) || !result.is_writable() {
+        if set_sges(request, &memory, self.domain.local_key()) != (1, 8) || !result.is_writable() {
             return Err(PostError::Fatal(EINVAL));
         }
         let mut wr = bindings::ib_atomic_wr {
@@ -286,12 +286,12 @@ impl<H: Handler> QueuePair<H> {
         Ok(())
     }
 
-    /// Stages the registration of `region`, which opens it to every peer of this device. The region
-    /// must be on that device.
+    /// Stages the registration of `region`, which opens it to every peer of this protection domain.
+    /// The region must be in that domain.
     ///
     /// Context: process or bottom half.
     pub(crate) fn register(&mut self, region: &Deferred<Region>) -> Result<(), PostError> {
-        if region.device().id() != self.device.id() {
+        if region.domain().pd() != self.domain.pd() {
             return Err(PostError::Fatal(ENODEV));
         }
         self.make_room()?;

@@ -2,9 +2,12 @@
 
 //! Keeps the pages of a freed region from reuse for as long as siw may touch them.
 //!
-//! siw deregisters a region at once, but finishes the read response or the copy that it has begun,
-//! and holds no reference to the pages. A queue pair sends one thing at a time, so such a response
-//! is over once a later request, the barrier, has completed. A copy ends within a grace period.
+//! This is for the kernel's own siw; the fixed one that comes with the module has no need of it.
+//!
+//! That siw deregisters a region at once, but finishes the read response or the copy that it has
+//! begun, and holds no reference to the pages. A queue pair sends one thing at a time, so such a
+//! response is over once a later request, the barrier, has completed. A copy ends within a grace
+//! period.
 
 use super::{
     super::{
@@ -186,7 +189,7 @@ impl State {
     }
 }
 
-/// The freed regions of one siw device.
+/// The freed regions of one protection domain.
 ///
 /// Context: process; every function may sleep.
 ///

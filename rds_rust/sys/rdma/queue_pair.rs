@@ -20,7 +20,7 @@ use super::{
         CompletionQueue,
         Entry, //
     },
-    device::Device,
+    domain::Domain,
     memory::Mr,
     quarantine::{
         Membership,
@@ -142,7 +142,7 @@ impl Failure {
 ///
 /// # Invariants
 ///
-/// `raw` is the queue pair of `id`, on `device`, and both its queues complete on `completions`.
+/// `raw` is the queue pair of `id`, in `domain`, and both its queues complete on `completions`.
 /// Once `broken` is set, nothing more is posted from the two queues.
 pub(crate) struct QueuePair<H: Handler> {
     /// The queue pair.
@@ -162,7 +162,7 @@ pub(crate) struct QueuePair<H: Handler> {
     /// Shared with the `connector`.
     id: Arc<Id<H>>,
     /// It follows all that is on the device, so that it is dropped after them.
-    pub(super) device: CountedRef<Device>,
+    pub(super) domain: CountedRef<Domain>,
     /// The sizes of the queues.
     slots: Slots,
     /// The longest SEND that can be inline.
@@ -188,19 +188,19 @@ impl<H: Handler> QueuePair<H> {
     /// Makes the queue pair of an id that has a route or a request. Its queues are as `wanted`, or
     /// as large as the device allows.
     ///
-    /// Fails with `ENODEV` unless the id is on `device`, and that takes two SGEs in a request.
+    /// Fails with `ENODEV` unless the id is on the device of `domain`, and that takes two SGEs in a request.
     ///
     /// Context: process; it may sleep.
-    pub(crate) fn new(id: Id<H>, device: CountedRef<Device>, wanted: Slots) -> Result<Self> {
-        let limits = *device.limits();
-        if id.device_id() != Some(device.id()) || limits.max_send_sge < 2 {
+    pub(crate) fn new(id: Id<H>, domain: CountedRef<Domain>, wanted: Slots) -> Result<Self> {
+        let limits = *domain.limits();
+        if id.device_id() != Some(domain.id()) || limits.max_send_sge < 2 {
             return Err(ENODEV);
         }
         let id = Arc::new(id, GFP_KERNEL)?;
         // On iWARP a read takes two requests. Each queue has one more for the drain, and on siw the
         // send queue another for the quarantine's barrier.
         let requests_per_slot = if limits.iwarp { 2 } else { 1 };
-        let barriers = u32::from(device.quarantine.is_some());
+        let barriers = u32::from(domain.quarantine.is_some());
         let most = limits.max_qp_wr.min(limits.max_cqe / 2);
         let most = most.saturating_sub(1 + barriers);
         let slots = Slots {
@@ -219,17 +219,17 @@ impl<H: Handler> QueuePair<H> {
         let sink_pages = SINK_PAGES.min(limits.max_region_pages as usize);
         let mut sinks = KVec::new();
         while limits.iwarp && sinks.len() < SINKS {
-            sinks.push(Mr::new(&device, sink_pages)?, GFP_KERNEL)?;
+            sinks.push(Mr::new(&domain, sink_pages)?, GFP_KERNEL)?;
         }
         let sends = SendQueue::new(slots.send, sinks)?;
         let receives = ReceiveQueue::new(slots.receive)?;
         let scratch = Appender::new(kernel::page::PAGE_SIZE, GFP_KERNEL)?;
         let entries = cap.max_send_wr + cap.max_recv_wr;
         // SAFETY: `drop` destroys the queue pair first, and the device is a later field.
-        let completions = unsafe { CompletionQueue::new(&device, entries, id.handler().clone()) }?;
-        let membership = device.quarantine.as_ref().map(Membership::new);
+        let completions = unsafe { CompletionQueue::new(&domain, entries, id.handler().clone()) }?;
+        let membership = domain.quarantine.as_ref().map(Membership::new);
         let membership = membership.transpose()?;
-        let max_inline = Self::create(&id, &device, &completions, cap)?;
+        let max_inline = Self::create(&id, &domain, &completions, cap)?;
         // SAFETY: The id is valid.
         let raw = unsafe { bindings::rds_rust_id_qp(id.as_ptr()) };
         if let Some(membership) = &membership {
@@ -245,7 +245,7 @@ impl<H: Handler> QueuePair<H> {
             sends,
             scratch,
             id,
-            device,
+            domain,
             slots,
             max_inline,
             max_sges,
@@ -260,7 +260,7 @@ impl<H: Handler> QueuePair<H> {
     /// is.
     fn create(
         id: &Id<H>,
-        device: &Device,
+        domain: &Domain,
         completions: &CompletionQueue<H>,
         cap: bindings::ib_qp_cap,
     ) -> Result<usize> {
@@ -281,7 +281,7 @@ impl<H: Handler> QueuePair<H> {
             };
             // SAFETY: The id has no queue pair, and all that is named is on its device.
             let created =
-                unsafe { bindings::rds_rust_create_qp(id.as_ptr(), device.pd(), &mut attributes) };
+                unsafe { bindings::rds_rust_create_qp(id.as_ptr(), domain.pd(), &mut attributes) };
             result = to_result(created).map(|()| inline);
             if result.is_ok() {
                 break;
@@ -307,11 +307,11 @@ impl<H: Handler> QueuePair<H> {
         }
     }
 
-    /// The device that it is on.
+    /// The protection domain that it is in.
     ///
     /// Context: any.
-    pub(crate) fn device(&self) -> &CountedRef<Device> {
-        &self.device
+    pub(crate) fn domain(&self) -> &CountedRef<Domain> {
+        &self.domain
     }
 
     /// The sizes that its queues got.
@@ -385,7 +385,7 @@ impl<H: Handler> QueuePair<H> {
         }
         match slot {
             // SAFETY: It has completed successfully, on this device.
-            Some(slot) => Completion::Retired(unsafe { self.sends.complete(&self.device, slot) }),
+            Some(slot) => Completion::Retired(unsafe { self.sends.complete(&self.domain, slot) }),
             // SAFETY: Receives complete in order, and with no failure the ring is in step.
             None if entry.id == RECEIVE_ID && self.failure.is_none() => unsafe {
                 let received = self.receives.complete(entry.len);
@@ -411,7 +411,7 @@ impl<H: Handler> QueuePair<H> {
         if self.receives.is_chain_full() {
             self.flush()?;
         }
-        self.receives.stage(&self.device, buffer)
+        self.receives.stage(&self.domain, buffer)
     }
 
     /// Starts a SEND of `len` bytes. The caller counts the free slots: on a full queue this is
@@ -423,7 +423,7 @@ impl<H: Handler> QueuePair<H> {
         self.make_room()?;
         let sges = self.max_sges.min(MAX_SEND_SGES);
         SendBuilder::new(
-            &self.device,
+            &self.domain,
             &mut self.sends,
             &mut self.scratch,
             len,
@@ -490,7 +490,7 @@ impl<H: Handler> Drop for QueuePair<H> {
                 membership.attach(core::ptr::null_mut());
             }
             bindings::rdma_destroy_qp(self.id.as_ptr());
-            self.sends.release_all(&self.device);
+            self.sends.release_all(&self.domain);
         }
     }
 }

@@ -12,7 +12,7 @@ use super::{
     },
     audit,
     bindings,
-    device::Device, //
+    domain::Domain, //
 };
 use core::{
     ops::Range,
@@ -38,10 +38,10 @@ pub(super) const RECEIVE_ID: u64 = 1 << 32;
 ///
 /// # Invariants
 ///
-/// `address` is a mapping of `len` bytes for `device` to write.
+/// `address` is a mapping of `len` bytes for `domain` to write.
 struct Mapping {
-    /// The device that it is mapped for.
-    device: CountedRef<Device>,
+    /// It is mapped for the device of this domain.
+    domain: CountedRef<Domain>,
     /// The DMA address.
     address: u64,
     /// The length in bytes.
@@ -50,10 +50,15 @@ struct Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        self.device.audit.unmapped();
+        self.domain.audit.unmapped();
         // SAFETY: By the invariant.
         unsafe {
-            bindings::rds_rust_dma_unmap(self.device.as_ptr(), self.address, self.len, FROM_DEVICE)
+            bindings::rds_rust_dma_unmap(
+                self.domain.raw_device(),
+                self.address,
+                self.len,
+                FROM_DEVICE,
+            )
         }
     }
 }
@@ -76,19 +81,19 @@ impl ReceiveBuffer {
     /// Allocates and maps `len` bytes.
     ///
     /// Context: process, or bottom half if `flags` allows.
-    pub(crate) fn new(device: &CountedRef<Device>, len: u32, flags: Flags) -> Result<Self> {
+    pub(crate) fn new(domain: &CountedRef<Domain>, len: u32, flags: Flags) -> Result<Self> {
         let len = len as usize;
         let block = Block::new(len, flags)?;
         let (start, mut address) = (block.as_ptr().cast(), 0);
         // SAFETY: The block is `len` bytes from `kmalloc`, and outlives the mapping.
         to_result(unsafe {
-            bindings::rds_rust_dma_map(device.as_ptr(), start, len, FROM_DEVICE, &mut address)
+            bindings::rds_rust_dma_map(domain.raw_device(), start, len, FROM_DEVICE, &mut address)
         })?;
-        device.audit.mapped();
-        let device = device.clone();
+        domain.audit.mapped();
+        let domain = domain.clone();
         Ok(Self {
             mapping: Mapping {
-                device,
+                domain,
                 address,
                 len,
             },
@@ -132,7 +137,7 @@ impl Received {
     /// The buffer, to be posted again, unless it has been shared.
     pub(crate) fn recycle(self) -> Option<ReceiveBuffer> {
         let (mapping, block) = (self.mapping?, self.block);
-        let device = mapping.device.as_ptr();
+        let device = mapping.domain.raw_device();
         // SAFETY: The range is within the mapping.
         unsafe {
             bindings::rds_rust_dma_sync_for_device(device, mapping.address, self.len, FROM_DEVICE)
@@ -187,16 +192,16 @@ impl ReceiveQueue {
     }
 
     /// Adds a buffer to the ring and to the chain. Fails with `EINVAL` if either is full, or the
-    /// buffer is not mapped for `device`.
-    pub(super) fn stage(&mut self, device: &Device, buffer: ReceiveBuffer) -> Result {
-        if self.len == self.ring.len() || buffer.mapping.device.id() != device.id() {
+    /// buffer is not mapped for `domain`.
+    pub(super) fn stage(&mut self, domain: &Domain, buffer: ReceiveBuffer) -> Result {
+        if self.len == self.ring.len() || buffer.mapping.domain.id() != domain.id() {
             audit::check(false);
             return Err(EINVAL);
         }
         let sge = bindings::ib_sge {
             addr: buffer.mapping.address,
             length: buffer.mapping.len as u32,
-            lkey: device.local_key(),
+            lkey: domain.local_key(),
         };
         let index = self.wrap(self.tail + self.len);
         let slot = self.ring.get_mut(index).ok_or(EINVAL)?;
@@ -244,7 +249,7 @@ impl ReceiveQueue {
         // SAFETY: The range is within the mapping.
         unsafe {
             bindings::rds_rust_dma_sync_for_cpu(
-                mapping.device.as_ptr(),
+                mapping.domain.raw_device(),
                 mapping.address,
                 len,
                 FROM_DEVICE,

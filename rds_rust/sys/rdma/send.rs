@@ -11,7 +11,7 @@ use super::{
         },
     },
     bindings,
-    device::Device,
+    domain::Domain,
     send_queue::{
         Mapped,
         SendQueue,
@@ -48,8 +48,8 @@ pub(crate) struct SendFlags {
 ///
 /// The queue has a free slot, whose first `sges` SGEs and mapped bytes belong together.
 pub(crate) struct SendBuilder<'a> {
-    /// The device that the bytes are mapped for.
-    device: &'a Device,
+    /// The bytes are mapped for the device of this domain.
+    domain: &'a Domain,
     /// The queue whose next slot is being filled.
     queue: &'a mut SendQueue,
     /// Where copied bytes go, unless the SEND is inline.
@@ -72,7 +72,7 @@ impl<'a> SendBuilder<'a> {
     /// Starts a SEND of `len` bytes in the next slot of `queue`.
     #[inline]
     pub(super) fn new(
-        device: &'a Device,
+        domain: &'a Domain,
         queue: &'a mut SendQueue,
         scratch: &'a mut Appender,
         len: usize,
@@ -81,7 +81,7 @@ impl<'a> SendBuilder<'a> {
     ) -> Result<Self, PostError> {
         queue.next_slot().map_err(PostError::Fatal)?;
         Ok(Self {
-            device,
+            domain,
             queue,
             scratch,
             len,
@@ -159,7 +159,7 @@ impl<'a> SendBuilder<'a> {
         // SAFETY: A slice is memory from `kmalloc` that is never written, and the slot keeps it.
         let mapped = unsafe {
             bindings::rds_rust_dma_map(
-                self.device.as_ptr(),
+                self.domain.raw_device(),
                 start,
                 slice.len(),
                 TO_DEVICE,
@@ -167,11 +167,11 @@ impl<'a> SendBuilder<'a> {
             )
         };
         to_result(mapped).map_err(|_| PostError::NoMemory)?;
-        self.device.audit.mapped();
+        self.domain.audit.mapped();
         *sge = bindings::ib_sge {
             addr: address,
             length: slice.len() as u32,
-            lkey: self.device.local_key(),
+            lkey: self.domain.local_key(),
         };
         *held = Some(Mapped { slice, address });
         self.sges += 1;
@@ -191,7 +191,7 @@ impl<'a> SendBuilder<'a> {
             request.sges[0] = bindings::ib_sge {
                 addr: request.inline.as_ptr().expose_provenance() as u64,
                 length: self.len as u32,
-                lkey: self.device.local_key(),
+                lkey: self.domain.local_key(),
             };
             self.sges = 1;
         }
@@ -218,7 +218,7 @@ impl Drop for SendBuilder<'_> {
         drop(self.scratch.take());
         if let Ok((slot, _)) = self.queue.next_slot() {
             // SAFETY: The bytes were mapped for this device, which has not been told of them.
-            unsafe { slot.release_bytes(self.device) };
+            unsafe { slot.release_bytes(self.domain) };
         }
     }
 }

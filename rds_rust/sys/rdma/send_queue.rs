@@ -9,7 +9,7 @@ use super::{
     },
     audit,
     bindings,
-    device::Device,
+    domain::Domain,
     memory::{
         MappedMemory,
         Mr,
@@ -89,14 +89,14 @@ impl Slot {
     ///
     /// # Safety
     ///
-    /// They were mapped for `device`, which does not use them any more.
+    /// They were mapped for `domain`, which does not use them any more.
     #[inline]
-    pub(super) unsafe fn release_bytes(&mut self, device: &Device) {
+    pub(super) unsafe fn release_bytes(&mut self, domain: &Domain) {
         for Mapped { slice, address } in self.bytes.iter_mut().map_while(Option::take) {
-            device.audit.unmapped();
+            domain.audit.unmapped();
             // SAFETY: By the caller's promise.
             unsafe {
-                bindings::rds_rust_dma_unmap(device.as_ptr(), address, slice.len(), TO_DEVICE)
+                bindings::rds_rust_dma_unmap(domain.raw_device(), address, slice.len(), TO_DEVICE)
             };
         }
     }
@@ -243,8 +243,8 @@ impl SendQueue {
     ///
     /// # Safety
     ///
-    /// The request with this `id` has completed successfully, on this queue's `device`.
-    pub(super) unsafe fn complete(&mut self, device: &Device, id: u32) -> u32 {
+    /// The request with this `id` has completed successfully, on this queue's `domain`.
+    pub(super) unsafe fn complete(&mut self, domain: &Domain, id: u32) -> u32 {
         let (tail, position) = (self.tail, id.wrapping_sub(self.tail));
         if position >= self.head.wrapping_sub(tail) {
             return 0;
@@ -260,7 +260,7 @@ impl SendQueue {
                 break;
             };
             // SAFETY: A later request has completed, so this one is done.
-            unsafe { slot.release_bytes(device) };
+            unsafe { slot.release_bytes(domain) };
             (slot.memory, slot.region) = (None, None);
             if let Some(sink) = slot.sink.take() {
                 // It came out of this vector, so there is room.
@@ -277,11 +277,11 @@ impl SendQueue {
     ///
     /// # Safety
     ///
-    /// The queue pair, which was on `device`, has been destroyed.
-    pub(super) unsafe fn release_all(&mut self, device: &Device) {
+    /// The queue pair, which was on `domain`, has been destroyed.
+    pub(super) unsafe fn release_all(&mut self, domain: &Domain) {
         for slot in &mut self.slots {
             // SAFETY: By the caller's promise.
-            unsafe { slot.release_bytes(device) };
+            unsafe { slot.release_bytes(domain) };
             // The peer can write through a sink, so that goes before its memory.
             slot.sink = None;
             *slot = Slot::default();

@@ -5,7 +5,6 @@
 use super::{
     devices::{
         transport_type,
-        Devices,
         RemovalNotifier,
         Subscription, //
     },
@@ -14,6 +13,7 @@ use super::{
 };
 use crate::{
     proto::{
+        lifecycle::Origin,
         wire::handshake::{
             self,
             Hello, //
@@ -31,10 +31,8 @@ use crate::{
                 Handler,
                 Id, //
             },
-            device::{
-                Device,
-                DeviceId, //
-            },
+            device::DeviceId,
+            domain::Domain,
             listener,
             queue_pair::{
                 QueuePair,
@@ -49,7 +47,8 @@ use crate::{
         Action,
         Advance,
         Cause,
-        Events, //
+        Events,
+        Tries, //
     }, //
 };
 use core::mem;
@@ -103,7 +102,7 @@ impl<E: Events> RemovalNotifier for E {
 /// What an attempt holds. In each variant the subscription is dropped last.
 enum Stage<E: Events> {
     /// It looks for the peer's address and route.
-    Resolving(Id<E>, Subscription),
+    Resolving(Id<E>, CountedRef<Domain>, Subscription),
     /// It waits for the peer's reply.
     Connecting(QueuePair<E>, Subscription),
     /// It has failed, or has become a link.
@@ -126,16 +125,19 @@ impl<E: Events> Attempt<E> {
         context: &Context,
         events: &Arc<E>,
         expected: Mode,
+        tries: Tries,
     ) -> Result<Self> {
         let key = events.key();
         let mut id = Id::new(&context.net()?, events.clone())?;
-        let (subscription, device) = subscribe(context, id.bind(key.local.with_port(0))?, events)?;
+        let port = handshake::source_port(key.tos, tries.number, tries.failures);
+        let (subscription, domain) =
+            subscribe(context, id.bind(key.local.with_port(port))?, events)?;
         let to = key.peer.with_port(handshake::port(key.peer.ip));
-        id.resolve_address(device, to, ADDRESS_TIMEOUT)?;
+        id.resolve_address(domain.device(), to, ADDRESS_TIMEOUT)?;
         Ok(Self {
             events: events.clone(),
             expected,
-            stage: Stage::Resolving(id, subscription),
+            stage: Stage::Resolving(id, domain, subscription),
         })
     }
 
@@ -150,13 +152,13 @@ impl<E: Events> Attempt<E> {
                 self.resolve_route().map_err(Action::ResolveRoute.failed())
             }
             Progress::RouteResolved => self.send_request(context).map_err(Action::Connect.failed()),
-            Progress::Established(reply) => self.make_link(reply),
+            Progress::Established(reply) => self.make_link(context, reply),
         }
     }
 
     /// Follows the resolving of the address.
     fn resolve_route(&self) -> Result<Advance<E>> {
-        let Stage::Resolving(id, _) = &self.stage else {
+        let Stage::Resolving(id, ..) = &self.stage else {
             return Err(EINVAL);
         };
         id.resolve_route(
@@ -168,25 +170,32 @@ impl<E: Events> Attempt<E> {
 
     /// Makes the queue pair, and asks the peer for a link.
     fn send_request(&mut self, context: &Context) -> Result<Advance<E>> {
-        let Stage::Resolving(id, subscription) = mem::replace(&mut self.stage, Stage::Over) else {
+        let Stage::Resolving(id, domain, subscription) = mem::replace(&mut self.stage, Stage::Over)
+        else {
             return Err(EINVAL);
         };
-        let device = id.device().ok_or(ENODEV)?;
-        let mut qp = queue_pair(context, &*self.events, id, device, self.expected)?;
-        let (key, transport_type) = (self.events.key(), transport_type(qp.device().limits()));
+        let mut qp = queue_pair(context, &*self.events, id, domain, self.expected)?;
+        let (key, transport_type) = (self.events.key(), transport_type(qp.domain().limits()));
         let sent = qp.connect(Hello::request(key).encode().bytes(), key.service_level());
         self.stage = Stage::Connecting(qp, subscription);
         sent.map(|()| Advance::Requested(transport_type))
     }
 
     /// Follows the peer's reply.
-    fn make_link(&mut self, reply: Option<Hello>) -> Result<Advance<E>, Cause> {
+    fn make_link(&mut self, context: &Context, reply: Option<Hello>) -> Result<Advance<E>, Cause> {
         let Stage::Connecting(qp, subscription) = mem::replace(&mut self.stage, Stage::Over) else {
             return Err(Cause::Failed(Action::Connect, EINVAL));
         };
-        let mode = reply.and_then(|reply| reply.mode_on(transport_type(qp.device().limits())));
+        let mode = reply.and_then(|reply| reply.mode_on(transport_type(qp.domain().limits())));
         let mode = mode.ok_or(Cause::BadReply)?;
-        let link = Link::new(qp, subscription, *self.events.key(), mode, Role::Active);
+        let link = Link::new(
+            context,
+            qp,
+            subscription,
+            *self.events.key(),
+            mode,
+            Role::Active,
+        );
         let link = link.map_err(Action::PostReceives.failed())?;
         Ok(Advance::Linked(transport::Link::Rdma(link)))
     }
@@ -195,7 +204,7 @@ impl<E: Events> Attempt<E> {
     /// may be waiting for our answer in just that way. So the cleanup workqueue destroys it.
     pub(in crate::transport) fn abandon(self, context: &Context) {
         match self.stage {
-            Stage::Connecting(mut qp, _subscription) if qp.device().limits().iwarp => {
+            Stage::Connecting(mut qp, _subscription) if qp.domain().limits().iwarp => {
                 qp.abandon();
                 // Without memory for that, it is destroyed here.
                 let _ = Deferred::new(qp, &context.resources.slow_cleanup);
@@ -213,16 +222,29 @@ pub(crate) struct Request {
     device: DeviceId,
     /// The answer that it is to get.
     reply: Hello,
+    /// Who can have sent it.
+    origin: Origin,
 }
 
 impl Request {
     /// Keeps a request with what is needed to accept it.
-    pub(super) fn new(request: listener::Request, device: DeviceId, reply: Hello) -> Self {
+    pub(super) fn new(
+        request: listener::Request,
+        device: DeviceId,
+        reply: Hello,
+        origin: Origin,
+    ) -> Self {
         Self {
             request,
             device,
             reply,
+            origin,
         }
+    }
+
+    /// Who can have sent it.
+    pub(in crate::transport) fn origin(&self) -> Origin {
+        self.origin
     }
 
     /// The mode that the reply will choose.
@@ -238,22 +260,29 @@ impl Request {
     ) -> Result<KBox<Link<E>>> {
         let mode = self.reply.mode;
         let (id, depths) = self.request.adopt(events.clone())?;
-        let (subscription, device) = subscribe(context, self.device, events)?;
-        let qp = queue_pair(context, &**events, id, device, mode)?;
-        let mut link = Link::new(qp, subscription, *events.key(), mode, Role::Passive)?;
+        let (subscription, domain) = subscribe(context, self.device, events)?;
+        let qp = queue_pair(context, &**events, id, domain, mode)?;
+        let mut link = Link::new(
+            context,
+            qp,
+            subscription,
+            *events.key(),
+            mode,
+            Role::Passive,
+        )?;
         link.accept(&self.reply, depths)?;
         Ok(link)
     }
 }
 
-/// Takes a reference to a device, whose removal will then fail the connection's attempt or link.
+/// Takes a reference to a domain. Its device's removal will then fail the connection's attempt or link.
 fn subscribe<E: Events>(
     context: &Context,
     device: DeviceId,
     events: &Arc<E>,
-) -> Result<(Subscription, CountedRef<Device>)> {
+) -> Result<(Subscription, CountedRef<Domain>)> {
     let events: Arc<E> = events.clone();
-    Devices::subscribe(&context.resources.devices, device, events)
+    context.subscribe(device, events)
 }
 
 /// Makes a queue pair, in turn with the other connections. If hundreds shared the CPU, all would be
@@ -262,7 +291,7 @@ fn queue_pair<E: Events>(
     context: &Context,
     events: &E,
     id: Id<E>,
-    device: CountedRef<Device>,
+    domain: CountedRef<Domain>,
     mode: Mode,
 ) -> Result<QueuePair<E>> {
     let _turn = context.setup.lock();
@@ -270,5 +299,5 @@ fn queue_pair<E: Events>(
         return Err(ECANCELED);
     }
     let (send, receive) = sysctl::queue_depths(mode);
-    QueuePair::new(id, device, Slots { send, receive })
+    QueuePair::new(id, domain, Slots { send, receive })
 }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The RDMA devices, which address each serves, and who has to let go of one when it is removed.
+//!
+//! Each network namespace has its own protection domain on a device, so that its cookies are of no
+//! use on the connections of another.
 
 use super::Context;
 use crate::{
@@ -9,7 +12,10 @@ use crate::{
         rdma::TransportType, //
     },
     sys::{
-        counted::CountedRef,
+        counted::{
+            Counted,
+            CountedRef, //
+        },
         rdma::{
             cm,
             device::{
@@ -18,6 +24,7 @@ use crate::{
                 DeviceId,
                 Limits, //
             },
+            domain::Domain,
             operation::Atomic, //
         }, //
     }, //
@@ -25,7 +32,10 @@ use crate::{
 use kernel::{
     new_mutex,
     prelude::*,
-    rbtree::RBTree,
+    rbtree::{
+        RBTree,
+        RBTreeNodeReservation, //
+    },
     sync::{
         Arc,
         Mutex, //
@@ -45,6 +55,8 @@ pub(super) trait RemovalNotifier: Send + Sync {
 struct Entry {
     /// The reference from which all others are cloned.
     device: CountedRef<Device>,
+    /// By the inode number of their namespace. Dropping one waits for all that uses it.
+    domains: RBTree<u32, Counted<Domain>>,
     /// By the number of their subscription.
     notifiers: RBTree<u64, Arc<dyn RemovalNotifier>>,
 }
@@ -112,25 +124,58 @@ impl Devices {
         };
         Ok((subscription, entry.device.clone()))
     }
+
+    /// The protection domain of a `namespace` on `device`, which is made at its first use.
+    fn domain(&self, device: DeviceId, namespace: u32) -> Result<CountedRef<Domain>> {
+        let mut table = self.table.lock();
+        let entry = table.entries.get_mut(&device).ok_or(ENODEV)?;
+        if let Some(domain) = entry.domains.get(&namespace) {
+            return Ok(domain.get());
+        }
+        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let domain = Counted::new(Domain::new(entry.device.clone())?)?;
+        let reference = domain.get();
+        entry.domains.insert(node.into_node(namespace, domain));
+        Ok(reference)
+    }
+
+    /// Takes one of the protection domains of a `namespace` out of the table.
+    fn take_domain(&self, namespace: u32) -> Option<Counted<Domain>> {
+        let mut table = self.table.lock();
+        let mut entries = table.entries.values_mut();
+        entries.find_map(|entry| entry.domains.remove(&namespace))
+    }
 }
 
 impl ClientOps for Devices {
     fn added(&self, device: CountedRef<Device>) -> Result {
-        let (id, notifiers) = (device.id(), RBTree::new());
+        if device.limits().unfixed_siw {
+            pr_warn!(
+                "{}: this siw is not safe, install the fixed one that comes with rds_rust\n",
+                device.name()
+            );
+        }
+        let id = device.id();
+        let entry = Entry {
+            device,
+            domains: RBTree::new(),
+            notifiers: RBTree::new(),
+        };
         let entries = &mut self.table.lock().entries;
-        entries.try_create_and_insert(id, Entry { device, notifiers }, GFP_KERNEL)?;
+        entries.try_create_and_insert(id, entry, GFP_KERNEL)?;
         Ok(())
     }
 
     fn removed(&self, device: DeviceId) {
         // The lock is kept, so that a notifier is never called after its subscription has ended.
         let mut table = self.table.lock();
-        if let Some(entry) = table.entries.remove(&device) {
-            entry
-                .notifiers
-                .values()
-                .for_each(|notifier| notifier.device_removed());
+        let entry = table.entries.remove(&device);
+        for notifier in entry.iter().flat_map(|entry| entry.notifiers.values()) {
+            notifier.device_removed();
         }
+        // The domains wait for their users, which need the lock to go.
+        drop(table);
+        drop(entry);
     }
 }
 
@@ -151,6 +196,26 @@ pub(super) fn transport_type(limits: &Limits) -> TransportType {
 }
 
 impl Context {
+    /// Takes a reference to the namespace's protection domain on `device`. `notifier` has to let go
+    /// of it when the device is removed. Fails with `ENODEV` if that is gone.
+    pub(super) fn subscribe(
+        &self,
+        device: DeviceId,
+        notifier: Arc<dyn RemovalNotifier>,
+    ) -> Result<(Subscription, CountedRef<Domain>)> {
+        let devices = &self.resources.devices;
+        // The reference keeps a later device from getting the same id meanwhile.
+        let (subscription, _device) = Devices::subscribe(devices, device, notifier)?;
+        Ok((subscription, devices.domain(device, self.net.inode())?))
+    }
+
+    /// Frees the namespace's protection domains. Its links have ended, and its regions are freed.
+    pub(in crate::transport) fn close(&self) {
+        while let Some(domain) = self.resources.devices.take_domain(self.net.inode()) {
+            drop(domain);
+        }
+    }
+
     /// Looks up the device that serves `address` now, and records it. Fails with `EADDRNOTAVAIL`
     /// if there is no usable one.
     pub(in crate::transport) fn claim(&self, address: Address) -> Result<(DeviceId, Limits)> {

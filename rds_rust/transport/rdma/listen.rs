@@ -16,6 +16,7 @@ use crate::{
             Address,
             ConnectionKey, //
         },
+        lifecycle::Origin,
         wire::handshake::{
             self,
             Hello, //
@@ -97,11 +98,17 @@ impl Dispatcher {
     /// Returns `None` if the request is refused.
     fn forward(&self, event: RequestEvent<'_>) -> Option<()> {
         let (local, peer) = event.addresses().ok()?;
+        let origin = handshake::origin(peer.port());
         let [local, peer] = [local, peer].map(|end| Address::new(end.ip(), event.interface()));
         let device = self.devices.limits(event.device());
         let device = device.as_ref().map(transport_type);
         let (key, reply) = handshake::answer(event.private_data(), local, peer, device).ok()?;
-        (self.take)(transport::Incoming::Rdma(Incoming { event, key, reply }))
+        (self.take)(transport::Incoming::Rdma(Incoming {
+            event,
+            key,
+            reply,
+            origin,
+        }))
     }
 }
 
@@ -123,6 +130,8 @@ pub(crate) struct Incoming<'a> {
     key: ConnectionKey,
     /// The answer that it is to get.
     reply: Hello,
+    /// Who can have sent it.
+    origin: Origin,
 }
 
 impl Incoming<'_> {
@@ -134,6 +143,6 @@ impl Incoming<'_> {
     /// Takes the id over from rdma_cm.
     pub(in crate::transport) fn keep(self) -> Request {
         let device = self.event.device();
-        Request::new(self.event.keep(), device, self.reply)
+        Request::new(self.event.keep(), device, self.reply, self.origin)
     }
 }

@@ -11,12 +11,10 @@ mod devices;
 mod link;
 mod listen;
 mod operations;
+mod permissions;
 mod regions;
 
-pub(crate) use crate::sys::rdma::operation::{
-    Atomic,
-    Remote, //
-};
+pub(crate) use crate::sys::rdma::operation::Atomic;
 pub(crate) use attempt::{
     Attempt,
     Progress,
@@ -69,6 +67,7 @@ use kernel::{
         Mutex, //
     }, //
 };
+use permissions::Permissions;
 
 /// The module's hold on the RDMA stack. The fields are dropped in this order.
 pub(super) struct Stack {
@@ -124,6 +123,8 @@ pub(crate) struct Context {
     resources: Resources,
     /// The namespace, which each rdma_cm id then holds for itself.
     net: WeakNet,
+    /// What its regions allow.
+    permissions: Arc<Permissions>,
     /// Held while a queue pair is made.
     #[pin]
     setup: Mutex<()>,
@@ -134,10 +135,11 @@ pub(crate) struct Context {
 
 impl Context {
     /// Makes the state of `net`.
-    pub(super) fn new(resources: Resources, net: WeakNet) -> impl PinInit<Self> {
-        pin_init!(Self {
+    pub(super) fn new(resources: Resources, net: WeakNet) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
             resources,
             net,
+            permissions: Permissions::new()?,
             setup <- new_mutex!((), "rds setup"),
             addresses <- new_mutex!(RBTree::new(), "rds addresses"),
         })
@@ -146,6 +148,11 @@ impl Context {
     /// The workqueue for values that are let go of in atomic context, and whose destructors sleep.
     pub(super) fn cleanup(&self) -> &CountedRef<CleanupQueue> {
         &self.resources.cleanup
+    }
+
+    /// Whether a task, an open file or a mount has the namespace.
+    pub(super) fn is_active(&self) -> bool {
+        self.net().is_ok_and(|net| net.is_active())
     }
 
     /// The namespace. Fails with `ENETDOWN` if it is dying.

@@ -10,10 +10,17 @@ use crate::{
                 Fault,
                 Tracker, //
             },
+            recovery::{
+                History,
+                Sequel,
+                Stage, //
+            },
             Link, //
-        }, //
+        },
+        region::Access, //
     },
     session::message::Attached,
+    stats::Counter,
     sys::{
         cleanup::Deferred,
         deque::Deque,
@@ -33,29 +40,12 @@ use kernel::prelude::*;
 
 /// What an operation has the device do.
 pub(crate) enum Work {
-    /// An RDMA read.
-    Read {
-        /// The pages that it fills.
-        memory: Deferred<UserMemory>,
-        /// The first byte that has yet to be asked for.
-        remote: Remote,
-    },
-    /// An RDMA write.
-    Write {
-        /// The pages that it sends.
-        memory: Deferred<UserMemory>,
-        /// Where the next byte goes.
-        remote: Remote,
-    },
-    /// A fetch-and-add or a compare-and-swap.
-    Atomic {
-        /// Which of them, and its operands.
-        atomic: Atomic,
-        /// Where the old value goes.
-        result: Deferred<UserMemory>,
-        /// The word that it works on.
-        remote: Remote,
-    },
+    /// An RDMA read, which fills these pages.
+    Read(Deferred<UserMemory>),
+    /// An RDMA write, which sends them.
+    Write(Deferred<UserMemory>),
+    /// A fetch-and-add or a compare-and-swap, and where the old value goes.
+    Atomic(Atomic, Deferred<UserMemory>),
     /// The registration of a local region.
     Register(Deferred<Region>),
 }
@@ -72,6 +62,8 @@ pub(crate) trait Outcome: Send {
 pub(crate) struct Operation {
     /// What it does.
     work: Work,
+    /// What it does to the peer's memory, and how far links have taken it. A registration has none.
+    history: Option<History>,
     /// Who is told of its end.
     outcome: KBox<dyn Outcome>,
     /// The operation that follows it.
@@ -84,34 +76,58 @@ impl Operation {
     /// Context: process; it sleeps.
     pub(crate) fn new(
         work: Work,
+        access: Option<Access>,
         outcome: KBox<dyn Outcome>,
         next: Option<KBox<Self>>,
     ) -> Result<KBox<Self>> {
         Ok(KBox::new(
             Self {
                 work,
+                history: access.map(History::new),
                 outcome,
                 next,
             },
             GFP_KERNEL_ACCOUNT,
         )?)
     }
-}
 
-impl Attached for KBox<Operation> {
-    fn end(self, status: Status) {
-        let mut next = Some(self);
+    /// Its history, and those of the operations that follow it.
+    pub(super) fn histories(&self) -> impl Iterator<Item = &History> + Clone {
+        core::iter::successors(Some(self), |operation| operation.next.as_deref())
+            .filter_map(|operation| operation.history.as_ref())
+    }
+
+    /// How far earlier links have taken it.
+    fn stage(&self) -> Stage {
+        self.history.as_ref().map_or(Stage::Fresh, History::stage)
+    }
+
+    /// Ends `first` and those that follow it, each with the status for its index.
+    pub(super) fn end_each(first: KBox<Self>, status: impl Fn(usize) -> Status) {
+        let (mut next, mut index) = (Some(first), 0);
         while let Some(operation) = next {
-            let Operation {
+            let status = match status(index) {
+                // To a process that would say that nothing has been transferred.
+                Status::Cancelled if operation.stage() != Stage::Fresh => Status::Dropped,
+                status => status,
+            };
+            let Self {
                 work,
                 mut outcome,
                 next: rest,
+                ..
             } = KBox::into_inner(operation);
             // Whoever hears of the end may expect to hold the last reference to the memory.
             drop(work);
             outcome.report(status);
-            next = rest;
+            (next, index) = (rest, index + 1);
         }
+    }
+}
+
+impl Attached for KBox<Operation> {
+    fn end(self, status: Status) {
+        Operation::end_each(self, |_| status);
     }
 }
 
@@ -121,8 +137,22 @@ struct Running {
     operation: KBox<Operation>,
     /// How many of its pages are posted.
     pages: usize,
+    /// The peer's first byte that no request covers yet.
+    remote: Remote,
     /// Its place in the send ring.
     tracker: Tracker,
+}
+
+/// The parts of a [`Running`] that posting a request needs.
+pub(super) struct Current<'a> {
+    /// What is left to post, unless an earlier link has done it all.
+    pub(super) work: Option<&'a Work>,
+    /// How many of its pages are posted.
+    pub(super) pages: &'a mut usize,
+    /// The peer's first byte that no request covers yet.
+    pub(super) remote: &'a mut Remote,
+    /// Its place in the send ring.
+    pub(super) tracker: &'a mut Tracker,
 }
 
 /// The operations of a link that have been started and not reported, oldest first.
@@ -134,13 +164,13 @@ impl Operations {
         Self(Deque::new())
     }
 
-    /// The operation that is to be posted, how many of its pages are, and its tracker. If none is
-    /// partly posted, the next one of the current message is started.
+    /// The operation that is to be posted. If none is partly posted, the next one of the current
+    /// message is started.
     pub(super) fn current(
         &mut self,
         link: &Link,
         session: &mut Session,
-    ) -> Result<(&mut Work, &mut usize, &mut Tracker), PostError> {
+    ) -> Result<Current<'_>, PostError> {
         if self
             .0
             .last_mut()
@@ -150,11 +180,13 @@ impl Operations {
             self.start(link, session).ok_or(PostError::Fatal(EINVAL))?;
         }
         let running = self.0.last_mut().ok_or(PostError::Fatal(EINVAL))?;
-        Ok((
-            &mut running.operation.work,
-            &mut running.pages,
-            &mut running.tracker,
-        ))
+        let operation = &running.operation;
+        Ok(Current {
+            work: (operation.stage() != Stage::Done).then_some(&operation.work),
+            pages: &mut running.pages,
+            remote: &mut running.remote,
+            tracker: &mut running.tracker,
+        })
     }
 
     /// Takes the next operation from the current message. There is room for it.
@@ -163,14 +195,18 @@ impl Operations {
         let body = outbox.current_body()?;
         let mut operation = body.take_operation()?;
         body.set_operation(operation.next.take());
-        let tracker = link.start_operation(outbox)?;
-        self.0
-            .push(Running {
-                operation,
-                pages: 0,
-                tracker,
-            })
-            .ok()
+        Counter::SendRdmaRepeated.add((operation.stage() == Stage::Interrupted).into());
+        let access = operation.history.as_ref().map(History::access);
+        let running = Running {
+            operation,
+            pages: 0,
+            remote: Remote {
+                key: access.map_or(0, |access| access.cookie.key()),
+                address: access.map_or(0, |access| access.cookie.address(access.offset)),
+            },
+            tracker: link.start_operation(outbox, access)?,
+        };
+        self.0.push(running).ok()
     }
 
     /// Reports the oldest operations, as far as they have succeeded.
@@ -184,11 +220,48 @@ impl Operations {
         }
     }
 
-    /// Reports every operation of a link whose queue pair is gone.
-    pub(super) fn report_all(mut self, link: &Link, session: &Session, fault: Option<Fault>) {
-        while let Some(running) = self.0.pop() {
-            let status = running.tracker.final_status(link, session.outbox(), fault);
-            running.operation.end(status);
+    /// Reports the operations of a link whose queue pair is gone, or gives them back to their
+    /// messages. The two of one message share their fate.
+    pub(super) fn settle(mut self, link: &Link, session: &mut Session, fault: Option<Fault>) {
+        while let Some((first, sequel)) = self.pop_interrupted(link, session, fault) {
+            let is_sibling = |next: &Running| next.tracker.shares_message(&first.tracker);
+            let second = match self.0.get(0).is_some_and(is_sibling) {
+                true => self.pop_interrupted(link, session, fault),
+                false => None,
+            };
+            let outbox = &mut session.protocol_mut().outbox;
+            let body = match (sequel, &second) {
+                (Sequel::Resumes(sequence), None | Some((_, Sequel::Resumes(_)))) => {
+                    outbox.resume(sequence)
+                }
+                _ => None,
+            };
+            let both = [Some((first, sequel)), second].into_iter().flatten();
+            match body {
+                Some(body) => both.rev().for_each(|(mut running, _)| {
+                    running.operation.next = body.take_operation();
+                    body.set_operation(Some(running.operation));
+                }),
+                None => both.for_each(|(running, sequel)| running.operation.end(sequel.status())),
+            }
         }
+    }
+
+    /// Takes the oldest operation, with what the end of `link` means for it.
+    fn pop_interrupted(
+        &mut self,
+        link: &Link,
+        session: &Session,
+        fault: Option<Fault>,
+    ) -> Option<(Running, Sequel)> {
+        let mut running = self.0.pop()?;
+        let sequel = link.interrupted(
+            session.protocol(),
+            fault,
+            &running.tracker,
+            running.operation.history.as_mut(),
+            self.0.iter().map(|later| &later.tracker),
+        );
+        Some((running, sequel))
     }
 }

@@ -2,12 +2,11 @@
 
 //! Memory that a process opens to its peers.
 //!
-//! Only a connected queue pair can register a region, and any of the device's will do. The one from
-//! the local address to itself is used, so a region depends on no peer and outlives every link.
+//! Only a connected queue pair can register a region, and any in its protection domain will do. The
+//! one from the local address to itself is used, so a region depends on no peer and outlives links.
 
 use super::{
     devices::{
-        Devices,
         RemovalNotifier,
         Subscription, //
     },
@@ -15,6 +14,10 @@ use super::{
         Operation,
         Outcome,
         Work, //
+    },
+    permissions::{
+        Listing,
+        Permissions, //
     },
     Context, //
 };
@@ -27,7 +30,8 @@ use crate::{
         control::{
             Cookie,
             Status, //
-        }, //
+        },
+        region::Permission, //
     },
     stats::Counter,
     sys::{
@@ -58,6 +62,8 @@ use kernel::{
 struct Contents {
     /// The region, until it is revoked.
     region: Option<Deferred<Region>>,
+    /// It goes before the region does, so that no check allows what the device refuses.
+    listing: Option<Listing>,
     /// How its registration ended, once it has.
     status: Option<Status>,
     /// It has been freed, or its device is being removed.
@@ -85,7 +91,7 @@ impl Holder {
     /// Deregisters the region, which sleeps.
     fn revoke(&self) {
         let mut contents = self.contents.lock();
-        contents.revoked = true;
+        (contents.revoked, contents.listing) = (true, None);
         let region = contents.region.take();
         drop(contents);
         if let Some(region) = region {
@@ -131,27 +137,37 @@ impl Registration {
         });
         let holder = Arc::pin_init(holder, GFP_KERNEL_ACCOUNT)?;
         let (device, _) = context.device(local)?;
-        let (subscription, device) =
-            Devices::subscribe(&context.resources.devices, device, holder.clone())?;
-        let region = Deferred::new(Region::new(&device, memory)?, context.cleanup())?;
-        drop(device);
+        let (subscription, domain) = context.subscribe(device, holder.clone())?;
+        let region = Deferred::new(Region::new(&domain, memory)?, context.cleanup())?;
+        drop(domain);
         let this = Self {
             holder,
             cookie: Cookie::new(region.key(), region.start()),
             _subscription: subscription,
         };
 
+        let permission = Permission {
+            len: memory.len(),
+            writes: region.allows_writes(),
+            atomics: region.allows_atomics(),
+        };
+        let listing = Permissions::list(&context.permissions, (device, this.cookie), permission)?;
         let mut contents = this.holder.contents.lock();
         if contents.revoked {
             return Err(ENODEV);
         }
-        contents.region = Some(region.clone());
+        (contents.region, contents.listing) = (Some(region.clone()), Some(listing));
         drop(contents);
         Counter::RegionAlloc.count();
 
         let outcome = KBox::new(this.holder.clone(), GFP_KERNEL)?;
         let mut body = Body::default();
-        body.set_operation(Some(Operation::new(Work::Register(region), outcome, None)?));
+        body.set_operation(Some(Operation::new(
+            Work::Register(region),
+            None,
+            outcome,
+            None,
+        )?));
         let key = ConnectionKey {
             local,
             peer: local,

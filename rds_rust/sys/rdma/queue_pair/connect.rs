@@ -38,7 +38,7 @@ impl<H: Handler> QueuePair<H> {
         unsafe {
             bindings::rdma_set_min_rnr_timer(self.id.as_ptr(), bindings::IB_RNR_TIMER_000_32 as u8)
         };
-        let limits = self.device.limits();
+        let limits = self.domain.limits();
         bindings::rdma_conn_param {
             private_data: data.as_ptr().cast(),
             private_data_len: data.len() as u8,
@@ -67,7 +67,7 @@ impl<H: Handler> QueuePair<H> {
             _data: owned,
             id: self.id.clone(),
         };
-        if self.device.limits().iwarp {
+        if self.domain.limits().iwarp {
             // siw blocks in a TCP connect, for minutes if the peer is silent.
             self.connector = Some(Thread::spawn(CONNECT_GRACE, move || {
                 if let Err(error) = request.send() {

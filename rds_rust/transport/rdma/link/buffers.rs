@@ -10,7 +10,7 @@ use crate::{
         bytes::Appender,
         counted::CountedRef,
         rdma::{
-            device::Device,
+            domain::Domain,
             receive::ReceiveBuffer, //
         }, //
     },
@@ -29,7 +29,7 @@ use kernel::{
 /// Memory that a link could not get under the spinlock.
 pub(crate) enum Allocation {
     /// A receive buffer of this size.
-    Receive(CountedRef<Device>, u32),
+    Receive(CountedRef<Domain>, u32),
     /// Room for the bytes that SENDs copy.
     Scratch,
 }
@@ -47,8 +47,8 @@ impl Allocation {
     pub(in crate::transport) fn run(self) -> Result<Memory> {
         let flags = GFP_KERNEL | __GFP_NOWARN;
         match self {
-            Self::Receive(device, size) => {
-                ReceiveBuffer::new(&device, size, flags).map(Memory::Receive)
+            Self::Receive(domain, size) => {
+                ReceiveBuffer::new(&domain, size, flags).map(Memory::Receive)
             }
             Self::Scratch => Appender::new(FRAME_SIZE, flags).map(Memory::Scratch),
         }
@@ -74,7 +74,7 @@ impl<E: Events> Link<E> {
         })?;
         while self.protocol.receives_wanted() > 0 {
             let size = self.protocol.receive_size() as u32;
-            let Ok(buffer) = ReceiveBuffer::new(self.qp.device(), size, flags) else {
+            let Ok(buffer) = ReceiveBuffer::new(self.qp.domain(), size, flags) else {
                 return Ok(Flow::NeedsWorker);
             };
             self.stage_receive(buffer)?;
@@ -104,7 +104,7 @@ impl<E: Events> Link<E> {
     pub(in crate::transport) fn plan(&self) -> Option<Allocation> {
         if self.protocol.receives_wanted() > 0 {
             let size = self.protocol.receive_size() as u32;
-            return Some(Allocation::Receive(self.qp.device().clone(), size));
+            return Some(Allocation::Receive(self.qp.domain().clone(), size));
         }
         self.needs_scratch.then_some(Allocation::Scratch)
     }

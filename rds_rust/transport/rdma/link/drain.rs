@@ -13,7 +13,7 @@ use crate::{
             Fault,
             FaultKind, //
         },
-        Mode, //
+        Peer, //
     },
     session::congestion::LocalCongestion,
     stats::Counter,
@@ -69,16 +69,15 @@ fn fault(failure: Failure) -> Option<Fault> {
 }
 
 impl Drained {
-    /// The link's mode, if it was ever open.
-    pub(in crate::transport) fn opened_in(&self) -> Option<Mode> {
-        self.protocol.is_open().then(|| self.protocol.mode())
+    /// What the peer has shown of itself, if the link was ever open.
+    pub(in crate::transport) fn peer(&self) -> Option<Peer> {
+        self.protocol.is_open().then(|| self.protocol.peer())
     }
 
-    /// Reports the operations, and records whether the peer is owed a congestion map.
+    /// Reports or resumes the operations, and records whether the peer is owed a congestion map.
     pub(in crate::transport) fn settle(self, session: &mut Session, local: &LocalCongestion) {
         self.protocol
             .ended(session.protocol_mut(), local.read().map());
-        self.operations
-            .report_all(&self.protocol, session, self.fault);
+        self.operations.settle(&self.protocol, session, self.fault);
     }
 }

@@ -23,7 +23,9 @@ use super::{
         transport_type,
         Subscription, //
     },
-    operations::Operations, //
+    operations::Operations,
+    permissions::Permissions,
+    Context, //
 };
 use crate::{
     proto::{
@@ -36,6 +38,7 @@ use crate::{
         },
         wire::handshake::Hello,
         Mode,
+        Peer,
         Role, //
     },
     sys::rdma::queue_pair::{
@@ -50,7 +53,10 @@ use crate::{
         Session, //
     }, //
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::Arc, //
+};
 use receive::Partial;
 
 /// One link. The methods that have a namesake in the seam do as that says.
@@ -63,6 +69,8 @@ pub(crate) struct Link<E: Events> {
     protocol: proto::rdma::Link,
     /// The operations that have been started and not reported.
     operations: Operations,
+    /// Answers the peer's cookie checks.
+    permissions: Arc<Permissions>,
     /// The fragments so far of a message that spans frames.
     partial: Partial,
     /// Why the sender last stopped.
@@ -82,19 +90,21 @@ impl<E: Events> Link<E> {
     ///
     /// Context: the worker, without the spinlock; it sleeps.
     pub(super) fn new(
+        context: &Context,
         qp: QueuePair<E>,
         subscription: Subscription,
         key: ConnectionKey,
         mode: Mode,
         role: Role,
     ) -> Result<KBox<Self>> {
-        let transport = transport_type(qp.device().limits());
+        let transport = transport_type(qp.domain().limits());
         let settings = sysctl::settings(qp.slots().send, qp.slots().receive);
         let link = Self {
             key,
             qp,
             protocol: proto::rdma::Link::new(mode, role, transport, &settings),
             operations: Operations::new(),
+            permissions: context.permissions.clone(),
             partial: Partial::default(),
             wait: Wait::Handshake,
             last_len: 0,
@@ -138,6 +148,11 @@ impl<E: Events> Link<E> {
     /// How the two ends talk.
     pub(in crate::transport) fn mode(&self) -> Mode {
         self.protocol.mode()
+    }
+
+    /// What the peer has shown of itself.
+    pub(in crate::transport) fn peer(&self) -> Peer {
+        self.protocol.peer()
     }
 
     /// Whether messages can flow.

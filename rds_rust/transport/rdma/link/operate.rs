@@ -3,17 +3,28 @@
 //! Posts the requests of RDMA transfers, atomics and registrations.
 
 use super::{
-    super::operations::Work,
+    super::operations::{
+        Current,
+        Operation,
+        Work, //
+    },
     Link, //
 };
 use crate::{
-    proto::rdma::{
-        operation::{
-            Posted,
-            Verb, //
-        },
-        ring::Signal, //
+    proto::{
+        control::Status,
+        link::Wait,
+        outbox,
+        rdma::{
+            operation::{
+                Posted,
+                Verb, //
+            },
+            recovery::Admission,
+            ring::Signal, //
+        }, //
     },
+    session::congestion::Map,
     stats::Counter,
     sys::rdma::{
         operation::Atomic,
@@ -25,27 +36,69 @@ use crate::{
     }, //
 };
 
-/// What came of a call of [`Link::stage_operation`].
-pub(super) enum Staged {
-    /// One request has taken a slot.
-    Request,
-    /// Nothing, since an earlier read has to complete first.
-    AwaitsRead,
-}
-
 impl<E: Events> Link<E> {
+    /// Takes the current message's operations a step further, or returns what they wait for. `map`
+    /// is that of the local ports, if the protocol needs it.
+    pub(super) fn operate(
+        &mut self,
+        session: &mut Session,
+        map: Option<&Map>,
+    ) -> Result<Option<Wait>, PostError> {
+        let waiting = session
+            .outbox()
+            .current()
+            .filter(|message| message.operation == outbox::Operation::Waiting)
+            .and_then(|message| message.body.operation());
+        let admission = waiting.map_or(Admission::Start, |first| {
+            self.protocol
+                .admit(session.protocol(), map, first.histories())
+        });
+        match admission {
+            Admission::Start => return self.stage_operation(session),
+            Admission::Stop(wait) => return Ok(Some(wait)),
+            Admission::Check(frame) => {
+                self.stage_frame(&frame, session, map)?;
+                Counter::CookieChecked.count();
+            }
+            Admission::Fail { refused } => {
+                Counter::CookieRefused.add(refused.is_some().into());
+                session.fail_current(|first| {
+                    Operation::end_each(first, |index| match Some(index) == refused {
+                        true => Status::RemoteError,
+                        false => Status::Dropped,
+                    });
+                });
+            }
+        }
+        Ok(None)
+    }
+
     /// Stages the next request of the current message's operation.
-    pub(super) fn stage_operation(&mut self, session: &mut Session) -> Result<Staged, PostError> {
-        let (work, pages, tracker) = self.operations.current(&self.protocol, session)?;
+    fn stage_operation(&mut self, session: &mut Session) -> Result<Option<Wait>, PostError> {
+        let Current {
+            work,
+            pages,
+            remote,
+            tracker,
+        } = self.operations.current(&self.protocol, session)?;
+        let outbox = &mut session.protocol_mut().outbox;
+        let whole = match outbox.current() {
+            Some(message) if message.body.operation().is_some() => Posted::Operation,
+            _ => Posted::All,
+        };
         let (verb, is_whole, len) = match work {
-            Work::Read { .. } if !self.qp.can_read() => return Ok(Staged::AwaitsRead),
-            Work::Read { memory, remote } => {
+            None => {
+                self.protocol.operation_skipped(tracker, whole, outbox);
+                return Ok(None);
+            }
+            Some(Work::Read(_)) if !self.qp.can_read() => return Ok(Some(Wait::Read)),
+            Some(Work::Read(memory)) => {
                 let progress = self.qp.read(memory, *pages, *remote)?;
                 let len = progress.advance(pages, remote);
                 Counter::SendRdmaBytes.add(len);
                 (Verb::Read, *pages == memory.page_count(), len)
             }
-            Work::Write { memory, remote } => {
+            Some(Work::Write(memory)) => {
                 // The queue pair signals the last request in any case, as the protocol expects.
                 let signal = self.protocol.operation_signal(Verb::Write, Posted::Part);
                 let progress = self
@@ -55,11 +108,7 @@ impl<E: Events> Link<E> {
                 Counter::SendRdmaBytes.add(len);
                 (Verb::Write, *pages == memory.page_count(), len)
             }
-            Work::Atomic {
-                atomic,
-                result,
-                remote,
-            } => {
+            Some(Work::Atomic(atomic, result)) => {
                 self.qp.atomic(*atomic, result, *remote)?;
                 match atomic {
                     Atomic::FetchAdd { .. } => Counter::AtomicFadd.count(),
@@ -67,20 +116,15 @@ impl<E: Events> Link<E> {
                 }
                 (Verb::Atomic, true, size_of::<u64>())
             }
-            Work::Register(region) => {
+            Some(Work::Register(region)) => {
                 self.qp.register(region)?;
                 (Verb::Register, true, 0)
             }
         };
-        let outbox = &mut session.protocol_mut().outbox;
-        let posted = match outbox.current() {
-            _ if !is_whole => Posted::Part,
-            Some(message) if message.body.has_operation() => Posted::Operation,
-            _ => Posted::All,
-        };
+        let posted = if is_whole { whole } else { Posted::Part };
         let signal = self.protocol.operation_sent(tracker, verb, posted, outbox);
         self.posted(signal, len);
-        Ok(Staged::Request)
+        Ok(None)
     }
 
     /// Reports the oldest operations, as far as they have succeeded.

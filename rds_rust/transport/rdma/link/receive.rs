@@ -145,6 +145,7 @@ impl<E: Events> Link<E> {
             .ok_or(Cause::Failed(Action::PostReceive, EINVAL))?;
         let credits = link.credits();
         let mut arrival = link.receive(received.bytes(), session, peer_map)?;
+        link.answer_check(|access| self.permissions.allow(self.qp.domain().id(), access));
         trace::receive_completion(key, link, received.bytes().len());
         trace::grant(key, link, credits);
         if arrival.has_congestion_update {

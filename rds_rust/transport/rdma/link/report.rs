@@ -32,7 +32,7 @@ pub(crate) struct LinkInfo {
 impl<E: Events> Link<E> {
     /// Its sizes and limits.
     pub(in crate::transport) fn info(&self) -> LinkInfo {
-        let (qp, limits) = (&self.qp, self.qp.device().limits());
+        let (qp, limits) = (&self.qp, self.qp.domain().limits());
         LinkInfo {
             gids: qp.gids(),
             send_slots: qp.slots().send,
@@ -50,7 +50,7 @@ impl<E: Events> Link<E> {
             file,
             "  mode={} device={} qp={}\n",
             self.mode().name(),
-            qp.device().name(),
+            qp.domain().name(),
             qp.number()
         );
         seq_print!(

@@ -2,10 +2,7 @@
 
 //! Posts what the protocol plans, until it says to stop.
 
-use super::{
-    operate::Staged,
-    Link, //
-};
+use super::Link;
 use crate::{
     proto::{
         link::Wait,
@@ -86,9 +83,9 @@ impl<E: Events> Link<E> {
                     self.stage_frame(&frame, session, map)?;
                     continue;
                 }
-                Step::Operate => match self.stage_operation(session)? {
-                    Staged::Request => continue,
-                    Staged::AwaitsRead => Wait::Read,
+                Step::Operate => match self.operate(session, map)? {
+                    None => continue,
+                    Some(wait) => wait,
                 },
                 Step::Stop(wait) => wait,
             };
@@ -108,13 +105,13 @@ impl<E: Events> Link<E> {
         match wait {
             Wait::Slot => Counter::TxRingFull.count(),
             Wait::Credit => Counter::TxThrottle.count(),
-            Wait::Nothing | Wait::Handshake | Wait::Read | Wait::Packing => return,
+            Wait::Nothing | Wait::Handshake | Wait::Read | Wait::Packing | Wait::Check => return,
         }
         trace::throttle(&self.key, &self.protocol, wait);
     }
 
     /// Builds one SEND, and tells the protocol that it is sent.
-    fn stage_frame(
+    pub(super) fn stage_frame(
         &mut self,
         frame: &Frame,
         session: &mut Session,
