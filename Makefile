@@ -8,6 +8,8 @@ PREFIX ?= /usr/local
 OUTPUT := $(CURDIR)/build
 # Where the kernel's Rust metadata is rebuilt, if its headers lack it.
 METADATA ?= $(OUTPUT)/metadata
+# "no" leaves out the fixed siw.
+SIW ?= yes
 
 PACKAGING := tools/packaging
 
@@ -17,13 +19,16 @@ stop-on = $(if $1,$(error $1))
 
 lacks-metadata = $(if $(wildcard $(KDIR)/rust/libkernel.rmeta),,y)
 built-by-clang = $(filter CONFIG_CC_IS_CLANG=y,$(file <$(KDIR)/include/config/auto.conf))
-kbuild = $(MAKE) -C '$(KDIR)' M='$(CURDIR)' MO='$(OUTPUT)' \
-	$(if $(lacks-metadata),O='$(abspath $(METADATA))/$(release)') \
-	$(if $(built-by-clang),$(if $(LLVM),,LLVM=1))
+kernel-make = $(MAKE) -C '$(KDIR)' $(if $(built-by-clang),$(if $(LLVM),,LLVM=1))
+kbuild = $(kernel-make) M='$(CURDIR)' MO='$(OUTPUT)' \
+	$(if $(lacks-metadata),O='$(abspath $(METADATA))/$(release)')
 
+siw-dir = $(OUTPUT)/siw
+with-siw = $(filter-out no,$(SIW))
+updates = $(DESTDIR)/lib/modules/$(release)/updates
 modprobe-conf = $(DESTDIR)$(PREFIX)/lib/modprobe.d/rds_rust.conf
 
-.PHONY: modules install uninstall deb rdsctl install-rdsctl uninstall-rdsctl deb-rdsctl \
+.PHONY: modules siw install uninstall deb rdsctl install-rdsctl uninstall-rdsctl deb-rdsctl \
 	rust-analyzer clean demo test test-full test-install soak bench lint docs help
 
 modules:
@@ -31,17 +36,25 @@ modules:
 	$(if $(lacks-metadata),+$(PACKAGING)/rebuild-metadata '$(KDIR)' '$(METADATA)/$(release)')
 	+$(kbuild) modules
 	cp '$(OUTPUT)/rds_rust.ko' .
+	$(if $(with-siw),+$(MAKE) --no-print-directory siw)
+
+siw:
+	@$(PACKAGING)/prepare-siw '$(KDIR)' '$(METADATA)' '$(siw-dir)'
+	+[ ! -d '$(siw-dir)' ] || $(kernel-make) M='$(siw-dir)' CONFIG_RDMA_SIW=m modules
 
 install: modules
-	install -D -m 644 rds_rust.ko '$(DESTDIR)/lib/modules/$(release)/updates/rds_rust.ko'
+	install -D -m 644 rds_rust.ko '$(updates)/rds_rust.ko'
+	$(if $(with-siw),[ ! -d '$(siw-dir)' ] || install -m 644 '$(siw-dir)/siw.ko' '$(updates)')
 	install -D -m 644 $(PACKAGING)/rds_rust.conf '$(modprobe-conf)'
 	$(if $(DESTDIR),,depmod '$(release)')
 
 # From every kernel, since the modprobe rules are shared and headers come and go.
+# A siw.ko that does not name rds_rust is somebody else's.
 uninstall:
 	rm -f '$(modprobe-conf)'
 	for kernel in '$(DESTDIR)'/lib/modules/*; do \
 		[ -e "$$kernel/updates/rds_rust.ko" ] || continue; \
+		if grep -qs rds_rust "$$kernel/updates/siw.ko"; then rm "$$kernel/updates/siw.ko"; fi; \
 		rm "$$kernel/updates/rds_rust.ko" $(if $(DESTDIR),,&& depmod "$${kernel##*/}") || exit; \
 	done
 
@@ -77,10 +90,11 @@ soak:
 	@tools/testing/selftests/rds/run_soak $(ARGS)
 
 help:
-	@echo 'make [KDIR=DIR]        build rds_rust.ko (default: for the running kernel)'
-	@echo 'make install           install it, to load in place of rds and rds_rdma'
+	@echo 'make [KDIR=DIR]        build rds_rust.ko and a fixed siw.ko (SIW=no: only the first)'
+	@echo 'make siw               build only the fixed siw.ko'
+	@echo 'make install           install them, to load in place of rds, rds_rdma and siw'
 	@echo 'make uninstall         undo that'
-	@echo 'make deb               make a DKMS package of it'
+	@echo 'make deb               make a DKMS package of them'
 	@echo 'make rdsctl            build rdsctl; also {install,uninstall,deb}-rdsctl'
 	@echo 'make rust-analyzer     write rust-project.json for the module'
 	@echo 'make clean             remove what these built'

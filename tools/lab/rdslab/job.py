@@ -22,6 +22,7 @@ class Job:
     solo: bool = False
     # For guest 2, if it differs.
     second_kernel: str | None = None
+    stock_siw: bool = False
 
     @property
     def guests(self) -> dict[int, str]:

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path, PurePosixPath
 
-from . import cache, module
+from . import cache, module, siw
 from .console import LabError
 from .job import ADDRESSES, MODULE_NAMES, Job
 from .kernel import Kernel
@@ -25,7 +25,7 @@ def populate(stage: Path, job: Job, kernel: Kernel, end_marker: str) -> None:
     name = kernel.flavour.name
     guests = {guest: loads for guest, loads in job.guests.items() if job.kernel_of(guest) == name}
     shutil.copytree(cache.LAB / "guest", stage, dirs_exist_ok=True)
-    _copy_kernel(stage, kernel, with_rust="rust" in guests.values())
+    _copy_kernel(stage, kernel, with_rust="rust" in guests.values(), stock_siw=job.stock_siw)
     _write(stage / "command", f"exec {shlex.join(job.command)}\n")
     for guest, implementation in guests.items():
         exported = {
@@ -58,7 +58,7 @@ def share_mount_point(share: Path) -> str:
     return "/share" if hides_system else str(path)
 
 
-def _copy_kernel(stage: Path, kernel: Kernel, *, with_rust: bool) -> None:
+def _copy_kernel(stage: Path, kernel: Kernel, *, with_rust: bool, stock_siw: bool) -> None:
     build = kernel.build_dir
     with kernel.entry.locked(shared=True):
         release = kernel.release
@@ -69,6 +69,10 @@ def _copy_kernel(stage: Path, kernel: Kernel, *, with_rust: bool) -> None:
             shutil.copy(build / index, modules)
         for name in (build / "modules.order").read_text().split():
             shutil.copy((build / name).with_suffix(".ko"), modules)
+        # Where modprobe does not look, for a test that wants it for a while.
+        shutil.copy(modules / "siw.ko", stage / "stock-siw.ko")
+        if not stock_siw:
+            shutil.copy(siw.ensure(kernel), modules)
         if with_rust:
             with module.built(kernel) as rds_rust:
                 shutil.copy(rds_rust, modules)

@@ -33,6 +33,7 @@ def _parse() -> Job:
     add("--timeout", type=arguments.seconds, default=Job.timeout, metavar="S", help="limit for CMD")
     add("--share", type=arguments.directory, default=".", metavar="DIR", help="working directory")
     add("--solo", action="store_true", help="one guest with both addresses, timed in instructions")
+    add("--stock-siw", action="store_true", help="the kernel's own siw in place of the fixed one")
     add("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args()
     command = arguments.command(options.command)
@@ -54,4 +55,5 @@ def _parse() -> Job:
         timeout=options.timeout,
         solo=options.solo,
         second_kernel=options.second_kernel,
+        stock_siw=options.stock_siw,
     )
