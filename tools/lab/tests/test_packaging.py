@@ -1,19 +1,27 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What make says to a kernel that will not do. "make test-install" tries a real one."""
+"""What make says to a kernel that will not do, and how it gets a fixed siw.
+
+"make test-install" tries a real kernel.
+"""
 
 import os
+import shutil
 import subprocess
 import tempfile
 import unittest
 from pathlib import Path
 
+from rdslab import root, source
 from rdslab.cache import CHECKOUT
 
 RUSTC = "rustc 1.85.1 (4eb161250 2025-03-15)"
 OPTIONS = ("RUST", "MODULES", "INET", "INFINIBAND", "INFINIBAND_ADDR_TRANS")
+SIW = "drivers/infiniband/sw/siw"
+SIW_OPTIONS = (*OPTIONS, "INFINIBAND_VIRT_DMA", "NET_CRC32C", "CRC32")
+DANGER = "any TCP client can crash an iWARP node"
 
 
-class Refusals(unittest.TestCase):
+class MockKernel(unittest.TestCase):
     def setUp(self):
         self.top = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.kdir = self.top / "kernel"
@@ -37,12 +45,16 @@ class Refusals(unittest.TestCase):
         (self.kdir / "include/config/auto.conf").write_text(config)
         (self.kdir / "include/config/kernel.release").write_text(f"{release}\n")
 
-    def make(self, *arguments):
+    def run_command(self, *command):
         path = f"{self.top}/bin:{os.environ['PATH']}"
-        command = ["make", "--silent", f"KDIR={self.kdir}", *arguments]
-        result = subprocess.run(
+        return subprocess.run(
             command, cwd=CHECKOUT, env={"PATH": path}, capture_output=True, text=True, check=False
         )
+
+
+class Refusals(MockKernel):
+    def make(self, *arguments):
+        result = self.run_command("make", "--silent", f"KDIR={self.kdir}", *arguments)
         self.assertNotEqual(result.returncode, 0)
         return result.stdout + result.stderr
 
@@ -93,3 +105,98 @@ class Refusals(unittest.TestCase):
             "dpkg-query", "case $4 in *source*) echo 7.3.8-1;; flex) ;; *) echo 7.3.4-1;; esac"
         )
         self.expect_one_line(r"apt install linux-source-7\.3=7\.3\.4-1 flex\.")
+
+
+class FixedSiw(MockKernel):
+    def setUp(self):
+        super().setUp()
+        self.kernel(options=SIW_OPTIONS)
+        self.source = self.kdir / "source" / SIW
+        shutil.copytree(source.ensure(root.ensure()).path / SIW, self.source)
+        self.built = self.top / "out/siw"
+        self.installed = self.top / "lib/modules/7.3.4-amd64/updates"
+        # This kbuild links by concatenating.
+        (self.kdir / "Makefile").write_text("modules:\n\tcat $(M)/*.[ch] >$(M)/siw.ko\n")
+
+    def make(self, *arguments):
+        places = [f"KDIR={self.kdir}", f"OUTPUT={self.top}/out", f"DESTDIR={self.top}"]
+        result = self.run_command("make", "--silent", *places, *arguments)
+        self.assertEqual(result.returncode, 0, result.stderr)
+        return result.stdout + result.stderr
+
+    def build(self):
+        self.assertEqual(self.make("siw"), "")
+        return (self.built / "siw.ko").read_text()
+
+    def expect_warning(self, cause, cure):
+        (line,) = self.make("siw").splitlines()
+        self.assertRegex(line, f"{cause}.*{DANGER}.*{cure}")
+        self.assertFalse(self.built.exists())
+
+    def named_to_dkms(self):
+        """The modules, and the script that DKMS runs after it has installed them."""
+        package = self.top / "dkms/rds-rust/0.1.0"
+        package.mkdir(parents=True, exist_ok=True)
+        if not (package / "source").exists():
+            (package / "source").symlink_to(CHECKOUT)
+        conf = (CHECKOUT / "tools/packaging/dkms.conf").read_text()
+        script = f"""
+            dkms_tree={self.top}/dkms kernel_source_dir={self.kdir}
+            kernelver=7.3.4-amd64 arch=x86_64
+            {conf.replace("/var/cache", str(self.top))}
+            echo "${{BUILT_MODULE_NAME[@]}}" ${{POST_INSTALL%% *}}
+        """
+        return self.run_command("bash", "-c", script).stdout.split()
+
+    def test_the_source_is_patched_in_a_copy(self):
+        self.assertIn("(rds_rust)", self.build())
+        self.assertNotIn("rds_rust", (self.source / "siw_main.c").read_text())
+
+    def test_patches_that_the_source_has_are_skipped(self):
+        expected = self.build()
+        for patch in sorted((CHECKOUT / "siw").glob("*.patch")):
+            done = self.run_command("patch", "-p5", f"-d{self.source}", f"-i{patch}")
+            self.assertEqual(done.returncode, 0, done.stdout)
+            self.assertEqual(self.build(), expected, patch.name)
+
+    def test_a_source_that_has_moved_on(self):
+        self.build()
+        (self.source / "siw_mem.h").write_text("")
+        self.expect_warning(r"\.patch does not apply", "use a newer rds_rust")
+
+    def test_built_in(self):
+        self.kernel(options=(*SIW_OPTIONS, "RDMA_SIW"))
+        self.expect_warning("built in", "CONFIG_RDMA_SIW=m")
+
+    def test_no_source(self):
+        shutil.rmtree(self.source)
+        self.tool("dpkg-query", "false")
+        self.expect_warning("source of Linux 7.3.4-amd64 is missing", "set KDIR")
+        self.tool("dpkg-query", "case $4 in *source*) echo 7.3.8-1;; *) echo 7.3.4-1;; esac")
+        self.expect_warning("is missing", r"apt install linux-source-7\.3=7\.3\.4-1")
+
+    def test_a_kernel_that_cannot_run_it(self):
+        self.kernel()
+        self.assertEqual(self.make("siw"), "")
+        self.assertFalse(self.built.exists())
+
+    def test_uninstall_removes_only_ours(self):
+        self.installed.mkdir(parents=True)
+        for content, stays in ((self.build(), False), ("another siw", True)):
+            (self.installed / "rds_rust.ko").touch()
+            (self.installed / "siw.ko").write_text(content)
+            self.make("uninstall")
+            self.assertEqual((self.installed / "siw.ko").exists(), stays)
+
+    def test_dkms_is_told_of_what_can_be_built_or_has_been(self):
+        both, alone = ["rds_rust", "siw"], ["rds_rust", "tools/packaging/prepare-siw"]
+        self.assertEqual(self.named_to_dkms(), both)
+        self.kernel(options=(*SIW_OPTIONS, "RDMA_SIW"))
+        self.assertEqual(self.named_to_dkms(), alone)
+        built = self.top / "dkms/rds-rust/0.1.0/7.3.4-amd64/x86_64/module"
+        built.mkdir(parents=True)
+        (built / "siw.ko.xz").touch()
+        self.assertEqual(self.named_to_dkms(), both)
+        self.kernel(options=SIW_OPTIONS)
+        (built / "siw.ko.xz").unlink()
+        self.assertEqual(self.named_to_dkms(), alone)
