@@ -66,6 +66,8 @@ FAULTS = (
     "faults.failure_modes",
     "faults.misbehaving",
     "faults.freed_regions",
+    "faults.quarantine",
+    "faults.siw_listeners",
     "faults.deadlines",
     "faults.allocations",
     "faults.under_load",

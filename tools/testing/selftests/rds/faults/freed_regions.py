@@ -1,94 +1,144 @@
 # SPDX-License-Identifier: GPL-2.0
-"""siw goes on answering a read after its region is freed, so the pages must outlast the read."""
+"""Once a region is freed, neither the fixed siw nor TCP beneath it touches its memory.
+
+Guest 1 owns the region, and fills it with poison as soon as it is its own again.
+"""
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from faults import rogue
-from faults.fabric import iwarp
-from faults.failure_modes import PATIENCE_MS
-from faults.rogue import Rogue
-from lib import check, info, memory, rdma, sysctl, traffic
-from lib.abi import KIB, MIB
+from faults import rogue, stuck_read
+from lib import abi, check, lab, rdma, traffic, wire
+from lib.abi import KIB
 from lib.case import case
 from lib.config import in_lab, native, siw
-from lib.node import Node
+from lib.node import Link, Node
 
-PATTERN = 1
-# The module's limit on freed pages that a connection may hold back.
-HELD_MIB = 64
-SLACK = 16 * MIB
+Free = Callable[[socket.socket, int], None]
 
-
-def free_regions(sock: socket.socket, count: int) -> None:
-    for _ in range(count):
-        buffer = rdma.Buffer(MIB)
-        rdma.free_mr(sock, rdma.get_mr(sock, buffer.span()))
+SIZE = stuck_read.SIZE
+OLD, NEW, POISON = b"o", b"n", b"!"
+# The region takes four seconds to cross.
+KILOBITS = 2000
+TOKEN = 7
+TCP_WMEM = "/proc/sys/net/ipv4/tcp_wmem"
 
 
-def free_under_a_read(node: Node) -> socket.socket:
-    """Guest 1's half of `stuck_read`."""
-    sysctl.put("peer_timeout_ms", PATIENCE_MS)
-    rogue.expect_connection(node, 0)
-    sock, buffer = node.bind(), rdma.Buffer(MIB, PATTERN)
-    cookie = rdma.get_mr(sock, buffer.span())
-    node.tell(cookie)
-    node.hear()
-    rdma.free_mr(sock, cookie)
-    buffer.memory.close()
-    return sock
+def by_close(sock: socket.socket, _cookie: int) -> None:
+    sock.close()
+
+
+def filled(byte: bytes) -> rdma.Buffer:
+    buffer = rdma.Buffer(SIZE)
+    buffer.memory[:] = byte * SIZE
+    return buffer
 
 
 @contextmanager
-def stuck_read(node: Node) -> Iterator[iwarp.Endpoint]:
-    """Asks for more than TCP can buffer, and leaves it there until guest 1 has had its turn."""
-    with Rogue.connected(node, 0) as peer:
-        peer.greet(grant=8)
-        endpoint = peer.endpoint
-        assert isinstance(endpoint, iwarp.Endpoint)
-        endpoint.start_read(node.hear(), MIB)
-        check.wait_until(lambda: endpoint.has_waiting(8 * KIB))
-        node.tell()
-        node.hear()
-        yield endpoint
+def small_tcp_buffers() -> Iterator[None]:
+    """Otherwise a new connection could take a copy of the whole region before it is freed."""
+    usual = lab.read(TCP_WMEM)
+    lab.write(TCP_WMEM, f"{4 * KIB} {16 * KIB} {64 * KIB}")
+    try:
+        yield
+    finally:
+        lab.write(TCP_WMEM, usual)
 
 
-@case(native, siw)
-def a_read_under_way_sees_no_other_memory(node: Node) -> None:
-    rogue.take_over(node)
-    if node.first:
-        free_under_a_read(node)
-        # These get the pages, if they were freed.
-        others = [rdma.Buffer(MIB, PATTERN + 1) for _ in range(16)]
-        node.tell()
-        node.hear()
-        del others
-        return
-    with stuck_read(node) as endpoint:
-        while len(endpoint.read_data) < MIB and not endpoint.has_ended():
-            endpoint.try_receive()
-        check.same_bytes(endpoint.read_data, rdma.pattern_of(MIB, PATTERN), "what was read")
-        node.tell()
+def lend(node: Node, link: Link, buffer: rdma.Buffer) -> tuple[socket.socket, int]:
+    """From a socket of its own, so that closing it leaves the link's open."""
+    sock = node.bind(link.hosts[0])
+    cookie = rdma.get_mr(sock, buffer.span())
+    node.tell(cookie)
+    return sock, cookie
 
 
-@case(native, siw, in_lab, debug=True)
-def a_stuck_reader_is_dropped_at_the_limit(node: Node) -> None:
-    rogue.take_over(node)
-    if not node.first:
-        with stuck_read(node):
+def expect_failure(statuses: list[tuple[int, int]]) -> None:
+    ((token, status),) = statuses
+    check.equal(token, TOKEN, "token")
+    check.that(status != abi.STATUS_SUCCESS, "the operation failed")
+
+
+def free_in_mid_read(node: Node, free: Free) -> None:
+    with small_tcp_buffers():
+        link = traffic.establish(node, node.fresh_link())
+        if node.first:
+            region = filled(OLD)
+            sock, cookie = lend(node, link, region)
+            with wire.paced(KILOBITS):
+                node.sync()
+                node.hear()
+                free(sock, cookie)
+                region.memory[:] = POISON * SIZE
+            node.hear()
             return
-    sock = free_under_a_read(node)
-    level, counters = memory.kernel_bytes(), info.Counters()
-    free_regions(sock, HELD_MIB + 1)
-    counters.wait_for("conn_reset")
-    memory.wait_until_below(level + SLACK)
+        sink, cookie = filled(NEW), node.hear()
+        node.sync()
+        rdma.Transfer(cookie, [sink.span()], abi.RDMA_NOTIFY_ME, TOKEN).send(link, b"read")
+        check.wait_until(lambda: sink.memory[:1] == OLD)
+        node.tell()
+        statuses = rdma.statuses(link.sock)
+        check.equal(sink.memory[:].count(POISON), 0, "bytes of poison that were read")
+        expect_failure(statuses)
+        node.tell()
+
+
+def free_in_mid_write(node: Node, free: Free) -> None:
+    link = traffic.establish(node, node.fresh_link())
+    if node.first:
+        region = filled(OLD)
+        sock, cookie = lend(node, link, region)
+        check.wait_until(lambda: region.memory[:1] == NEW)
+        free(sock, cookie)
+        region.memory[:] = POISON * SIZE
+        node.tell()
+        node.hear()
+        region.expect(POISON * SIZE, "the freed memory")
+        return
+    source, cookie = filled(NEW), node.hear()
+    flags = abi.RDMA_WRITE | abi.RDMA_NOTIFY_ME
+    with wire.paced(KILOBITS):
+        rdma.Transfer(cookie, [source.span()], flags, TOKEN).send(link, b"written")
+        node.hear()
+    expect_failure(rdma.statuses(link.sock))
     node.tell()
 
 
+@case(native, siw, in_lab, debug=True)
+def freed_in_mid_read(node: Node) -> None:
+    free_in_mid_read(node, rdma.free_mr)
+
+
 @case(native, siw, in_lab)
-def idle_connections_hold_nothing_back(node: Node) -> None:
-    link = traffic.establish(node, node.link())
-    level = memory.kernel_bytes()
-    free_regions(link.sock, HELD_MIB - SLACK // MIB)
-    memory.wait_until_below(level + SLACK)
+def closed_in_mid_read(node: Node) -> None:
+    free_in_mid_read(node, by_close)
+
+
+@case(native, siw, in_lab, debug=True)
+def freed_in_mid_write(node: Node) -> None:
+    free_in_mid_write(node, rdma.free_mr)
+
+
+@case(native, siw, in_lab)
+def closed_in_mid_write(node: Node) -> None:
+    free_in_mid_write(node, by_close)
+
+
+@case(native, siw, in_lab, debug=True)
+def freeing_does_not_wait_for_a_stuck_reader(node: Node) -> None:
+    """The answer waits for room in the socket, most likely in the middle of a frame."""
+    with small_tcp_buffers():
+        rogue.take_over(node)
+        if node.first:
+            region = filled(OLD)
+            stuck_read.free_under_it(node, region)
+            region.memory[:] = POISON * SIZE
+            node.tell()
+            node.hear()
+            return
+        with stuck_read.started(node) as endpoint:
+            data = stuck_read.finish(endpoint)
+            check.same_bytes(data, OLD * len(data), "what was read")
+            check.that(0 < len(data) < SIZE, f"the read was cut short, not at {len(data)} bytes")
+            node.tell()

@@ -2,7 +2,7 @@
 """Shows, without rds_rust, the two reports that closing a busy iWARP listener can bring.
 
 Lockdep warns of siw's use of the callback lock, and kmemleak of the requests that iw_cm drops. The
-lab's patches cure both. From the directory of run_all:
+fixed siw cures the first, and a patch of the lab the second. From the directory of run_all:
 
     ../../../lab/run --provider siw --kernel debug -- python3 -B -m faults.iwarp_closing_bugs
 """

@@ -3,7 +3,7 @@
 
 It corrupts the guest's kernel, so no suite runs it. From the directory of run_all:
 
-    ../../../lab/run --provider siw --solo -- python3 -B -m faults.siw_listener_bug
+    ../../../lab/run --provider siw --stock-siw --solo -- python3 -B -m faults.siw_listener_bug
 """
 
 import os

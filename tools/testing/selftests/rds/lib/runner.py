@@ -9,7 +9,7 @@ import textwrap
 import time
 from collections.abc import Callable, Sequence
 
-from lib import device, info, ktap, lab, module, require, sockets, sysctl, wire
+from lib import device, info, ktap, lab, module, require, sockets, stock_siw, sysctl, wire
 from lib.case import Case
 from lib.config import Config, in_lab, iwarp
 from lib.control import Channel, Switchboard
@@ -27,6 +27,7 @@ class Runner:
         self._switchboard = Switchboard(lab.is_first(), lab.setting("SELF"), lab.setting("PEER"))
         self.peer = self._switchboard.open()
         self.config = self._agree_on_config()
+        self._stock_siw = stock_siw.in_use()
         wire.install()
 
     def _agree_on_config(self) -> Config:
@@ -143,6 +144,8 @@ class Runner:
             module.load()
         if require.may_change_network() and device.is_software() and not device.present():
             device.add()
+        if in_lab(self.config) and stock_siw.in_use() and not self._stock_siw:
+            stock_siw.unload()
         for name, value in self._sysctls.items():
             if sysctl.get(name) != value:
                 sysctl.put(name, value)
