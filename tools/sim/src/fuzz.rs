@@ -8,7 +8,6 @@ use crate::{
         address::Address,
         congestion::{group_of, Groups},
         control::Requests,
-        outbox::LinkState,
         rdma::TransportType,
         wire::{
             classic,
@@ -78,14 +77,7 @@ fn act(rig: &mut Rig, local: u8) {
             groups.insert(group_of(port));
             rig.link.ports_changed(&groups);
         }
-        5 => {
-            let link = if rig.link.is_open() {
-                LinkState::Up
-            } else {
-                LinkState::Down
-            };
-            rig.session.outbox.cancel(link, |_| true, |_, _| {});
-        }
+        5 => rig.session.outbox.cancel(|_| true, |_, _| {}),
         6 => reconnect(rig),
         _ => {}
     }

@@ -41,6 +41,7 @@ pub(crate) const GREETING: native::Greeting = native::Greeting {
     peer_generation: 0,
     received: 0,
     frame_size: native::FRAME_SIZE as u32,
+    features: native::FEATURES,
 };
 
 /// A native header that says nothing.
@@ -197,7 +198,7 @@ impl Rig {
     /// Starts the current message's operation, and posts one request of it.
     pub(crate) fn operate(&mut self, verb: Verb, posted: Posted) -> Tracker {
         let outbox = &mut self.session.outbox;
-        let mut tracker = self.link.start_operation(outbox).unwrap();
+        let mut tracker = self.link.start_operation(outbox, None).unwrap();
         self.link.operation_sent(&mut tracker, verb, posted, outbox);
         tracker
     }

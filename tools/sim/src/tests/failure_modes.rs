@@ -7,22 +7,25 @@
 
 use crate::{
     proto::{
+        control::Status,
         link::Wait,
         rdma::credits::MIN_WINDOW,
         rdma::{ring::MIN_SLOTS, Settings},
+        region::AccessKind,
         wire::native::FRAME_SIZE,
         Mode,
     },
     random::{for_each_seed, Random},
     rig::{SETTINGS, TIMEOUT_TICKS},
-    world::{ports, Action, Budget, Config, Event, Fabric, Letter, Transfer, World, SIDES},
+    world::{
+        ports, Action, Budget, Config, Event, Fabric, Letter, Module, Operation, World, SIDES,
+        WORDS,
+    },
 };
 
 const SMALLEST_WINDOW: u32 = MIN_WINDOW as u32;
 const RUN: Action = Action::Run(Budget::AMPLE);
-const BREAK: Action = Action::Break {
-    flushes_unsignaled: false,
-};
+const BREAK: Action = Action::Break { fakes_read: false };
 
 /// Runs `script` on each kind of link, in many orders of events. Only a throttle signals.
 fn on_each_link(send_slots: u32, receive_slots: u32, script: impl Fn(&mut Script<'_>) + Sync) {
@@ -33,14 +36,14 @@ fn on_each_link(send_slots: u32, receive_slots: u32, script: impl Fn(&mut Script
         ..SETTINGS
     };
     for_each_seed(12, |random| {
-        for (fabric, has_c_peer) in [
-            (Fabric::Roce, false),
-            (Fabric::Iwarp, false),
-            (Fabric::Roce, true),
+        for (fabric, peer) in [
+            (Fabric::Roce, Module::Current),
+            (Fabric::Iwarp, Module::Current),
+            (Fabric::Roce, Module::C),
         ] {
             let world = World::new(Config {
                 fabric,
-                has_c_peer,
+                peer,
                 settings: [settings; 2],
                 solicited_only: true,
                 first_sequence: 1,
@@ -82,6 +85,12 @@ impl Script<'_> {
 
     fn deliveries(&self) -> [usize; 2] {
         SIDES.map(|side| self.world.sides[side].ledger.deliveries())
+    }
+
+    /// Those of side 0, once all its operations have ended.
+    fn statuses(&self) -> Vec<Status> {
+        let statuses = self.world.sides[0].ledger.outcomes.statuses();
+        statuses.into_iter().map(Option::unwrap).collect()
     }
 
     fn is_native(&self) -> bool {
@@ -341,37 +350,33 @@ fn restart_taken_for_a_link_failure() {
     });
 }
 
-/// A drop comes between a transfer and its message. The message then must not arrive alone, nor
-/// the transfer be repeated.
+/// A drop comes between a transfer and its message. The message then must not arrive alone.
 #[test]
 fn success_reported_for_half_a_message() {
     on_each_link(MIN_SLOTS, 4, |script| {
         script.settle();
         let open = script.world.clone();
-        for fetches in [false, true] {
-            let transfer = Some(Transfer {
-                requests: 3,
-                fetches,
-                silent: false,
-            });
+        for kind in [AccessKind::Write, AccessKind::Read] {
             let outcomes = (0..60).map(|steps| {
                 script.world = open.clone();
-                script.send(
-                    0,
-                    Letter {
-                        transfer,
-                        ..Letter::of(100)
-                    },
-                );
+                script.send(0, Letter::of(100).after(Operation::of(kind, 3)));
                 script.advance(steps);
                 script.world.apply(0, BREAK);
                 script.world.apply(0, Action::Close);
                 script.idle();
-                script.deliveries()[0]
+                (script.deliveries()[0], script.statuses()[0])
             });
             let outcomes: Vec<_> = outcomes.collect();
+            let whole = (1, Status::Success);
+            let cut = match script.world.can_resume() {
+                true => whole,
+                false => (0, Status::Dropped),
+            };
             // Not begun, cut, and finished.
-            assert_eq!([outcomes[0], outcomes[1], outcomes[59]], [1, 0, 1]);
+            assert_eq!(
+                [outcomes[0], outcomes[1], outcomes[59]],
+                [whole, cut, whole]
+            );
         }
     });
 }
@@ -389,31 +394,21 @@ fn receives_held_by_an_idle_link() {
     });
 }
 
-/// Silent transfers use no credit and ask for no acknowledgement, so a live peer says nothing.
+/// The requests of a transfer call for no frame, so during a long one a live peer says nothing.
 #[test]
 fn live_peer_taken_for_dead() {
     on_each_link(MIN_SLOTS, 4, |script| {
         script.idle();
-        let transfer = Some(Transfer {
-            requests: 1,
-            fetches: false,
-            silent: true,
-        });
-        (0..100).for_each(|_| {
-            script.send(
-                0,
-                Letter {
-                    transfer,
-                    ..Letter::of(0)
-                },
-            )
-        });
-        for _ in 0..3 * TIMEOUT_TICKS {
-            script.advance(10);
+        script.send(
+            0,
+            Letter::of(0).after(Operation::of(AccessKind::Write, WORDS)),
+        );
+        for _ in 0..2 * TIMEOUT_TICKS {
+            script.advance(2);
             script.world.attempt(0, Action::Tick);
         }
         assert_eq!(script.world.count(Event::DeadPeer), 0);
         script.idle();
-        assert_eq!(script.deliveries(), [100, 0]);
+        assert_eq!(script.deliveries(), [1, 0]);
     });
 }

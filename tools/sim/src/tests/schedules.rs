@@ -5,36 +5,42 @@
 use crate::{
     proto::{
         rdma::{credits::MIN_WINDOW, ring::MIN_SLOTS, Settings},
+        region::AccessKind,
         time::Duration,
         wire, Mode, MAX_MESSAGE,
     },
     random::{for_each_seed, replayed_seed, Random},
-    world::{ports, Action, Budget, Config, Event, Fabric, Letter, Transfer, World, SIDES},
+    world::{
+        ports, Action, Budget, Config, Event, Fabric, Letter, Module, Operation, Region, World,
+        SIDES, WORDS,
+    },
 };
 use std::sync::atomic::{AtomicBool, Ordering};
 
+fn is_classic(event: Event) -> bool {
+    matches!(event, Event::Duplicate | Event::Probe)
+}
+
 #[test]
 fn native_over_roce() {
-    let unreachable = |event| matches!(event, Event::Duplicate | Event::Probe);
-    run_schedules(35_000, Fabric::Roce, false, unreachable);
+    run_schedules(35_000, Fabric::Roce, Module::Current, is_classic);
 }
 
 #[test]
 fn native_over_iwarp() {
-    let unreachable = |event| matches!(event, Event::Duplicate | Event::Probe);
-    run_schedules(35_000, Fabric::Iwarp, false, unreachable);
+    run_schedules(35_000, Fabric::Iwarp, Module::Current, is_classic);
 }
 
 /// A restart may swap a host's module, so these have native links too.
 #[test]
 fn with_a_c_peer() {
-    run_schedules(30_000, Fabric::Roce, true, |_| false);
+    run_schedules(30_000, Fabric::Roce, Module::C, |_| false);
 }
 
-fn run_schedules(count: u64, fabric: Fabric, has_c_peer: bool, unreachable: fn(Event) -> bool) {
+fn run_schedules(count: u64, fabric: Fabric, peer: Module, unreachable: fn(Event) -> bool) {
     let reached = Event::ALL.map(|_| AtomicBool::new(false));
     for_each_seed(count, |random| {
-        let config = config(random, fabric, has_c_peer);
+        let config = config(random, fabric, peer);
         let world = run_schedule(config, random);
         for event in Event::ALL.into_iter().filter(|&e| world.count(e) > 0) {
             reached[event as usize].store(true, Ordering::Relaxed);
@@ -68,11 +74,11 @@ fn run_schedule(config: Config, random: &mut Random) -> World {
     world
 }
 
-fn config(random: &mut Random, fabric: Fabric, has_c_peer: bool) -> Config {
+fn config(random: &mut Random, fabric: Fabric, peer: Module) -> Config {
     let window = u32::from(MIN_WINDOW);
     Config {
         fabric,
-        has_c_peer,
+        peer,
         settings: SIDES.map(|_| Settings {
             send_slots: MIN_SLOTS + random.pick(&[0, 0, 1, 2, 3, 6, 14, 254]),
             receive_slots: window + random.pick(&[0, 0, 0, 1, 2, 3, 5, 6, 13, 30]),
@@ -99,12 +105,13 @@ const KINDS: &[(Maker, &[usize])] = &[
     (|r, _| Action::Run(budget(r)), &[0, 0, 10, 60]),
     (|_, _| Action::Transmit, &[4, 60, 100, 100]),
     (|_, _| Action::Land, &[4, 60, 100, 100]),
+    (|_, _| Action::Response, &[4, 60, 100, 100]),
     (|_, _| Action::Complete, &[0, 4, 40, 40]),
     (|_, _| Action::Receive, &[4, 60, 100, 100]),
     (|_, _| Action::Peek, &[0, 0, 20]),
     (|_, _| Action::Tick, &[0, 0, 4, 100]),
     (|r, mode| Action::Submit(letter(r, mode)), &[0, 4, 10, 20]),
-    (|r, _| Action::Submit(transfer(r)), &[0, 0, 0, 4]),
+    (|r, _| Action::Submit(with_operations(r)), &[0, 0, 0, 4]),
     (|r, _| cancel(r), &[0, 0, 0, 2]),
     (|r, _| Action::Congest(port_set(r)), &[0, 0, 1, 8]),
     (|r, _| fault(r), &[0, 0, 0, 1, 4]),
@@ -166,21 +173,46 @@ fn letter(random: &mut Random, mode: Mode) -> Letter {
         wants_ack: random.one_in(5),
         socket: random.pick(&[0, 1]),
         has_cookie: random.one_in(8),
-        transfer: None,
+        ..Letter::default()
     }
 }
 
-fn transfer(random: &mut Random) -> Letter {
-    let transfer = Transfer {
-        requests: random.pick(&[1, 1, 2, 5]),
-        fetches: random.one_in(2),
-        silent: random.one_in(4),
+fn with_operations(random: &mut Random) -> Letter {
+    use AccessKind::*;
+    let kinds: &[_] = match random.below(12) {
+        0 => &[random.pick(&[Read, Write]), Atomic],
+        1 => &[Atomic],
+        2..7 => &[Read],
+        _ => &[Write],
     };
-    let letter = letter(random, Mode::Native);
-    Letter {
-        len: if transfer.silent { 0 } else { letter.len },
-        transfer: Some(transfer),
-        ..letter
+    let mut letter = letter(random, Mode::Native);
+    letter.has_cookie = false;
+    for &kind in kinds {
+        letter = letter.after(operation(random, kind));
+    }
+    match random.one_in(4) {
+        true => letter.silent(),
+        false => letter,
+    }
+}
+
+/// Most overlap, and a few have a bad cookie, range or kind of access.
+fn operation(random: &mut Random, kind: AccessKind) -> Operation {
+    let len = match kind {
+        AccessKind::Read | AccessKind::Write => random.pick(&[1, 1, 2, 5]),
+        AccessKind::Atomic => 1,
+    };
+    let (region, first) = match random.below(40) {
+        0 => (Region::Unknown, 0),
+        1 => (Region::ReadOnly, 0),
+        2 => (Region::Lasting, WORDS + 1 - len),
+        3 => (Region::Lasting, WORDS - len),
+        4..10 => (Region::Transient, 0),
+        _ => (Region::Lasting, random.pick(&[0, 0, 1])),
+    };
+    Operation {
+        first,
+        ..Operation::of(kind, len).on(region)
     }
 }
 
@@ -203,8 +235,7 @@ fn fault(random: &mut Random) -> Action {
         1 => Action::RefusePost(random.within(0..=4)),
         2 => Action::ReceiveWithoutMemory,
         3 => Action::Restart { swap: coin },
-        _ => Action::Break {
-            flushes_unsignaled: coin,
-        },
+        4 if coin => Action::Free,
+        _ => Action::Break { fakes_read: false },
     }
 }

@@ -35,6 +35,8 @@ pub(crate) enum Action {
     Transmit,
     /// One request that iWARP has completed reaches the peer.
     Land,
+    /// The response to its oldest read, write or atomic comes back.
+    Response,
     /// Polls one send completion.
     Complete,
     /// Is woken, and polls one frame.
@@ -49,12 +51,15 @@ pub(crate) enum Action {
     Cancel {
         socket: u8,
     },
+    /// Frees its transient region.
+    Free,
     /// Flips the congestion of these ports.
     Congest(PortSet),
 
-    /// The fabric fails, for both sides.
+    /// The fabric fails, for both sides. With `fakes_read`, its adapter may report a read that it has
+    /// not finished.
     Break {
-        flushes_unsignaled: bool,
+        fakes_read: bool,
     },
     /// Its completion queues overflow, which ends the connection.
     Overflow,
@@ -71,13 +76,14 @@ pub(crate) enum Action {
 impl Action {
     /// What is bound to happen once it can. Liveness rests on these alone, and no timer is among
     /// them.
-    pub(crate) const INEVITABLE: [Self; 8] = [
+    pub(crate) const INEVITABLE: [Self; 9] = [
         Self::Close,
         Self::Accept,
         Self::Establish,
         Self::Run(Budget::AMPLE),
         Self::Transmit,
         Self::Land,
+        Self::Response,
         Self::Complete,
         Self::Receive,
     ];

@@ -2,7 +2,7 @@
 
 //! What must hold of the two sides together: after every step, and once they have come to rest.
 
-use super::{Action, Host, Side, World, SIDES};
+use super::{Action, Event, Host, Side, World, SIDES};
 use crate::proto::{link::Wait, Mode};
 use std::fmt;
 
@@ -44,13 +44,14 @@ impl World {
     }
 
     fn drain(&mut self, mut choose: impl FnMut(usize) -> usize) {
-        let connections = self.connections;
+        let unexplained = |world: &Self| world.connections - world.count(Event::BadAccess);
+        let connections = unexplained(self);
         for _ in 0..MAX_STEPS {
             if !self.advance(&mut choose) {
                 return;
             }
             // One to replace a failed link, and one if that meets a refusal set up beforehand.
-            assert!(self.connections <= connections + 2, "endless reconnects");
+            assert!(unexplained(self) <= connections + 2, "endless reconnects");
         }
         panic!("the two ends never fall silent");
     }
@@ -65,7 +66,7 @@ impl World {
         for index in SIDES {
             let (side, peer) = (&self.sides[index], &self.sides[1 - index]);
             side.ledger
-                .check_settled(|letter| letter.wants_ack || letter.transfer.is_some());
+                .check_settled(|letter| letter.wants_ack || letter.has_operations());
             let blocked = match &side.host {
                 Host::Rust(node) => {
                     assert_eq!(node.wait, Wait::Nothing, "stall: {index} still waits");

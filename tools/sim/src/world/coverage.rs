@@ -18,10 +18,23 @@ pub(crate) enum Event {
     Probe,
     DeadPeer,
     DropWithSlotsInUse,
+    /// An adapter ends the link for a bad cookie.
+    BadAccess,
+    Check,
+    CheckOutOfCredits,
+    CheckRefused,
+    /// A later link posts an operation again.
+    Repeated,
+    /// A later link sends only its message.
+    Skipped,
+    /// A later link fails it, though its cookie is not refused.
+    GivenUp,
+    /// A later link's greeting shows that it has succeeded.
+    SettledByGreeting,
 }
 
 impl Event {
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 20] = [
         Self::Frame,
         Self::Unsignaled,
         Self::ThrottleSignal,
@@ -34,6 +47,14 @@ impl Event {
         Self::Probe,
         Self::DeadPeer,
         Self::DropWithSlotsInUse,
+        Self::BadAccess,
+        Self::Check,
+        Self::CheckOutOfCredits,
+        Self::CheckRefused,
+        Self::Repeated,
+        Self::Skipped,
+        Self::GivenUp,
+        Self::SettledByGreeting,
     ];
 }
 

@@ -2,11 +2,15 @@
 
 //! What the users of one direction were promised, checked against what happens.
 
+use super::{
+    memory::Operation,
+    outcomes::{Outcomes, Token},
+};
 use crate::{
-    proto::{Header, MAX_MESSAGE},
+    proto::{control::Status, region::AccessKind, Header, MAX_MESSAGE},
     random::Random,
 };
-use std::sync::LazyLock;
+use std::{ops::Range, sync::LazyLock};
 
 /// Numbers the messages of one direction, across restarts. It travels as the source port.
 pub(crate) type Id = u16;
@@ -19,15 +23,12 @@ pub(crate) struct Letter {
     /// Stands for the socket, which a cancellation picks.
     pub(crate) socket: u8,
     pub(crate) has_cookie: bool,
-    pub(crate) transfer: Option<Transfer>,
-}
-
-/// The RDMA operation that precedes a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Transfer {
-    pub(crate) requests: u8,
-    pub(crate) fetches: bool,
-    pub(crate) silent: bool,
+    /// The read or write that precedes it.
+    pub(crate) transfer: Option<Operation>,
+    /// The atomic that does, after any transfer.
+    pub(crate) atomic: Option<Operation>,
+    /// It has operations and no payload, and is not to be delivered.
+    pub(crate) is_silent: bool,
 }
 
 impl Letter {
@@ -45,8 +46,33 @@ impl Letter {
         }
     }
 
-    pub(crate) fn is_silent(&self) -> bool {
-        self.transfer.is_some_and(|transfer| transfer.silent)
+    pub(crate) fn after(self, operation: Operation) -> Self {
+        match operation.kind {
+            AccessKind::Read | AccessKind::Write => Self {
+                transfer: Some(operation),
+                ..self
+            },
+            AccessKind::Atomic => Self {
+                atomic: Some(operation),
+                ..self
+            },
+        }
+    }
+
+    pub(crate) fn silent(self) -> Self {
+        Self {
+            len: 0,
+            is_silent: true,
+            ..self
+        }
+    }
+
+    pub(crate) fn operations(&self) -> impl Iterator<Item = Operation> {
+        self.transfer.into_iter().chain(self.atomic)
+    }
+
+    pub(crate) fn has_operations(&self) -> bool {
+        self.operations().next().is_some()
     }
 
     pub(crate) fn header(&self, id: Id) -> Header {
@@ -56,7 +82,7 @@ impl Letter {
             source_port: id + 1,
             dest_port: 4000 + u16::from(self.socket),
             cookie: u64::from(self.has_cookie) * (0x0123_0000_0000 + u64::from(id)),
-            used_key: self.transfer.map(|_| id.into()),
+            used_key: self.transfer.map(|transfer| transfer.region as u32),
         }
     }
 }
@@ -86,8 +112,8 @@ struct Entry {
     delivered: bool,
     /// The sender has let go of it.
     released: bool,
-    /// The requests of its transfer that have taken effect.
-    transferred: u8,
+    /// Its user has been told of a failure that rules its delivery out.
+    has_failed: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -97,18 +123,20 @@ pub(crate) struct Ledger {
     next: usize,
     /// The first message since the sender last started.
     first_of_sender: usize,
+    pub(crate) outcomes: Outcomes,
 }
 
 impl Ledger {
-    pub(crate) fn submitted(&mut self, letter: Letter) -> Id {
+    pub(crate) fn submitted(&mut self, letter: Letter) -> (Id, Range<Token>) {
+        let id = self.entries.len() as Id;
         self.entries.push(Entry {
             letter,
             promise: Promise::Arrives,
             delivered: false,
             released: false,
-            transferred: 0,
+            has_failed: false,
         });
-        self.entries.len() as Id - 1
+        (id, self.outcomes.submitted(id, &letter))
     }
 
     pub(crate) fn deliveries(&self) -> usize {
@@ -120,15 +148,24 @@ impl Ledger {
         entry.promise = entry.promise.min(promise);
     }
 
-    pub(crate) fn transferred(&mut self, id: Id) {
+    pub(crate) fn cancelled(&mut self, id: Id, promise: Promise) {
+        self.weaken(id, promise);
+        self.outcomes.cancelled(id);
+    }
+
+    /// The sender gives an operation its status.
+    pub(crate) fn reported(&mut self, token: Token, status: Status) {
+        let (id, has_failed) = self.outcomes.reported(token, status);
         let entry = &mut self.entries[usize::from(id)];
-        let transfer = entry.letter.transfer.unwrap();
-        entry.transferred += 1;
         assert!(
-            entry.transferred <= transfer.requests,
-            "the transfer of message {id} is repeated"
+            !(has_failed && entry.delivered),
+            "message {id} has arrived, and its operation fails"
         );
-        entry.delivered |= transfer.silent && entry.transferred == transfer.requests;
+        entry.has_failed |= has_failed;
+        match status {
+            Status::Success => entry.delivered |= entry.letter.is_silent,
+            _ => entry.promise = Promise::None,
+        }
     }
 
     pub(crate) fn delivered(&mut self, header: &Header, bytes: &[u8]) {
@@ -137,7 +174,7 @@ impl Ledger {
         assert!(index >= self.next, "message {id} arrives again, or late");
         for (skipped, entry) in self.entries.iter().enumerate().take(index).skip(self.next) {
             assert!(
-                entry.promise == Promise::None || entry.letter.is_silent(),
+                entry.promise == Promise::None || entry.letter.is_silent,
                 "message {id} arrives without message {skipped}"
             );
         }
@@ -151,10 +188,14 @@ impl Ledger {
         };
         assert_eq!(*header, sent, "message {id} has another's header");
         assert!(bytes == payload(id, letter.len), "message {id} is corrupt");
-        assert!(!letter.is_silent(), "silent message {id} arrives");
+        assert!(!letter.is_silent, "silent message {id} arrives");
         assert!(
-            entry.transferred == letter.transfer.map_or(0, |transfer| transfer.requests),
-            "message {id} arrives before its transfer is over"
+            self.outcomes.are_over(id),
+            "message {id} arrives before its operations are over"
+        );
+        assert!(
+            !entry.has_failed,
+            "message {id} arrives, and its operation has failed"
         );
         entry.delivered = true;
     }
@@ -163,7 +204,7 @@ impl Ledger {
     pub(crate) fn freed(&mut self, id: Id, may_be_lost: bool) {
         let entry = &mut self.entries[usize::from(id)];
         assert!(
-            entry.delivered || entry.letter.is_silent() || may_be_lost,
+            entry.delivered || entry.letter.is_silent || may_be_lost,
             "message {id} is freed before it has arrived"
         );
         entry.released = true;
@@ -189,6 +230,7 @@ impl Ledger {
     }
 
     pub(crate) fn link_dropped(&mut self) {
+        self.outcomes.link_dropped();
         for entry in &mut self.entries {
             if entry.promise == Promise::UnlessLinkDrops {
                 entry.promise = Promise::None;
@@ -197,6 +239,7 @@ impl Ledger {
     }
 
     pub(crate) fn sender_restarted(&mut self) {
+        self.outcomes.sender_restarted();
         for entry in &mut self.entries {
             (entry.promise, entry.released) = (Promise::None, true);
         }
@@ -205,6 +248,7 @@ impl Ledger {
 
     /// What the old receiver had and did not acknowledge reaches the new one too.
     pub(crate) fn receiver_restarted(&mut self) {
+        self.outcomes.receiver_restarted();
         for entry in self.entries.iter_mut().filter(|entry| entry.delivered) {
             entry.promise = Promise::None;
         }
@@ -213,13 +257,14 @@ impl Ledger {
 
     /// Checks that all has arrived, and that the sender has let go of what `due` picks.
     pub(crate) fn check_settled(&self, due: impl Fn(&Letter) -> bool) {
+        self.outcomes.check_settled();
         for (id, entry) in self.entries.iter().enumerate() {
             assert!(
                 entry.delivered || entry.promise == Promise::None,
                 "stall: message {id} never arrives"
             );
             assert!(
-                entry.released || entry.letter.is_silent() || !due(&entry.letter),
+                entry.released || !due(&entry.letter),
                 "stall: message {id} is never acknowledged"
             );
         }

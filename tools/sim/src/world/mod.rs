@@ -10,13 +10,18 @@ mod c_node;
 mod checks;
 mod coverage;
 mod ledger;
+mod memory;
 mod node;
+mod operations;
+mod outcomes;
 pub(crate) mod ports;
 mod queue_pair;
+mod released;
 
 pub(crate) use action::{Action, Budget};
 pub(crate) use coverage::Event;
-pub(crate) use ledger::{Letter, Transfer};
+pub(crate) use ledger::Letter;
+pub(crate) use memory::{Operation, Region, WORDS};
 pub(crate) use queue_pair::Fabric;
 
 use crate::proto::{
@@ -33,11 +38,20 @@ use queue_pair::End;
 /// Indexes [`World::sides`].
 pub(crate) const SIDES: [usize; 2] = [0, 1];
 
+/// What a host runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Module {
+    Current,
+    /// Version 0.1.0, which has no features.
+    Released,
+    C,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Config {
     pub(crate) fabric: Fabric,
-    /// Side 1 starts with the C module.
-    pub(crate) has_c_peer: bool,
+    /// What side 1 starts with.
+    pub(crate) peer: Module,
     pub(crate) settings: [Settings; 2],
     /// On a native link, only a solicited frame wakes the receiver.
     pub(crate) solicited_only: bool,
@@ -70,6 +84,14 @@ impl Side {
         }
     }
 
+    fn module(&self) -> Module {
+        match self.node() {
+            Some(node) if node.is_released => Module::Released,
+            Some(_) => Module::Current,
+            None => Module::C,
+        }
+    }
+
     fn has_given_up(&self) -> bool {
         self.node().is_some_and(|node| node.has_given_up)
     }
@@ -95,7 +117,7 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn new(config: Config) -> Self {
         let side = |index| Side {
-            host: new_host(&config, index, config.has_c_peer && index == 1, 0),
+            host: new_host(&config, index, [Module::Current, config.peer][index], 0),
             end: None,
             ledger: Ledger::default(),
             coverage: Coverage::default(),
@@ -118,6 +140,11 @@ impl World {
         }
     }
 
+    /// Whether both sides run this version.
+    pub(crate) fn can_resume(&self) -> bool {
+        self.sides.iter().all(|s| s.module() == Module::Current)
+    }
+
     pub(crate) fn count(&self, event: Event) -> u32 {
         let counts = self.sides.iter().map(|side| side.coverage.count(event));
         counts.sum()
@@ -132,11 +159,11 @@ impl World {
                 return self.handshake == Handshake::Replied { connecting: index }
                     || self.handshake == Handshake::Confirmed { accepting: index }
             }
-            Action::Submit(letter) => return node.is_some() || letter.transfer.is_none(),
+            Action::Submit(letter) => return node.is_some() || !letter.has_operations(),
             Action::Cancel { .. } => return node.is_some(),
-            Action::Congest(_) | Action::Restart { swap: false } => return true,
+            Action::Congest(_) | Action::Free | Action::Restart { swap: false } => return true,
             Action::Restart { swap: true } => {
-                return self.config.has_c_peer && peer.node().is_some()
+                return self.config.peer != Module::Current && peer.module() == Module::Current
             }
             _ => {}
         }
@@ -149,6 +176,7 @@ impl World {
                 to.is_some_and(|to| end.can_transmit(to, retries))
             }
             Action::Land => end.can_land(),
+            Action::Response => end.has_response(),
             Action::Break { .. } | Action::Overflow | Action::RefusePost(_) => true,
             _ if side.has_given_up() => false,
             Action::Run(_) => match &side.host {
@@ -186,11 +214,18 @@ impl World {
             Action::Establish => self.establish(index),
             Action::Transmit | Action::Land => self.carry(index, action),
             Action::Close => self.close(index),
-            Action::Break { flushes_unsignaled } => self.fail(flushes_unsignaled),
+            Action::Break { fakes_read } => {
+                if fakes_read && self.config.fabric == Fabric::Roce {
+                    self.sides[index].end.as_mut().unwrap().fake_read();
+                }
+                self.fail();
+            }
             Action::Restart { swap } => self.restart(index, swap),
             Action::Overflow => {
-                self.fail(false);
-                self.sides[index].end.as_mut().unwrap().lose_completions();
+                self.fail();
+                let side = &mut self.sides[index];
+                side.end.as_mut().unwrap().lose_completions();
+                side.ledger.outcomes.completions_lost();
             }
             _ => self.act_on_host(index, action),
         }
@@ -213,13 +248,15 @@ impl World {
         let (ledger, coverage, end) = (&mut side.ledger, &mut side.coverage, side.end.as_mut());
         match (action, &mut side.host) {
             (Action::RefusePost(posts), _) => end.unwrap().refuse_after(posts),
+            (Action::Response, _) => end.unwrap().take_response(&mut ledger.outcomes),
+            (Action::Free, _) => peer.ledger.outcomes.memory.free(),
             (Action::Run(budget), Host::Rust(node)) => {
                 node.run(end.unwrap(), budget, ledger, coverage)
             }
             (Action::Run(budget), Host::C(node)) => node.run(end.unwrap(), budget),
             (Action::Submit(letter), host) => match host {
-                Host::Rust(node) => node.submit(ledger.submitted(letter), letter),
-                Host::C(node) => node.submit(ledger.submitted(letter), letter),
+                Host::Rust(node) => node.submit(letter, ledger),
+                Host::C(node) => node.submit(ledger.submitted(letter).0, letter),
             },
             (Action::Congest(changed), host) => {
                 side.congested ^= changed;
@@ -253,7 +290,9 @@ impl World {
             Fabric::Iwarp => TransportType::Iwarp,
         };
         let must_listen = transport == TransportType::Iwarp && role == Role::Passive;
+        let can_resume = self.can_resume();
         let side = &mut self.sides[index];
+        side.ledger.outcomes.link_opened(can_resume);
         let shape = match &mut side.host {
             Host::Rust(node) => node.open(mode, role, transport, solicited_only),
             Host::C(_) => CNode::SHAPE,
@@ -289,36 +328,40 @@ impl World {
     }
 
     fn carry(&mut self, index: usize, action: Action) {
-        let lands = action == Action::Land || self.config.fabric == Fabric::Roce;
+        let fabric = self.config.fabric;
         let (side, peer) = self.pair(index);
         let end = side.end.as_mut().unwrap();
         if action == Action::Transmit {
-            end.transmit();
+            end.transmit(fabric);
         }
-        if lands {
-            end.land(peer.end.as_mut().unwrap(), &mut side.ledger);
+        let lands = action == Action::Land || fabric == Fabric::Roce;
+        if lands && !end.land(peer.end.as_mut().unwrap(), &mut side.ledger.outcomes) {
+            side.coverage.note(Event::BadAccess, true);
+            self.fail();
         }
     }
 
-    fn fail(&mut self, flushes_unsignaled: bool) {
+    fn fail(&mut self) {
         self.handshake = Handshake::Over;
         for end in self.sides.iter_mut().filter_map(|side| side.end.as_mut()) {
-            end.fail(flushes_unsignaled);
+            end.fail();
         }
     }
 
     /// The peer may go on polling what it had received.
     fn close(&mut self, index: usize) {
-        self.fail(false);
+        self.fail();
         let side = &mut self.sides[index];
-        let slots = side.end.take().map_or(0, |end| end.occupied());
+        let end = side.end.take();
         side.ledger.link_dropped();
-        match &mut side.host {
-            Host::Rust(node) => {
-                side.coverage.note(Event::DropWithSlotsInUse, slots > 0);
-                node.close(&mut side.ledger);
+        match (&mut side.host, end) {
+            (Host::Rust(node), Some(end)) => {
+                side.coverage
+                    .note(Event::DropWithSlotsInUse, end.occupied() > 0);
+                node.close(end, &mut side.ledger, &mut side.coverage);
             }
-            Host::C(node) => node.close(&mut side.ledger),
+            (Host::Rust(_), None) => {}
+            (Host::C(node), _) => node.close(&mut side.ledger),
         }
     }
 
@@ -328,17 +371,23 @@ impl World {
         let (side, peer) = self.pair(index);
         side.restarts += 1;
         side.congested = 0;
-        side.host = new_host(&config, index, side.node().is_none() != swap, side.restarts);
+        let module = match side.module() {
+            module if !swap => module,
+            Module::Current => config.peer,
+            Module::Released | Module::C => Module::Current,
+        };
+        side.host = new_host(&config, index, module, side.restarts);
         side.ledger.sender_restarted();
         peer.ledger.receiver_restarted();
     }
 }
 
-fn new_host(config: &Config, index: usize, is_c: bool, restarts: u64) -> Host {
-    if is_c {
+fn new_host(config: &Config, index: usize, module: Module, restarts: u64) -> Host {
+    if module == Module::C {
         return Host::C(Box::default());
     }
     let generation = 1 + 2 * restarts + index as u64;
-    let node = Node::new(config.settings[index], generation, config.first_sequence);
+    let mut node = Node::new(config.settings[index], generation, config.first_sequence);
+    node.is_released = module == Module::Released;
     Host::Rust(Box::new(node))
 }

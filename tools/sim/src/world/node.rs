@@ -6,33 +6,46 @@
 use super::{
     coverage::{Coverage, Event},
     ledger::{payload, Id, Ledger, Letter, Promise},
+    operations::{Operations, Pending},
     ports::{self, PortSet, SharedMap},
     queue_pair::{Bytes, End, Shape, Work},
-    Budget,
+    released, Budget,
 };
 use crate::{
     proto::{
         congestion::{bit_of, group_of, Groups},
+        control::{AtomicRequest, Cookie, Flags, Requests, Status, Target, TransferRequest},
         link::{Disposition, Tick, Wait},
-        outbox::{Fate, LinkState, Message, Operation},
+        outbox::{Fate, Message, Operation},
         rdma::{
-            operation::{Posted, Tracker, Verb},
+            operation::{Fault, FaultKind},
+            recovery::{Admission, History},
             ring::Signal,
             Frame, Link, Settings, Step, TransportType,
         },
+        region::{Access, AccessKind},
         session::Session,
         wire::classic::HEADER_LEN,
-        Mode, Role,
+        Header, Mode, Role,
     },
     storage::{assemble, new_session, Fifo, Map},
 };
+use std::borrow::Cow;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Body {
-    /// A probe has none.
+    /// It is taken when the operations of the message fail.
     id: Option<Id>,
     letter: Letter,
-    requests_posted: u8,
+    /// Those that the present link has not started.
+    pub(super) operations: Vec<Pending>,
+}
+
+impl Body {
+    fn end_operations(&mut self, status: Status, ledger: &mut Ledger) {
+        let operations = self.operations.drain(..);
+        operations.for_each(|operation| operation.end(status, ledger));
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -46,13 +59,13 @@ pub(crate) struct Node {
     sleepers: PortSet,
     /// The fragments of the message that is arriving.
     partial: Vec<u8>,
-    /// The operation that is partly posted.
-    operation: Option<Tracker>,
+    operations: Operations,
     /// An event has yet to be followed by [`Self::run`].
     pub(crate) is_scheduled: bool,
     pub(crate) is_ticking: bool,
     pub(crate) wait: Wait,
     pub(crate) has_given_up: bool,
+    pub(crate) is_released: bool,
 }
 
 impl Node {
@@ -65,11 +78,12 @@ impl Node {
             peer_map: SharedMap::new(),
             sleepers: 0,
             partial: Vec::new(),
-            operation: None,
+            operations: Operations::default(),
             is_scheduled: false,
             is_ticking: false,
             wait: Wait::Handshake,
             has_given_up: false,
+            is_released: false,
         }
     }
 
@@ -102,29 +116,52 @@ impl Node {
         self.is_scheduled = true;
     }
 
-    pub(crate) fn close(&mut self, ledger: &mut Ledger) {
-        (self.link, self.operation) = (None, None);
+    /// Drains the link, which drops the frames that it has not polled.
+    pub(crate) fn close(&mut self, mut end: End, ledger: &mut Ledger, coverage: &mut Coverage) {
+        let mut link = self.link.take().unwrap();
+        while end.has_completion() {
+            link.retire(end.poll_send());
+        }
+        let fault = end.blamed.map(|offset| Fault {
+            slot: link.ring().tail().wrapping_add(offset),
+            kind: FaultKind::RemoteAccess,
+        });
+        self.operations
+            .settle(&link, &mut self.session, fault, ledger);
+        self.free_acknowledged(ledger, coverage);
+        self.session.outbox.rewind(|message| {
+            message.body.end_operations(Status::Dropped, ledger);
+            message.body.id.inspect(|&id| ledger.discarded(id));
+        });
         self.partial.clear();
         (self.is_scheduled, self.is_ticking, self.has_given_up) = (false, false, false);
         self.wait = Wait::Handshake;
-        self.session.outbox.rewind(|message| {
-            message.body.id.inspect(|&id| ledger.discarded(id));
-        });
     }
 
-    pub(crate) fn submit(&mut self, id: Id, letter: Letter) {
+    pub(crate) fn submit(&mut self, letter: Letter, ledger: &mut Ledger) {
+        let (id, tokens) = ledger.submitted(letter);
+        let memory = &ledger.outcomes.memory;
+        let pending = letter.operations().zip(tokens);
+        let pending = pending.map(|(operation, token)| Pending {
+            token,
+            words: operation.words(),
+            history: History::new(operation.access(memory.cookie(operation.region))),
+        });
         let body = Body {
             id: Some(id),
             letter,
-            requests_posted: 0,
+            operations: pending.collect(),
         };
-        let mut message = Message::new(letter.header(id), body);
+        let header = letter.header(id);
+        let requests = requests(&body);
+        let plain = Header {
+            cookie: 0,
+            used_key: None,
+            ..header
+        };
+        let mut message = Message::new(plain, body);
         message.wants_ack = letter.wants_ack;
-        if let Some(transfer) = letter.transfer {
-            message.operation = Operation::Waiting;
-            message.wants_ack = true;
-            message.silent = transfer.silent;
-        }
+        message.attach(Some(Cookie(header.cookie)), &requests);
         self.push(message);
     }
 
@@ -138,17 +175,14 @@ impl Node {
 
     pub(crate) fn cancel(&mut self, socket: u8, ledger: &mut Ledger) {
         self.session.outbox.cancel(
-            self.link
-                .as_ref()
-                .filter(|link| link.is_open())
-                .map_or(LinkState::Down, |_| LinkState::Up),
             |message| message.body.id.is_some() && message.body.letter.socket == socket,
             |message, fate| {
                 let id = message.body.id.unwrap();
                 match fate {
-                    Fate::SentOnce => ledger.weaken(id, Promise::UnlessLinkDrops),
+                    Fate::SentOnce => ledger.cancelled(id, Promise::UnlessLinkDrops),
                     Fate::Removed => {
-                        ledger.weaken(id, Promise::None);
+                        ledger.cancelled(id, Promise::None);
+                        message.body.end_operations(Status::Cancelled, ledger);
                         ledger.discarded(id);
                     }
                 }
@@ -188,10 +222,19 @@ impl Node {
         const HONEST: &str = "an honest peer is accused";
         (self.is_scheduled, self.is_ticking) = (true, true);
         let link = self.link.as_mut().unwrap();
+        let mut frame = Cow::from(frame);
+        if self.is_released {
+            released::pass(frame.to_mut());
+        }
+        let frame = &*frame;
         let peer_map = self.peer_map.edit();
         let mut arrival = link
             .receive(frame, &mut self.session, peer_map)
             .expect(HONEST);
+        link.answer_check(|access| {
+            let permission = ledger.outcomes.memory.permission(access.cookie);
+            permission.is_some_and(|permission| permission.allows(access))
+        });
         if arrival.cleared != 0 || arrival.has_congestion_update {
             self.sleepers &= !ports::select(|port| arrival.cleared & bit_of(port) != 0);
             self.sleepers |= ports::select(|port| peer_map.contains(port));
@@ -258,15 +301,21 @@ impl Node {
         ledger: &mut Ledger,
         coverage: &mut Coverage,
     ) {
-        self.free_acknowledged(ledger);
+        self.free_acknowledged(ledger, coverage);
+        let link = self.link.as_ref().unwrap();
+        self.operations
+            .report_successes(link, &self.session.outbox, ledger);
         let is_refilled = self.refill(end, budget.receives);
         let wait = self.send(end, budget.sends, ledger, coverage);
         self.is_scheduled = !is_refilled || wait.is_none();
         self.wait = wait.unwrap_or(self.wait);
     }
 
-    fn free_acknowledged(&mut self, ledger: &mut Ledger) {
-        while let Some(message) = self.session.outbox.pop_acknowledged() {
+    fn free_acknowledged(&mut self, ledger: &mut Ledger, coverage: &mut Coverage) {
+        while let Some(mut message) = self.session.outbox.pop_acknowledged() {
+            let has_operations = !message.body.operations.is_empty();
+            coverage.note(Event::SettledByGreeting, has_operations);
+            message.body.end_operations(Status::Success, ledger);
             message.body.id.inspect(|&id| ledger.freed(id, false));
         }
     }
@@ -282,22 +331,25 @@ impl Node {
         for _ in 0..budget {
             let link = self.link.as_ref().unwrap();
             let map = link.needs_map().then_some(&*self.local_map);
-            match link.plan(&self.session, map) {
+            let wait = match link.plan(&self.session, map) {
                 Step::Send(frame) => {
                     self.post_frame(&frame, end, coverage);
                     last = Some(frame);
+                    None
                 }
                 Step::Operate => {
-                    self.post_transfer(end, ledger);
-                    last = None;
+                    let wait = self.operate(end, ledger, coverage);
+                    last = last.filter(|_| wait.is_some());
+                    wait
                 }
-                Step::Stop(wait) => {
-                    self.check_stop(wait, last.as_ref(), end);
-                    coverage.note(Event::OutOfSlots, wait == Wait::Slot);
-                    coverage.note(Event::OutOfCredits, wait == Wait::Credit);
-                    coverage.note(Event::Packing, wait == Wait::Packing);
-                    return Some(wait);
-                }
+                Step::Stop(wait) => Some(wait),
+            };
+            if let Some(wait) = wait {
+                self.check_stop(wait, last.as_ref(), end);
+                coverage.note(Event::OutOfSlots, wait == Wait::Slot);
+                coverage.note(Event::OutOfCredits, wait == Wait::Credit);
+                coverage.note(Event::Packing, wait == Wait::Packing);
+                return Some(wait);
             }
             self.is_ticking = true;
         }
@@ -307,9 +359,12 @@ impl Node {
     fn post_frame(&mut self, frame: &Frame, end: &mut End, coverage: &mut Coverage) {
         let (link, outbox) = (self.link.as_mut().unwrap(), &mut self.session.outbox);
         let map = link.needs_map().then(|| self.local_map.bytes());
-        let bytes = assemble(frame, outbox, map.unwrap_or_default(), |body| {
+        let mut bytes = assemble(frame, outbox, map.unwrap_or_default(), |body| {
             payload(body.id.unwrap_or(0), body.letter.len)
         });
+        if self.is_released {
+            released::pass(&mut bytes);
+        }
         let is_probe =
             link.mode() == Mode::Classic && frame.is_control() && bytes.len() > HEADER_LEN;
         let work = Work::Send {
@@ -328,28 +383,48 @@ impl Node {
         coverage.note(Event::RingWrap, link.ring().head() == 0);
     }
 
-    fn post_transfer(&mut self, end: &mut End, ledger: &mut Ledger) {
-        let (link, outbox) = (self.link.as_mut().unwrap(), &mut self.session.outbox);
-        let body = outbox.current_body().unwrap();
-        let (id, transfer) = (body.id.unwrap(), body.letter.transfer.unwrap());
-        body.requests_posted += 1;
-        let posted = if body.requests_posted == transfer.requests {
-            Posted::All
-        } else {
-            Posted::Part
+    /// Takes the current message's operations a step further, or returns what they wait for.
+    fn operate(
+        &mut self,
+        end: &mut End,
+        ledger: &mut Ledger,
+        coverage: &mut Coverage,
+    ) -> Option<Wait> {
+        let link = self.link.as_mut().unwrap();
+        let map = link.needs_map().then_some(&*self.local_map);
+        let message = self.session.outbox.current().unwrap();
+        let histories = message.body.operations.iter().map(|next| &next.history);
+        let admission = match message.operation {
+            Operation::Waiting => link.admit(&self.session, map, histories),
+            _ => Admission::Start,
         };
-        let verb = if transfer.fetches {
-            Verb::Read
-        } else {
-            Verb::Write
-        };
-        let started = self.operation.take();
-        let mut tracker = started.or_else(|| link.start_operation(outbox)).unwrap();
-        let signal = link.operation_sent(&mut tracker, verb, posted, outbox);
-        self.operation = (!tracker.is_posted()).then_some(tracker);
-        let needs_fence = transfer.fetches && !transfer.silent;
-        end.post(Work::Transfer { id, needs_fence }, signal != Signal::No);
-        ledger.weaken(id, Promise::UnlessLinkDrops);
+        let outbox = &mut self.session.outbox;
+        match admission {
+            Admission::Start => self.operations.post(link, outbox, end, ledger, coverage),
+            Admission::Stop(wait) => {
+                coverage.note(Event::CheckOutOfCredits, wait == Wait::Credit);
+                return Some(wait);
+            }
+            Admission::Check(frame) => {
+                coverage.note(Event::Check, true);
+                self.post_frame(&frame, end, coverage);
+            }
+            Admission::Fail { refused } => {
+                coverage.note(Event::CheckRefused, refused.is_some());
+                coverage.note(Event::GivenUp, refused.is_none());
+                let body = &mut outbox.skip_current().unwrap().body;
+                for (index, operation) in body.operations.drain(..).enumerate() {
+                    let status = match Some(index) == refused {
+                        true => Status::RemoteError,
+                        false => Status::Dropped,
+                    };
+                    operation.end(status, ledger);
+                }
+                ledger.discarded(body.id.take().unwrap());
+                self.free_acknowledged(ledger, coverage);
+            }
+        }
+        None
     }
 
     /// Whoever stops has an event coming.
@@ -367,4 +442,40 @@ impl Node {
             assert!(last.solicited, "a throttled tail is unsolicited");
         }
     }
+}
+
+/// The control messages that ask for the operations of `body`.
+fn requests(body: &Body) -> Requests {
+    let flag = |flag, condition| if condition { flag } else { 0 };
+    let target = |access: Access| Target {
+        cookie: access.cookie,
+        offset: access.offset,
+        flags: Flags(
+            flag(Flags::SILENT, body.letter.is_silent)
+                | flag(Flags::WRITE, access.kind == AccessKind::Write),
+        ),
+        token: 0,
+    };
+    let mut requests = Requests::default();
+    for access in body.operations.iter().map(|next| next.history.access()) {
+        match access.kind {
+            AccessKind::Read | AccessKind::Write => {
+                requests.transfer = Some(TransferRequest {
+                    target: target(access),
+                    remote_len: access.len.into(),
+                    vectors_address: 0,
+                    vectors: 1,
+                })
+            }
+            AccessKind::Atomic => {
+                requests.atomic = Some(AtomicRequest {
+                    target: target(access),
+                    result_address: 0,
+                    swaps: false,
+                    operands: [1, 0, 0, 0],
+                })
+            }
+        }
+    }
+    requests
 }

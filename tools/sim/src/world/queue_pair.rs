@@ -2,7 +2,8 @@
 
 //! A reliable connection as strict hardware has it, without what rxe and siw forgive.
 
-use super::ledger::{Id, Ledger};
+use super::outcomes::{Outcomes, Request};
+use crate::proto::region::AccessKind;
 use std::{
     collections::VecDeque,
     fmt,
@@ -13,9 +14,10 @@ use std::{
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Fabric {
-    /// A SEND that finds no receive is retried, and completes once the peer's adapter has it.
+    /// A SEND that finds no receive is retried. A request completes once the peer's adapter has it.
     Roce,
-    /// A SEND completes when TCP takes it, and needs a receive. The initiator sends first.
+    /// A SEND or a write completes when TCP takes it. A SEND needs a receive, and the initiator
+    /// sends first.
     Iwarp,
 }
 
@@ -42,14 +44,29 @@ pub(crate) enum Work {
         solicited: bool,
         fence: bool,
     },
-    /// A write takes effect in order. A read is certain to be over only at a later fence.
-    Transfer { id: Id, needs_fence: bool },
+    Operate(Request),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Request {
+struct Posted {
     work: Work,
     signaled: bool,
+}
+
+/// A request that has left, and has not completed.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Outstanding {
+    signaled: bool,
+    /// What the peer's adapter has to respond to. Without it, only earlier requests hold it up.
+    request: Option<Request>,
+    /// The response, which is on its way.
+    response: Option<u32>,
+}
+
+impl Outstanding {
+    fn fetches(&self) -> bool {
+        self.request.is_some_and(|r| r.kind != AccessKind::Write)
+    }
 }
 
 /// The sizes of one end, and what wakes its host.
@@ -68,18 +85,18 @@ pub(crate) struct End {
     /// Set for the accepting side of iWARP until it has received.
     must_listen: bool,
     /// Posted, and not yet carried out.
-    send_queue: VecDeque<Request>,
+    send_queue: VecDeque<Posted>,
     /// Carried out, and not yet at the peer.
     wire: VecDeque<Work>,
+    outstanding: VecDeque<Outstanding>,
     /// Slots that no polled completion has freed.
     occupied: u32,
-    /// Requests carried out since the last completion.
+    /// Requests that have finished since the last completion.
     unreported: u32,
     /// For each completion, the slots that polling it frees.
     send_completions: VecDeque<u32>,
-    unfenced_reads: Vec<Id>,
-    /// The slots to be freed before the completion of the last such read has been polled.
-    read_slots: u32,
+    /// A request is blamed for a refusal of access: the one this far behind the last completion.
+    pub(crate) blamed: Option<u32>,
     receives: u32,
     receive_completions: VecDeque<Bytes>,
     is_woken: bool,
@@ -118,7 +135,9 @@ impl End {
     }
 
     pub(crate) fn has_completion_coming(&self) -> bool {
-        self.has_completion() || self.send_queue.iter().any(|request| request.signaled)
+        self.has_completion()
+            || self.outstanding.iter().any(|request| request.signaled)
+            || self.send_queue.iter().any(|request| request.signaled)
     }
 
     pub(crate) fn refuse_after(&mut self, posts: u32) {
@@ -126,25 +145,17 @@ impl End {
     }
 
     /// A refusal cuts the chain there. The requests before it still go out.
-    pub(crate) fn post(&mut self, mut work: Work, signaled: bool) {
+    pub(crate) fn post(&mut self, work: Work, signaled: bool) {
         assert!(!self.must_listen, "the accepting side of iWARP sends first");
         assert!(
             self.occupied < self.shape.send_slots,
             "a send slot is used twice"
         );
         self.occupied += 1;
-        match &mut work {
-            Work::Transfer {
-                needs_fence: true, ..
-            } => self.read_slots = self.occupied,
-            Work::Transfer { .. } => {}
-            // Waiting for a read's completion is as good as a fence.
-            Work::Send { fence, .. } => *fence |= self.read_slots == 0,
-        }
         self.has_refused |= self.posts_left == Some(0);
         self.posts_left = self.posts_left.map(|left| left.saturating_sub(1));
         if !self.is_doomed() {
-            self.send_queue.push_back(Request { work, signaled });
+            self.send_queue.push_back(Posted { work, signaled });
         }
     }
 
@@ -164,7 +175,6 @@ impl End {
     pub(crate) fn poll_send(&mut self) -> u32 {
         let freed = self.send_completions.pop_front().unwrap();
         self.occupied -= freed;
-        self.read_slots = self.read_slots.saturating_sub(freed);
         freed
     }
 
@@ -183,18 +193,28 @@ impl End {
         bytes
     }
 
-    /// Enters the error state. Adapters differ in whether they flush unsignaled requests.
-    pub(crate) fn fail(&mut self, flushes_unsignaled: bool) {
+    /// Enters the error state. What is flushed frees no slot.
+    pub(crate) fn fail(&mut self) {
         self.has_failed = true;
         self.wire.clear();
-        for request in mem::take(&mut self.send_queue) {
-            self.complete(request.signaled || flushes_unsignaled);
+        self.outstanding.clear();
+        self.send_queue.clear();
+    }
+
+    /// Completes the oldest request as a success if it is a read, though its result has not come.
+    /// rxe does that as it fails for responses that are out of order.
+    pub(crate) fn fake_read(&mut self) {
+        let oldest = self.outstanding.front().and_then(|oldest| oldest.request);
+        if oldest.is_some_and(|request| request.kind == AccessKind::Read) {
+            let read = self.outstanding.pop_front().unwrap();
+            self.complete(read.signaled);
         }
     }
 
     /// An overflow of the completion queues, which loses what they held.
     pub(crate) fn lose_completions(&mut self) {
         self.send_completions.clear();
+        self.blamed = None;
         self.receive_completions.clear();
         self.is_woken = false;
     }
@@ -209,34 +229,71 @@ impl End {
 
     /// Whether [`Self::transmit`] can go ahead. Only a classic link may wait for a receive.
     pub(crate) fn can_transmit(&self, to: &Self, retries: bool) -> bool {
-        self.send_queue.front().is_some_and(|request| {
-            !retries || to.receives > 0 || matches!(request.work, Work::Transfer { .. })
+        let next = self.send_queue.front();
+        next.is_some_and(|request| match request.work {
+            Work::Send { fence, .. } => {
+                let is_held = fence && self.outstanding.iter().any(Outstanding::fetches);
+                !is_held && (!retries || to.receives > 0)
+            }
+            Work::Operate(_) => true,
         })
     }
 
-    pub(crate) fn transmit(&mut self) {
-        let request = self.send_queue.pop_front().unwrap();
-        self.complete(request.signaled);
-        self.wire.push_back(request.work);
+    pub(crate) fn transmit(&mut self, fabric: Fabric) {
+        let Posted { work, signaled } = self.send_queue.pop_front().unwrap();
+        let request = match work {
+            Work::Operate(request) => Some(request),
+            Work::Send { .. } => None,
+        };
+        self.outstanding.push_back(Outstanding {
+            signaled,
+            request: request.filter(|r| fabric == Fabric::Roce || r.kind != AccessKind::Write),
+            response: None,
+        });
+        self.complete_finished();
+        self.wire.push_back(work);
+    }
+
+    fn complete_finished(&mut self) {
+        let is_finished = |oldest: &Outstanding| oldest.request.is_none();
+        while self.outstanding.front().is_some_and(is_finished) {
+            let oldest = self.outstanding.pop_front().unwrap();
+            self.complete(oldest.signaled);
+        }
+    }
+
+    pub(crate) fn has_response(&self) -> bool {
+        let oldest = self.outstanding.front();
+        oldest.is_some_and(|oldest| oldest.response.is_some())
+    }
+
+    pub(crate) fn take_response(&mut self, outcomes: &mut Outcomes) {
+        let oldest = self.outstanding.front_mut().unwrap();
+        outcomes.fetched(oldest.request.take().unwrap(), oldest.response.unwrap());
+        self.complete_finished();
     }
 
     pub(crate) fn can_land(&self) -> bool {
         !self.wire.is_empty()
     }
 
-    pub(crate) fn land(&mut self, to: &mut Self, ledger: &mut Ledger) {
+    /// Returns whether the peer's adapter takes the request. If not, the oldest that is outstanding
+    /// gets the blame, which need not be the culprit.
+    pub(crate) fn land(&mut self, to: &mut Self, outcomes: &mut Outcomes) -> bool {
         match self.wire.pop_front().unwrap() {
-            Work::Transfer { id, needs_fence } if needs_fence => self.unfenced_reads.push(id),
-            Work::Transfer { id, .. } => ledger.transferred(id),
-            Work::Send {
-                bytes,
-                solicited,
-                fence,
-            } => {
-                if fence {
-                    let reads = self.unfenced_reads.drain(..);
-                    reads.for_each(|id| ledger.transferred(id));
+            Work::Operate(request) => {
+                let Some(value) = outcomes.carry_out(request) else {
+                    self.blamed = self.outstanding.front().map(|_| self.unreported);
+                    return false;
+                };
+                let mut all = self.outstanding.iter_mut();
+                if let Some(own) = all.find(|own| own.request == Some(request)) {
+                    own.response = Some(value);
                 }
+            }
+            Work::Send {
+                bytes, solicited, ..
+            } => {
                 assert!(to.receives > 0, "a SEND finds no receive");
                 assert!(
                     bytes.0.len() <= to.shape.receive_size,
@@ -247,5 +304,6 @@ impl End {
                 to.is_woken |= solicited || !to.shape.solicited_only;
             }
         }
+        true
     }
 }

@@ -5,7 +5,7 @@
 use super::explore;
 use crate::{
     proto::{
-        lifecycle::{Admission, Backoff, Demand, Due, Ending, Lifecycle, Phase, Reason},
+        lifecycle::{Admission, Backoff, Demand, Due, Ending, Lifecycle, Origin, Phase, Reason},
         rdma::TransportType,
         time::{Duration, Instant},
         Mode, Role,
@@ -73,7 +73,7 @@ impl Host {
                 Phase::Resolving => lifecycle.accept(*now, TIMEOUT),
                 Phase::Connecting => lifecycle.request_sent(*now, TransportType::Iwarp),
                 Phase::Opening => lifecycle.linked(),
-                Phase::Up => lifecycle.opened(*now),
+                Phase::Up => lifecycle.opened(*now, Origin::Privileged),
             },
         }
     }
@@ -241,7 +241,7 @@ impl State {
         let admitted = match &mut self.hosts[side].module {
             Module::Rust { lifecycle, now } => {
                 let key = key(ADDRESSES[side], ADDRESSES[1 - side]);
-                lifecycle.request_arrived(*now, &key, mode) != Admission::Reject
+                lifecycle.request_arrived(*now, &key, mode, Origin::Privileged) != Admission::Reject
             }
             Module::C(phase) => *phase == Phase::Down,
         };

@@ -7,9 +7,11 @@
 
 use super::explore;
 use crate::{
-    proto::{rdma::Settings, wire::native::FRAME_SIZE},
+    proto::{rdma::Settings, region::AccessKind, wire::native::FRAME_SIZE},
     rig::SETTINGS,
-    world::{ports, Action, Budget, Config, Event, Fabric, Letter, Transfer, World, SIDES},
+    world::{
+        ports, Action, Budget, Config, Event, Fabric, Letter, Module, Operation, World, SIDES,
+    },
 };
 use stateright::{Model, Property};
 use std::panic::{self, AssertUnwindSafe};
@@ -145,7 +147,7 @@ impl Model for Search {
 fn world(fabric: Fabric, send_slots: u32, windows: [u32; 2]) -> World {
     World::new(Config {
         fabric,
-        has_c_peer: false,
+        peer: Module::Current,
         settings: windows.map(|receive_slots| Settings {
             send_slots,
             receive_slots,
@@ -236,9 +238,7 @@ fn memory_runs_short() {
 
 #[test]
 fn the_link_drops_at_any_moment() {
-    let drop = Action::Break {
-        flushes_unsignaled: false,
-    };
+    let drop = Action::Break { fakes_read: false };
     let script = vec![(0, vec![long(3)]), (1, vec![asking()]), (0, vec![drop])];
     search(
         world(Fabric::Iwarp, 16, [3, 3]),
@@ -250,15 +250,7 @@ fn the_link_drops_at_any_moment() {
 
 #[test]
 fn transfers_and_congestion_compete_for_the_window() {
-    let transfer = Some(Transfer {
-        requests: 2,
-        fetches: true,
-        silent: false,
-    });
-    let transfer = Action::Submit(Letter {
-        transfer,
-        ..Letter::of(1)
-    });
+    let transfer = Action::Submit(Letter::of(1).after(Operation::of(AccessKind::Read, 2)));
     let congest = Action::Congest(ports::ALL);
     let script = vec![
         (0, vec![short(), transfer]),
@@ -309,7 +301,7 @@ fn both_windows_shrink_while_traffic_resumes() {
 fn a_small_ring_faces_a_c_peer() {
     let start = World::new(Config {
         fabric: Fabric::Roce,
-        has_c_peer: true,
+        peer: Module::C,
         settings: [Settings {
             send_slots: 2,
             receive_slots: 3,

@@ -2,7 +2,9 @@
 
 use crate::{
     proto::{
-        lifecycle::{Admission, Backoff, Demand::*, Due, Ending, Lifecycle, Phase, Reason},
+        lifecycle::{
+            Admission, Backoff, Demand::*, Due, Ending, Lifecycle, Origin::*, Phase, Reason,
+        },
         rdma::TransportType,
         time::{Duration, Instant},
         Mode, Role,
@@ -42,7 +44,7 @@ fn at(phase: Phase) -> Lifecycle {
         |lifecycle| lifecycle.accept(t(0), ms(DEADLINE)),
         |lifecycle| lifecycle.request_sent(t(0), TransportType::Iwarp),
         Lifecycle::linked,
-        |lifecycle| lifecycle.opened(t(0)),
+        |lifecycle| lifecycle.opened(t(0), Privileged),
     ];
     let (mut lifecycle, mut steps) = (Lifecycle::new(Role::Active), steps.into_iter());
     while lifecycle.phase() != phase {
@@ -53,7 +55,12 @@ fn at(phase: Phase) -> Lifecycle {
 
 /// A request from a native peer with a higher address.
 fn crossed(lifecycle: &mut Lifecycle, now: u64) -> Admission {
-    lifecycle.request_arrived(t(now), &key("192.0.2.1", "192.0.2.2"), Mode::Native)
+    lifecycle.request_arrived(
+        t(now),
+        &key("192.0.2.1", "192.0.2.2"),
+        Mode::Native,
+        Privileged,
+    )
 }
 
 #[test]
@@ -92,15 +99,15 @@ fn only_the_lower_address_refuses_a_crossing_native_request() {
             _ => admitted,
         };
         assert_eq!(
-            at(phase).request_arrived(t(0), &lower, Mode::Native),
+            at(phase).request_arrived(t(0), &lower, Mode::Native, Privileged),
             at_lower
         );
         assert_eq!(
-            at(phase).request_arrived(t(0), &higher, Mode::Native),
+            at(phase).request_arrived(t(0), &higher, Mode::Native, Privileged),
             admitted
         );
         assert_eq!(
-            at(phase).request_arrived(t(0), &lower, Mode::Classic),
+            at(phase).request_arrived(t(0), &lower, Mode::Classic, Privileged),
             admitted
         );
     }
@@ -154,7 +161,7 @@ fn reconnect_storm() {
         for failures in 1..=80 {
             assert_eq!(lifecycle.due(now, Pending), Due::Connect);
             lifecycle.connect(now, ms(DEADLINE));
-            lifecycle.opened(now);
+            lifecycle.opened(now, Privileged);
             lifecycle.ended(now, FAILURE, BACKOFF, random.u64() as u32);
             assert_eq!(lifecycle.failures(), failures);
             let Due::After(delay) = lifecycle.due(now, Pending) else {

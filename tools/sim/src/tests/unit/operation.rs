@@ -45,7 +45,7 @@ fn with_operations(count: usize) -> Rig {
 }
 
 #[test]
-fn only_an_empty_silent_message_stays_off_the_wire() {
+fn only_an_empty_silent_message_becomes_a_probe() {
     let sent = |len, flags| {
         let message = message(len, flags);
         (
@@ -56,7 +56,7 @@ fn only_an_empty_silent_message_stays_off_the_wire() {
     };
     assert_eq!(sent(0, 0), (true, false, Some(7)));
     assert_eq!(sent(1, Flags::SILENT), (true, false, Some(7)));
-    assert_eq!(sent(0, Flags::SILENT), (false, false, None));
+    assert_eq!(sent(0, Flags::SILENT), (true, true, None));
     assert_eq!(sent(0, Flags::SILENT | Flags::WRITE), (true, true, None));
 }
 
@@ -97,7 +97,12 @@ fn only_the_operation_at_fault_gets_the_blame() {
             slot: first_slot.wrapping_add(offset),
             kind,
         };
-        [&first, &second].map(|t| t.final_status(&rig.link, &rig.session.outbox, Some(fault)))
+        [&first, &second].map(|tracker| {
+            let sequel = rig
+                .link
+                .interrupted(&rig.session, Some(fault), tracker, None, [].iter());
+            sequel.status()
+        })
     };
     use Status::*;
     assert_eq!(statuses(0, FaultKind::RemoteAccess), [RemoteError, Dropped]);

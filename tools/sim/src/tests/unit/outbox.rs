@@ -4,7 +4,7 @@
 
 use crate::{
     proto::{
-        outbox::{Fate, LinkState, Message, Operation},
+        outbox::{Fate, Message, Operation},
         rdma::operation::{Posted, Verb},
         Header, Mode, Role,
     },
@@ -24,11 +24,11 @@ fn acknowledge(rig: &mut Rig, ack: u64) -> Vec<u64> {
     popped.map(|message| message.header.sequence).collect()
 }
 
-fn cancel_all(rig: &mut Rig, link: LinkState) -> Vec<Fate> {
+fn cancel_all(rig: &mut Rig) -> Vec<Fate> {
     let mut fates = Vec::new();
     rig.session
         .outbox
-        .cancel(link, |_| true, |_, fate| fates.push(fate));
+        .cancel(|_| true, |_, fate| fates.push(fate));
     fates
 }
 
@@ -85,14 +85,12 @@ fn a_drop_rewinds_to_the_start_of_the_oldest_message() {
 }
 
 #[test]
-fn cancelling_without_a_link_removes_only_what_is_chosen() {
+fn cancelling_removes_only_what_is_chosen() {
     let mut rig = with_queued(&[1, 2, 1]);
     let chosen = |message: &Message<_>| message.header.len == 1;
     rig.session
         .outbox
-        .cancel(LinkState::Down, chosen, |_, fate| {
-            assert_eq!(fate, Fate::Removed)
-        });
+        .cancel(chosen, |_, fate| assert_eq!(fate, Fate::Removed));
     assert_eq!(unposted(&rig), [2]);
 }
 
@@ -100,31 +98,28 @@ fn cancelling_without_a_link_removes_only_what_is_chosen() {
 fn a_partly_posted_message_is_finished() {
     let mut rig = with_queued(&[9000, 1]);
     rig.post(1);
-    assert_eq!(
-        cancel_all(&mut rig, LinkState::Down),
-        [Fate::SentOnce, Fate::Removed]
-    );
+    assert_eq!(cancel_all(&mut rig), [Fate::SentOnce, Fate::Removed]);
     assert_eq!(rig.transmit().len(), 2);
 }
 
 #[test]
-fn a_live_link_still_sends_what_the_c_ring_would_hold() {
-    for (len, spared) in [(0, 256), (4096, 256), (4097, 128)] {
-        let mut rig = with_queued(&[len; 300]);
-        let fates = cancel_all(&mut rig, LinkState::Up);
-        assert_eq!(fates[..spared], vec![Fate::SentOnce; spared]);
-        assert_eq!(fates[spared..], vec![Fate::Removed; 300 - spared]);
-        assert_eq!(unposted(&rig).len(), spared);
-    }
+fn an_operation_is_spared_only_once_it_has_started() {
+    let mut rig = with_queued(&[]);
+    queue_operation(&mut rig, false);
+    assert_eq!(cancel_all(&mut rig), [Fate::Removed]);
+    queue_operation(&mut rig, false);
+    queue_operation(&mut rig, false);
+    rig.operate(Verb::Write, Posted::Part);
+    assert_eq!(cancel_all(&mut rig), [Fate::SentOnce, Fate::Removed]);
 }
 
 #[test]
 fn a_cancelled_message_is_not_resent() {
     let mut rig = with_queued(&[1, 1]);
     rig.post(1);
-    cancel_all(&mut rig, LinkState::Up);
+    cancel_all(&mut rig);
     rig.queue(1);
-    assert_eq!(drop_link(&mut rig), [1, 2]);
+    assert_eq!(drop_link(&mut rig), [1]);
     assert_eq!(unposted(&rig), [3]);
 }
 
@@ -139,11 +134,42 @@ fn a_drop_discards_an_operation_only_once_it_has_started() {
 }
 
 #[test]
-fn a_silent_operation_takes_a_number_and_sends_no_frame() {
+fn a_drop_keeps_an_operation_that_is_resumed_unless_it_was_cancelled() {
+    let mut rig = with_queued(&[]);
+    for _ in 0..3 {
+        queue_operation(&mut rig, false);
+        rig.operate(Verb::Write, Posted::All);
+        rig.post(1);
+    }
+    let outbox = &mut rig.session.outbox;
+    outbox.cancel(|message| message.header.sequence == 2, |_, _| {});
+    let is_resumed = [0, 2, 3, 4].map(|sequence| outbox.resume(sequence).is_some());
+    assert_eq!(is_resumed, [false, false, true, false]);
+    assert_eq!(drop_link(&mut rig), [1, 2]);
+    let resumed = rig.session.outbox.current().unwrap();
+    assert_eq!(
+        (resumed.header.sequence, resumed.operation),
+        (3, Operation::Waiting)
+    );
+}
+
+#[test]
+fn a_skipped_message_is_sent_on_no_link() {
+    let mut rig = with_queued(&[1]);
+    queue_operation(&mut rig, false);
+    rig.queue(1);
+    rig.post(1);
+    rig.session.outbox.skip_current().unwrap();
+    assert_eq!(unposted(&rig), [3]);
+    assert_eq!(drop_link(&mut rig), [2]);
+}
+
+#[test]
+fn a_registration_takes_a_number_and_sends_no_frame() {
     let mut rig = with_queued(&[]);
     queue_operation(&mut rig, true);
     rig.queue(1);
-    rig.operate(Verb::Read, Posted::All);
+    rig.operate(Verb::Register, Posted::All);
     assert_eq!(unposted(&rig), [2]);
     assert_eq!(acknowledge(&mut rig, 0), [1]);
     assert!(!rig.transmit()[0].0.fence);

@@ -270,10 +270,10 @@ fn flags() {
     assert_refused(
         native(),
         &[bare(FrameHeader {
-            flags: 0x10,
+            flags: 0x80,
             ..PLAIN
         })],
-        Violation::UnknownFrameFlags(0x10),
+        Violation::UnknownFrameFlags(0x80),
     );
     let mut frame = record(header(1, 0), 0);
     frame[HEADER_LEN + 8] = 0x04;

@@ -194,16 +194,13 @@ fn native_layouts_stay_as_released() {
         peer_generation: 2,
         received: 3,
         frame_size: 16384,
+        features: 0,
     };
     let bytes = hex("0000000000000001 0000000000000002 0000000000000003 00004000 00000000");
     let mut out = Encoded::<32>::new();
     greeting.encode(&mut out);
     assert_eq!(out.bytes(), bytes);
-    let with_features = [&bytes[..28], &[0xff; 4]].concat();
-    assert_eq!(
-        native::Greeting::parse(&mut Reader(&with_features)),
-        Ok(greeting)
-    );
+    assert_eq!(native::Greeting::parse(&mut Reader(&bytes)), Ok(greeting));
 
     let record = Header {
         cookie: 0xc1,
