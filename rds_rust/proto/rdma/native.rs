@@ -44,6 +44,7 @@ use super::{
         End,
         Frame, //
     },
+    operation::Tracker,
     ring::Signal,
     Common,
     Settings,
@@ -72,6 +73,8 @@ pub(super) struct Native {
     pub(super) checks: Checks,
     /// What the peer's greeting says that it can do.
     pub(super) peer_features: u32,
+    /// The newest read, with the number of its message.
+    last_read: Option<(u64, Access)>,
     greeting_sent: bool,
     /// The size of the frames that this end sends, known once the peer has greeted.
     frame_size: Option<usize>,
@@ -106,6 +109,7 @@ impl Native {
             credits: Credits::new(settings.receive_slots, role),
             checks: Checks::default(),
             peer_features: 0,
+            last_read: None,
             greeting_sent: false,
             frame_size: None,
             must_speak: false,
@@ -299,12 +303,22 @@ impl Native {
         }
     }
 
-    /// An operation calls for no frame from the peer, so its silence counts only while a message
-    /// is unacknowledged or the ring stands still.
-    pub(super) fn operation_sent<Q: Queue>(&mut self, outbox: &Outbox<Q>) {
+    /// Records a request of an operation. That calls for no frame from the peer, so its silence
+    /// counts only while a message is unacknowledged or the ring stands still.
+    pub(super) fn operation_sent<Q: Queue>(&mut self, tracker: &Tracker, outbox: &Outbox<Q>) {
         if outbox.posted().next().is_none_or(|oldest| oldest.silent) {
             self.ticks_without_frame = 0;
         }
+        let read = tracker.access.filter(|a| a.kind == AccessKind::Read);
+        self.last_read = tracker.sequence.zip(read).or(self.last_read);
+    }
+
+    /// Whether `access` changes what the newest read covers, while that may yet be repeated. An
+    /// older read is not repeated once anything behind the newest has run.
+    pub(super) fn overwrites_read<Q: Queue>(&self, access: &Access, outbox: &Outbox<Q>) -> bool {
+        self.last_read.is_some_and(|(sequence, read)| {
+            access.overwrites(&read) && !outbox.is_acknowledged(sequence)
+        })
     }
 
     /// Takes in a frame, up to its records.

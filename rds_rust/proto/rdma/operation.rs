@@ -178,7 +178,7 @@ impl Link {
         common.ring.post(signal);
         tracker.end = (posted != Posted::Part).then_some(common.ring.head());
         if let Dialect::Native(native) = &mut self.dialect {
-            native.operation_sent(outbox);
+            native.operation_sent(tracker, outbox);
         }
         // The message may make the peer release the region, so it has to wait for a fetch.
         common.fence |= verb.fetches();

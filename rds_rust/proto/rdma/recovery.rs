@@ -148,9 +148,11 @@ impl Link {
         let Some(answers) = native.checks.answers(sequence) else {
             return Admission::Stop(Wait::Check);
         };
-        // The answer also shows that no operation ahead of an atomic will end the link under it.
+        // The answer also acknowledges all that is ahead. So no operation there will end the link
+        // under an atomic, and no read there will be repeated behind a write.
         let needs_check = session.checks_due > 0
-            || any(&|history| has_begun(history) || history.access.kind == AccessKind::Atomic);
+            || any(&|history| has_begun(history) || history.access.kind == AccessKind::Atomic)
+            || any(&|history| native.overwrites_read(&history.access, outbox));
         let unanswered = operations
             .clone()
             .enumerate()
@@ -232,10 +234,8 @@ impl Link {
                 AccessKind::Atomic => true,
                 // When rxe fails a queue pair for responses that are out of order, it completes
                 // the unfinished read as a success. So the link's last completion is doubted.
-                AccessKind::Read => {
-                    tracker.end != Some(self.ring().tail())
-                        || later.any(|later| later.access.is_some_and(|a| a.overwrites(access)))
-                }
+                // `admit` has held back any write that would change what it finds.
+                AccessKind::Read => tracker.end != Some(self.ring().tail()),
                 // On iWARP only what comes back shows that a write has arrived.
                 AccessKind::Write => {
                     self.common.transport != TransportType::Iwarp
