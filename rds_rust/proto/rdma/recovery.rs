@@ -38,7 +38,7 @@ use core::ops::DerefMut;
 /// An operation fails once the device has blamed it this often. The blame can fall on a neighbour
 /// of the culprit, so once proves nothing.
 const MAX_FAULTS: u8 = 3;
-/// It also fails once this many links have ended under it, in case it is what ends them.
+/// It is not repeated once this many links have ended under it, in case it is what ends them.
 const MAX_INTERRUPTIONS: u8 = 64;
 
 /// How far earlier links have taken an operation.
@@ -201,9 +201,11 @@ impl Link {
             history.interruptions += 1;
             history.faults += u8::from(failure != Status::Dropped);
         }
-        let is_hopeless =
-            history.faults >= MAX_FAULTS || history.interruptions >= MAX_INTERRUPTIONS;
-        match is_hopeless && history.stage != Stage::Done {
+        // Its message may have arrived, which only the next greeting can tell.
+        if history.stage == Stage::Interrupted && history.interruptions >= MAX_INTERRUPTIONS {
+            history.stage = Stage::InDoubt;
+        }
+        match history.faults >= MAX_FAULTS && history.stage != Stage::Done {
             true => Sequel::Ends(failure),
             false => Sequel::Resumes(sequence),
         }
