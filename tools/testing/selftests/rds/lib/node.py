@@ -60,7 +60,7 @@ class Node:
         self.swap(None)
 
     def unbound(self, family: int = socket.AF_INET) -> socket.socket:
-        """A socket that stays open until both guests are done, since close cancels its sends."""
+        """A socket that stays open until both guests are done, and is then aborted."""
         if family == socket.AF_INET6:
             addresses.require_ipv6()
         self._sockets.append(sockets.unbound(family))
@@ -99,8 +99,9 @@ class Node:
         return Link(near, far.getsockname()), Link(far, near.getsockname())
 
     def close_sockets(self) -> None:
+        """Their queues are dropped, so that nothing waits and no later case meets an orphan."""
         while self._sockets:
-            self._sockets.pop().close()
+            sockets.abort(self._sockets.pop())
 
     def finish(self) -> None:
         """Wait until the peer needs nothing more, then close."""

@@ -97,8 +97,11 @@ class Runner:
 
     def _body(self, case: Case, channel: Channel) -> None:
         node = Node(self.config, channel, alone=case.local)
-        case.body(node)
-        node.finish()
+        try:
+            case.body(node)
+            node.finish()
+        finally:
+            node.close_sockets()
 
     def _hear_result(self) -> Result:
         status, seconds, reason = self.peer.receive()

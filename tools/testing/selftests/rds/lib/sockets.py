@@ -36,6 +36,17 @@ def set_timeout(sock: socket.socket, option: int, seconds: float) -> None:
     sock.setsockopt(socket.SOL_SOCKET, option, timeval)
 
 
+def set_linger(sock: socket.socket, seconds: int) -> None:
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", True, seconds))
+
+
+def abort(sock: socket.socket) -> None:
+    """Close it, if it is still open, and drop what it has queued."""
+    if sock.fileno() >= 0:
+        set_linger(sock, 0)
+        sock.close()
+
+
 def ready(sock: socket.socket, events: int, timeout_ms: int | None = 0) -> int:
     poller = select.poll()
     poller.register(sock, events)
