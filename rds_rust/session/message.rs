@@ -113,6 +113,12 @@ impl<O> Body<O> {
         self.sender.as_ref().is_some_and(|own| own.has_expired())
     }
 
+    /// Whether it has the same sender and port as `other`.
+    pub(super) fn has_ends_of(&self, other: &Self) -> bool {
+        let sender = other.sender.as_deref();
+        sender.is_some_and(|sender| self.is_from(sender, Some(other.port)))
+    }
+
     /// Whether `sender` queued it, and for `port` if one is given.
     pub(crate) fn is_from(&self, sender: &dyn Sender, port: Option<u16>) -> bool {
         self.sender.as_ref().is_some_and(|own| is_same(own, sender))

@@ -136,6 +136,15 @@ impl<O: Attached> Session<O> {
         count
     }
 
+    /// Whether the message that is next to be sent has another behind it, not a probe, with the
+    /// same sender and port.
+    pub(crate) fn is_current_followed(&self) -> bool {
+        let mut unposted = self.outbox().unposted();
+        unposted.next().is_some_and(|current| {
+            unposted.any(|later| !later.header.is_probe() && later.body.has_ends_of(&current.body))
+        })
+    }
+
     /// Gives up the message that is next to be sent, and has `end` report its operations.
     pub(crate) fn fail_current(&mut self, end: impl FnOnce(O)) {
         if let Some(message) = self.protocol.outbox.skip_current() {

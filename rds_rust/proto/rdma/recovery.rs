@@ -5,7 +5,8 @@
 //! If the peer answers cookie checks, each goes back to its message, and the next greeting settles
 //! those whose message had arrived. Every other is checked before it goes on, so one with a bad
 //! cookie fails alone. A read or a write is then repeated: the peer's process has not been told of
-//! it yet. An atomic must not be, nor a silent write, which that process may have seen and acted on.
+//! it yet. An atomic must not be. Nor must a silent write, which that process may be polling for and
+//! have acted on, unless a later message is to tell it of the write.
 
 use super::{
     super::{
@@ -48,6 +49,8 @@ pub(crate) enum Stage {
     Fresh,
     /// It may have run in part or in whole, and can run again.
     Interrupted,
+    /// It is a silent write that may have run. It runs again only if a message announces it.
+    Unannounced,
     /// It may have run, and must not run again.
     InDoubt,
     /// It has run, and only its message is left to send.
@@ -125,11 +128,15 @@ pub(crate) enum Admission {
 impl Link {
     /// Decides on a message's `operations`, which are given in order. Like [`Self::plan`], it
     /// changes nothing.
+    ///
+    /// `is_followed` says whether the same socket has queued a later message, other than a probe,
+    /// for the same port. That would be delivered over a hole if a silent write were given up.
     pub(crate) fn admit<'a, Q: Queue, S: DerefMut<Target = [u8]>>(
         &self,
         session: &Session<Q>,
         map: Option<&PortMap<S>>,
         operations: impl Iterator<Item = &'a History> + Clone,
+        is_followed: impl FnOnce() -> bool,
     ) -> Admission {
         let any = |test: &dyn Fn(&History) -> bool| operations.clone().any(test);
         let has_begun = |history: &History| history.stage != Stage::Fresh;
@@ -165,7 +172,9 @@ impl Link {
             Some((_, history)) if needs_check => native
                 .check(&self.common, outbox, map, &history.access)
                 .map_or(Admission::Stop(Wait::Credit), Admission::Check),
-            _ if any(&|history| history.stage == Stage::InDoubt) => {
+            _ if any(&|history| history.stage == Stage::InDoubt)
+                || (any(&|history| history.stage == Stage::Unannounced) && !is_followed()) =>
+            {
                 Admission::Fail { refused: None }
             }
             _ => Admission::Start,
@@ -202,7 +211,7 @@ impl Link {
             history.faults += u8::from(failure != Status::Dropped);
         }
         // Its message may have arrived, which only the next greeting can tell.
-        if history.stage == Stage::Interrupted && history.interruptions >= MAX_INTERRUPTIONS {
+        if history.stage != Stage::Done && history.interruptions >= MAX_INTERRUPTIONS {
             history.stage = Stage::InDoubt;
         }
         match history.faults >= MAX_FAULTS && history.stage != Stage::Done {
@@ -251,7 +260,8 @@ impl Link {
             _ if is_done => Stage::Done,
             AccessKind::Read => Stage::Interrupted,
             AccessKind::Write if tracker.is_announced => Stage::Interrupted,
-            AccessKind::Write | AccessKind::Atomic => Stage::InDoubt,
+            AccessKind::Write => Stage::Unannounced,
+            AccessKind::Atomic => Stage::InDoubt,
         }
     }
 }

@@ -195,7 +195,8 @@ impl Operations {
         let body = outbox.current_body()?;
         let mut operation = body.take_operation()?;
         body.set_operation(operation.next.take());
-        Counter::SendRdmaRepeated.add((operation.stage() == Stage::Interrupted).into());
+        let is_repeat = !matches!(operation.stage(), Stage::Fresh | Stage::Done);
+        Counter::SendRdmaRepeated.add(is_repeat.into());
         let access = operation.history.as_ref().map(History::access);
         let running = Running {
             operation,
