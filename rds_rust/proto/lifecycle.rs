@@ -97,6 +97,8 @@ pub(crate) enum Reason {
     Reset,
     /// [`Due::GiveUp`] came due.
     HandshakeTimeout,
+    /// The peer rejected the request, and said that its own come from privileged ports.
+    RejectedByPrivileged,
     /// Anything else.
     Other,
 }
@@ -322,9 +324,13 @@ impl Lifecycle {
     pub(crate) fn ended(&mut self, now: Instant, ending: Ending, backoff: Backoff, random: u32) {
         let lasted =
             self.phase == Phase::Up && now.saturating_duration_since(self.time) >= SOUND_AFTER;
-        if core::mem::take(&mut self.verifies) && ending.reason != Reason::Reset {
-            // This module would have accepted, or sent a request of its own.
-            self.peer_origin = Some(Origin::Unproven);
+        match (ending.reason, core::mem::take(&mut self.verifies)) {
+            (Reason::RejectedByPrivileged, _) if self.is_own => {
+                self.peer_origin = Some(Origin::Privileged);
+            }
+            (Reason::Reset, _) | (_, false) => {}
+            // This module would have answered.
+            (_, true) => self.peer_origin = Some(Origin::Unproven),
         }
         self.phase = Phase::Down;
         self.time = now;
@@ -336,7 +342,7 @@ impl Lifecycle {
         let delay = match ending.reason {
             // The wait for an answer was the delay.
             Reason::HandshakeTimeout => Duration::ZERO,
-            Reason::Reset | Reason::Other => backoff.delay(self.failures, random),
+            _ => backoff.delay(self.failures, random),
         };
         self.time = now + delay;
         self.failures = self.failures.saturating_add(1);

@@ -8,7 +8,10 @@ use crate::{
             Address,
             ConnectionKey, //
         },
-        lifecycle::Reason,
+        lifecycle::{
+            Origin,
+            Reason, //
+        },
         Violation, //
     },
     session::delivery::Refusal,
@@ -24,7 +27,9 @@ use kernel::{
 /// Its text appears in the debugfs report, where `rdsctl` matches on it, so that text is stable.
 #[derive(Clone, Copy)]
 pub(crate) enum Cause {
-    /// An event of the connection manager, and its status.
+    /// The request was rejected with this status, by a node whose own have this origin.
+    Rejected(i32, Origin),
+    /// Another event of the connection manager, and its status.
     Event(&'static str, i32),
     /// A step on this node failed.
     Failed(Action, Error),
@@ -102,6 +107,7 @@ impl From<Cause> for Reason {
         match cause {
             Cause::Reset | Cause::Cancelled => Self::Reset,
             Cause::HandshakeTimeout => Self::HandshakeTimeout,
+            Cause::Rejected(_, Origin::Privileged) => Self::RejectedByPrivileged,
             _ => Self::Other,
         }
     }
@@ -110,7 +116,7 @@ impl From<Cause> for Reason {
 impl From<Cause> for trace::Cause {
     fn from(cause: Cause) -> Self {
         match cause {
-            Cause::Event(..) => Self::CmEvent,
+            Cause::Rejected(..) | Cause::Event(..) => Self::CmEvent,
             Cause::Failed(..) => Self::LocalError,
             Cause::Completion(_) => Self::Completion,
             Cause::Violation(_) => Self::Violation,
@@ -129,6 +135,7 @@ impl From<Cause> for trace::Cause {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Rejected(status, _) => write!(f, "rejected (status {status})"),
             Self::Event(event, 0) => f.write_str(event),
             Self::Event(event, status) => write!(f, "{event} (status {status})"),
             Self::Failed(action, error) => write!(f, "cannot {} ({error:?})", action.name()),

@@ -14,6 +14,10 @@ use super::{
         Mode,
         Violation, //
     },
+    native::{
+        FEATURES,
+        PRIVILEGED_PORTS, //
+    },
     Encoded,
     Reader, //
 };
@@ -28,8 +32,12 @@ use zerocopy_derive::{
 /// All that an InfiniBand request can hold, and the size of the IPv6 layout.
 pub(crate) const MAX_LEN: usize = 56;
 
-/// The data of a rejection. The C module tries again only if this reads as 0 or 1.
-pub(crate) const REJECTION: [u8; 4] = [0; 4];
+/// The data of a rejection. The C module tries again only if the first four bytes read as 0 or 1.
+/// The native mark and the features follow them.
+pub(crate) const REJECTION: [u8; 8] = {
+    let [r, s, n] = NATIVE_MARK;
+    [0, 0, 0, 0, r, s, n, FEATURES as u8]
+};
 
 /// What the C module proposes. Every version has the same frames.
 const PROPOSED: [u8; 2] = [3, 1];
@@ -55,6 +63,18 @@ const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 pub(crate) fn origin(source_port: u16) -> Origin {
     match source_port {
         1..FIRST_UNPRIVILEGED_PORT => Origin::Privileged,
+        _ => Origin::Unproven,
+    }
+}
+
+/// Where the requests come from of the node that has sent a rejection with this private `data`.
+pub(crate) fn origin_of_rejecter(data: &[u8]) -> Origin {
+    match data {
+        [_, _, _, _, r, s, n, features, ..]
+            if [*r, *s, *n] == NATIVE_MARK && u32::from(*features) & PRIVILEGED_PORTS != 0 =>
+        {
+            Origin::Privileged
+        }
         _ => Origin::Unproven,
     }
 }

@@ -43,7 +43,9 @@ pub(crate) enum Event<'a> {
     /// The connection is up. On the active side it comes with the private data of the reply, which
     /// the peer chose and the transport may have padded.
     Established(&'a [u8]),
-    /// The attempt or the connection is over: what happened, and its status.
+    /// The request was rejected, with this status and any private data that the peer chose.
+    Rejected(i32, &'a [u8]),
+    /// The attempt or the connection is over for another reason: what happened, and its status.
     Ended(&'static str, i32),
 }
 
@@ -335,6 +337,10 @@ impl<H: Handler> Id<H> {
             bindings::RDMA_CM_EVENT_ESTABLISHED => {
                 // SAFETY: This event has connection parameters.
                 Event::Established(unsafe { private_data(event) })
+            }
+            bindings::RDMA_CM_EVENT_REJECTED => {
+                // SAFETY: This event has connection parameters.
+                Event::Rejected(event.status, unsafe { private_data(event) })
             }
             other => {
                 // SAFETY: It returns a static string for any value.

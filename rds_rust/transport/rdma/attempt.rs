@@ -81,6 +81,9 @@ impl<E: Events> Handler for E {
             Event::Established(data) => {
                 Progress::Established(handshake::parse_reply(data, self.key()))
             }
+            Event::Rejected(status, data) => {
+                return self.failed(Cause::Rejected(status, handshake::origin_of_rejecter(data)))
+            }
             Event::Ended(what, status) => return self.failed(Cause::Event(what, status)),
         };
         self.progressed(transport::Progress::Rdma(progress));

@@ -51,7 +51,9 @@ impl<E: Events> Link<E> {
             .and_then(|message| message.body.operation());
         let admission = waiting.map_or(Admission::Start, |first| {
             self.protocol
-                .admit(session.protocol(), map, first.histories(), || session.is_current_followed())
+                .admit(session.protocol(), map, first.histories(), || {
+                    session.is_current_followed()
+                })
         });
         match admission {
             Admission::Start => return self.stage_operation(session),
