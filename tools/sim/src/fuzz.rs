@@ -79,6 +79,7 @@ fn act(rig: &mut Rig, local: u8) {
         }
         5 => rig.session.outbox.cancel(|_| true, |_, _| {}),
         6 => reconnect(rig),
+        7 => rig.ask(),
         _ => {}
     }
 }

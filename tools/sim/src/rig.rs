@@ -5,12 +5,15 @@
 use crate::{
     proto::{
         address::{Address, ConnectionKey},
+        control::Cookie,
         link::{Disposition, Tick, TICK},
-        outbox::Message,
+        outbox::{Message, Operation},
         rdma::{
             operation::{Posted, Tracker, Verb},
+            recovery::{Admission, History},
             Frame, Link, Settings, Step, TransportType,
         },
+        region::{Access, AccessKind},
         session::Session,
         time::Duration,
         wire::{classic, native, Encoded},
@@ -93,6 +96,25 @@ pub(crate) fn greeting_frame(greeting: native::Greeting) -> Vec<u8> {
     native_frame(header, body.bytes())
 }
 
+pub(crate) fn access(kind: AccessKind, offset: u64, len: u32) -> Access {
+    Access {
+        kind,
+        cookie: Cookie::new(7, 0),
+        offset,
+        len,
+    }
+}
+
+pub(crate) fn check_frame(access: &Access) -> Vec<u8> {
+    let header = native::FrameHeader {
+        flags: native::CHECK,
+        ..PLAIN
+    };
+    let mut body = Encoded::<{ native::CHECK_LEN }>::new();
+    native::encode_check(access, &mut body);
+    native_frame(header, body.bytes())
+}
+
 pub(crate) fn classic_frame(message: Header, ack: u64, flags: u8, payload: &[u8]) -> Vec<u8> {
     let header = classic::FrameHeader {
         message,
@@ -165,6 +187,7 @@ impl Rig {
     pub(crate) fn feed(&mut self, frame: &[u8]) -> Result<u64, Violation> {
         let link = &mut self.link;
         let mut arrival = link.receive(frame, &mut self.session, &mut self.peer_map)?;
+        link.answer_check(|access| access.cookie.key() != 0);
         let receive_sequence = &mut self.session.receive_sequence;
         while let Some(fragment) = link.next_fragment(frame, &mut arrival, receive_sequence)? {
             self.partial
@@ -192,6 +215,22 @@ impl Rig {
                 panic!("nothing to send");
             };
             self.link.sent(&frame, &mut self.session.outbox);
+        }
+    }
+
+    /// Queues an atomic, and posts its check if the link has come to it and may send one.
+    pub(crate) fn ask(&mut self) {
+        let mut message = Message::new(header(0, 0), Vec::new());
+        message.operation = Operation::Waiting;
+        self.session.outbox.push(message).unwrap();
+        let (history, map) = (
+            History::new(access(AccessKind::Atomic, 0, 8)),
+            Some(&self.local_map),
+        );
+        if let Step::Operate = self.link.plan(&self.session, map) {
+            if let Admission::Check(frame) = self.link.admit(&self.session, map, [history].iter()) {
+                self.link.sent(&frame, &mut self.session.outbox);
+            }
         }
     }
 

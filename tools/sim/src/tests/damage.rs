@@ -7,11 +7,12 @@ use crate::{
     fuzz::{self, Outcome},
     proto::{
         address::{Address, ConnectionKey},
+        region::AccessKind,
         wire::{classic, handshake::Hello, native},
         Header,
     },
     random::{for_each_seed, replayed_seed, Random},
-    rig::{self, classic_frame, greeting_frame, header, native_frame, PLAIN},
+    rig::{self, access, check_frame, classic_frame, greeting_frame, header, native_frame, PLAIN},
 };
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -79,8 +80,12 @@ fn classic_frames() {
 fn native_frames() {
     run(fuzz::native_frames, |random| {
         const RECONNECT: u8 = 6;
+        const ASK: u8 = 7;
         let mut input = Vec::new();
         step(&mut input, RECONNECT, &greeting_frame(rig::GREETING), 0);
+        let mut check = check_frame(&access(AccessKind::Atomic, 0, 8));
+        check[0] |= random.pick(&[native::ALLOWED, native::REFUSED]);
+        step(&mut input, ASK, &check, 0);
         for first in [1, 4, 7] {
             let header = native::FrameHeader {
                 flags: random.pick(&[0, native::THROTTLED, native::MAP_COMPLETE]),

@@ -18,8 +18,8 @@ use crate::{
     random::{for_each_seed, Random},
     rig::{SETTINGS, TIMEOUT_TICKS},
     world::{
-        ports, Action, Budget, Config, Event, Fabric, Letter, Module, Operation, World, SIDES,
-        WORDS,
+        ports, Action, Budget, Config, Event, Fabric, Letter, Module, Operation, Region, World,
+        MAX_LINKS, SIDES, WORDS,
     },
 };
 
@@ -75,6 +75,11 @@ impl Script<'_> {
         }
     }
 
+    /// Takes one step, which there must be.
+    fn step(&mut self) {
+        assert!(self.world.advance(|n| self.random.below(n)));
+    }
+
     fn send(&mut self, side: usize, letter: Letter) {
         self.world.apply(side, Action::Submit(letter));
     }
@@ -91,6 +96,16 @@ impl Script<'_> {
     fn statuses(&self) -> Vec<Status> {
         let statuses = self.world.sides[0].ledger.outcomes.statuses();
         statuses.into_iter().map(Option::unwrap).collect()
+    }
+
+    fn ring_head(&self, side: usize) -> u32 {
+        let node = self.world.sides[side].node().unwrap();
+        node.link.as_ref().unwrap().ring().head()
+    }
+
+    fn has_posted(&self, side: usize) -> bool {
+        let node = self.world.sides[side].node().unwrap();
+        node.session.outbox.has_posted()
     }
 
     fn is_native(&self) -> bool {
@@ -381,6 +396,84 @@ fn success_reported_for_half_a_message() {
     });
 }
 
+/// A client dies and leaves its cookies behind. Each that is used ends the link, and with it the
+/// operations of the others.
+#[test]
+fn stale_cookies_fail_their_neighbours() {
+    on_each_link(16, 8, |script| {
+        if !script.world.can_resume() {
+            return;
+        }
+        script.world.apply(1, Action::Free);
+        for kind in [AccessKind::Write, AccessKind::Read].repeat(5) {
+            let good = Operation::of(kind, 2);
+            script.send(0, Letter::of(1).after(good.on(Region::Transient)));
+            script.send(0, Letter::of(1).after(good));
+            script.send(1, Letter::of(1).after(good));
+            let steps = script.random.below(60);
+            script.advance(steps);
+        }
+        script.idle();
+        let statuses = [Status::RemoteError, Status::Success].repeat(10);
+        assert_eq!(script.statuses(), statuses);
+        assert_eq!(
+            (script.deliveries(), script.world.connections),
+            ([10, 10], 2)
+        );
+    });
+}
+
+/// An atomic is under way as a bad cookie, its own or that of a write ahead of it, ends the link.
+#[test]
+fn atomic_left_in_doubt_by_a_bad_cookie() {
+    on_each_link(16, 8, |script| {
+        if !script.world.can_resume() {
+            return;
+        }
+        let atomic = Operation::of(AccessKind::Atomic, 1);
+        let write = Operation::of(AccessKind::Write, 1);
+        let fresh = script.world.clone();
+        for (bad, links) in [(atomic, 1), (write, 2)] {
+            script.world = fresh.clone();
+            script.send(0, Letter::of(1).after(bad.on(Region::ReadOnly)));
+            script.send(0, Letter::of(1).after(atomic));
+            script.settle();
+            assert_eq!(script.statuses(), [Status::RemoteError, Status::Success]);
+            assert_eq!(script.world.connections, links);
+        }
+    });
+}
+
+/// Link after link ends under a write. It is given up in the end, unless its message has arrived.
+#[test]
+fn operation_repeated_without_end() {
+    on_each_link(16, 8, |script| {
+        if !script.world.can_resume() {
+            return;
+        }
+        script.send(0, Letter::of(1).after(Operation::of(AccessKind::Write, 1)));
+        for link in 1..=MAX_LINKS {
+            while !script.has_posted(0) {
+                script.step();
+            }
+            if link < MAX_LINKS {
+                script.world.apply(0, BREAK);
+                script.world.apply(0, Action::Close);
+            }
+        }
+        let last = script.world.clone();
+        for (arrives, status) in [(false, Status::Dropped), (true, Status::Success)] {
+            script.world = last.clone();
+            while arrives && script.deliveries()[0] == 0 {
+                script.step();
+            }
+            script.world.apply(0, BREAK);
+            script.idle();
+            assert_eq!(script.statuses(), [status]);
+        }
+    });
+}
+
 /// Under load the window grows. Idle, it gives its receives back in an exchange that ends.
 #[test]
 fn receives_held_by_an_idle_link() {
@@ -403,10 +496,17 @@ fn live_peer_taken_for_dead() {
             0,
             Letter::of(0).after(Operation::of(AccessKind::Write, WORDS)),
         );
-        for _ in 0..2 * TIMEOUT_TICKS {
-            script.advance(2);
-            script.world.attempt(0, Action::Tick);
+        let mut ticks = 0;
+        while !script.has_posted(0) {
+            for _ in 0..TIMEOUT_TICKS / 2 {
+                ticks += u64::from(script.world.attempt(0, Action::Tick));
+            }
+            let head = script.ring_head(0);
+            while script.ring_head(0) == head {
+                script.step();
+            }
         }
+        assert!(ticks > TIMEOUT_TICKS);
         assert_eq!(script.world.count(Event::DeadPeer), 0);
         script.idle();
         assert_eq!(script.deliveries(), [1, 0]);

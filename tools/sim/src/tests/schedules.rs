@@ -23,55 +23,131 @@ fn is_classic(event: Event) -> bool {
 
 #[test]
 fn native_over_roce() {
-    run_schedules(35_000, Fabric::Roce, Module::Current, is_classic);
+    let reached = run_schedules(30_000, Fabric::Roce, Module::Current, traffic);
+    assert_reached(reached, |event| Some(!is_classic(event)));
 }
 
 #[test]
 fn native_over_iwarp() {
-    run_schedules(35_000, Fabric::Iwarp, Module::Current, is_classic);
+    let reached = run_schedules(30_000, Fabric::Iwarp, Module::Current, traffic);
+    assert_reached(reached, |event| Some(!is_classic(event)));
 }
 
 /// A restart may swap a host's module, so these have native links too.
 #[test]
 fn with_a_c_peer() {
-    run_schedules(30_000, Fabric::Roce, Module::C, |_| false);
+    let reached = run_schedules(25_000, Fabric::Roce, Module::C, traffic);
+    assert_reached(reached, |_| Some(true));
 }
 
-fn run_schedules(count: u64, fabric: Fabric, peer: Module, unreachable: fn(Event) -> bool) {
+#[test]
+fn operations_over_roce() {
+    run_operations(5000, Fabric::Roce, Module::Current);
+}
+
+#[test]
+fn operations_over_iwarp() {
+    run_operations(5000, Fabric::Iwarp, Module::Current);
+}
+
+#[test]
+fn operations_with_older_peers() {
+    run_operations(1500, Fabric::Roce, Module::C);
+    run_operations(1500, Fabric::Roce, Module::Released);
+    run_operations(1500, Fabric::Iwarp, Module::Released);
+}
+
+fn run_operations(count: u64, fabric: Fabric, peer: Module) {
+    use Event::*;
+    let reached = run_schedules(count, fabric, peer, operations);
+    assert_reached(reached, |event| match event {
+        BadAccess | GivenUp => Some(true),
+        Check | CheckOutOfCredits | CheckRefused | Repeated | Skipped | SettledByGreeting => {
+            (peer == Module::Current).then_some(true)
+        }
+        _ => None,
+    });
+}
+
+/// For each event, whether any schedule had it.
+type Reached = [bool; Event::ALL.len()];
+
+fn assert_reached(reached: Reached, expected: impl Fn(Event) -> Option<bool>) {
+    for event in Event::ALL.into_iter().filter(|_| replayed_seed().is_none()) {
+        if let Some(expected) = expected(event) {
+            assert_eq!(
+                reached[event as usize], expected,
+                "whether {event:?} happens"
+            );
+        }
+    }
+}
+
+fn run_schedules(
+    count: u64,
+    fabric: Fabric,
+    peer: Module,
+    schedule: fn(&mut World, &mut Random),
+) -> Reached {
     let reached = Event::ALL.map(|_| AtomicBool::new(false));
     for_each_seed(count, |random| {
         let config = config(random, fabric, peer);
-        let world = run_schedule(config, random);
+        let mut world = World::new(config);
+        if replayed_seed().is_some() {
+            println!("{config:#?}");
+            world.is_traced = true;
+        }
+        schedule(&mut world, random);
+        world.settle(|n| random.below(n));
+        world.idle(|n| random.below(n));
         for event in Event::ALL.into_iter().filter(|&e| world.count(e) > 0) {
             reached[event as usize].store(true, Ordering::Relaxed);
         }
     });
-    if replayed_seed().is_none() {
-        for event in Event::ALL {
-            let reached = reached[event as usize].load(Ordering::Relaxed);
-            assert_eq!(reached, !unreachable(event), "whether {event:?} happens");
-        }
-    }
+    reached.map(AtomicBool::into_inner)
 }
 
-fn run_schedule(config: Config, random: &mut Random) -> World {
-    let mut world = World::new(config);
-    if replayed_seed().is_some() {
-        println!("{config:#?}");
-        world.is_traced = true;
-    }
+/// Anything, in any order.
+fn traffic(world: &mut World, random: &mut Random) {
     for _ in 0..random.within(1..=3) {
-        let mix = Mix::new(random);
+        let mix = Mix::new(TRAFFIC, random);
         for _ in 0..random.within(5..=300) {
-            mix.step(&mut world, random);
+            mix.step(world, random);
         }
         if random.one_in(3) {
             world.settle(|n| random.below(n));
         }
     }
-    world.settle(|n| random.below(n));
-    world.idle(|n| random.below(n));
-    world
+}
+
+/// Bursts of operations, each cut short at some step. So is the recovery from that.
+fn operations(world: &mut World, random: &mut Random) {
+    for round in 0..random.within(1..=5) {
+        if round == 0 || random.one_in(4) {
+            world.settle(|n| random.below(n));
+        }
+        let side = usize::from(random.one_in(4));
+        for _ in 0..random.pick(&[0, 2, 3, 6]) {
+            let letter = match random.one_in(8) {
+                true => letter(random, world.mode()),
+                false => with_operations(random),
+            };
+            world.attempt(side, Action::Submit(letter));
+        }
+        let mix = Mix::new(PROGRESS, random);
+        let most = random.pick(&[15, 60, 200]);
+        for _ in 0..random.within(0..=most) {
+            mix.step(world, random);
+        }
+        let (side, action) = match random.below(10) {
+            0 => (side, cancel(random)),
+            1 => (1 - side, Action::Free),
+            2 => (1 - side, Action::Restart { swap: true }),
+            3 => (random.below(2), fault(random)),
+            _ => (side, link_drop(random)),
+        };
+        world.attempt(side, action);
+    }
 }
 
 fn config(random: &mut Random, fabric: Fabric, peer: Module) -> Config {
@@ -96,7 +172,9 @@ fn config(random: &mut Random, fabric: Fabric, peer: Module) -> Config {
 type Maker = fn(&mut Random, Mode) -> Action;
 
 /// Each kind of action, and the weights from which a mix picks one for it.
-const KINDS: &[(Maker, &[usize])] = &[
+type Kinds = &'static [(Maker, &'static [usize])];
+
+const TRAFFIC: Kinds = &[
     (|_, _| Action::Accept, &[20]),
     (|_, _| Action::Establish, &[3, 40, 40]),
     (|_, _| Action::Close, &[3, 40]),
@@ -117,21 +195,37 @@ const KINDS: &[(Maker, &[usize])] = &[
     (|r, _| fault(r), &[0, 0, 0, 1, 4]),
 ];
 
+/// What is bound to happen, at an uneven pace.
+const PROGRESS: Kinds = &[
+    (|_, _| Action::Accept, &[20]),
+    (|_, _| Action::Establish, &[20]),
+    (|_, _| Action::Close, &[4, 20]),
+    (|_, _| Action::Run(Budget::AMPLE), &[20]),
+    (|r, _| Action::Run(budget(r)), &[0, 0, 20]),
+    (|_, _| Action::Transmit, &[10, 40]),
+    (|_, _| Action::Land, &[4, 20]),
+    (|_, _| Action::Response, &[2, 20]),
+    (|_, _| Action::Complete, &[2, 20]),
+    (|_, _| Action::Receive, &[1, 20, 20]),
+];
+
 /// How likely each kind of action is on each side. Leaving some out and starving others reaches
 /// states that an even mix would not.
 struct Mix {
+    kinds: Kinds,
     /// The running sum of the weights.
     bounds: Vec<usize>,
 }
 
 impl Mix {
-    fn new(random: &mut Random) -> Self {
+    fn new(kinds: Kinds, random: &mut Random) -> Self {
         let mut sum = 0;
-        let bounds = (0..2 * KINDS.len()).map(|index| {
-            sum += random.pick(KINDS[index / 2].1);
+        let bounds = (0..2 * kinds.len()).map(|index| {
+            sum += random.pick(kinds[index / 2].1);
             sum
         });
         Self {
+            kinds,
             bounds: bounds.collect(),
         }
     }
@@ -140,7 +234,7 @@ impl Mix {
         for _ in 0..4 {
             let draw = random.below(*self.bounds.last().unwrap());
             let index = self.bounds.partition_point(|&bound| bound <= draw);
-            if world.attempt(index % 2, KINDS[index / 2].0(random, world.mode())) {
+            if world.attempt(index % 2, self.kinds[index / 2].0(random, world.mode())) {
                 break;
             }
         }
@@ -228,6 +322,11 @@ fn port_set(random: &mut Random) -> ports::PortSet {
     }
 }
 
+fn link_drop(random: &mut Random) -> Action {
+    let fakes_read = random.one_in(2);
+    Action::Break { fakes_read }
+}
+
 fn fault(random: &mut Random) -> Action {
     let coin = random.one_in(2);
     match random.below(7) {
@@ -236,6 +335,6 @@ fn fault(random: &mut Random) -> Action {
         2 => Action::ReceiveWithoutMemory,
         3 => Action::Restart { swap: coin },
         4 if coin => Action::Free,
-        _ => Action::Break { fakes_read: false },
+        _ => link_drop(random),
     }
 }

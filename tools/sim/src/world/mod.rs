@@ -22,6 +22,7 @@ pub(crate) use action::{Action, Budget};
 pub(crate) use coverage::Event;
 pub(crate) use ledger::Letter;
 pub(crate) use memory::{Operation, Region, WORDS};
+pub(crate) use outcomes::MAX_LINKS;
 pub(crate) use queue_pair::Fabric;
 
 use crate::proto::{

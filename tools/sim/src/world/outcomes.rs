@@ -12,6 +12,9 @@ use crate::proto::{
 };
 use std::{collections::BTreeMap, ops::Range};
 
+/// An operation may be given up once so many links have ended under it.
+pub(crate) const MAX_LINKS: u32 = 64;
+
 /// Numbers the operations of one direction, across restarts.
 pub(crate) type Token = usize;
 
@@ -31,8 +34,8 @@ struct Record {
     /// It is a read, or a write whose message tells the owner of it.
     is_repeatable: bool,
     is_started: bool,
-    /// A link has ended since it was started.
-    is_interrupted: bool,
+    /// The links that have ended since it was started.
+    interruptions: u32,
     is_cancelled: bool,
     /// It was started towards a peer that cannot resume it, or that has restarted since.
     is_stranded: bool,
@@ -97,7 +100,7 @@ impl Outcomes {
                     AccessKind::Atomic => false,
                 },
                 is_started: false,
-                is_interrupted: false,
+                interruptions: 0,
                 is_cancelled: false,
                 is_stranded: false,
                 is_refused: false,
@@ -190,7 +193,8 @@ impl Outcomes {
             Status::RemoteError => is_bad || is_cut_off,
             Status::Dropped => {
                 let is_other = |r: &Record| !std::ptr::eq(r, record);
-                let is_in_doubt = any(&|r| r.is_interrupted && !r.is_repeatable);
+                let is_in_doubt =
+                    any(&|r| r.interruptions >= if r.is_repeatable { MAX_LINKS } else { 1 });
                 is_cut_off
                     || any(&|r| is_other(r) && r.is_bad(&self.memory))
                     || (is_in_doubt && !record.is_refused)
@@ -212,7 +216,7 @@ impl Outcomes {
 
     pub(super) fn link_dropped(&mut self) {
         self.under_way()
-            .for_each(|record| record.is_interrupted = true);
+            .for_each(|record| record.interruptions += 1);
     }
 
     /// A read whose completion is lost is repeated, and may then find what was written after it.

@@ -10,7 +10,8 @@ use crate::{
     proto::{rdma::Settings, region::AccessKind, wire::native::FRAME_SIZE},
     rig::SETTINGS,
     world::{
-        ports, Action, Budget, Config, Event, Fabric, Letter, Module, Operation, World, SIDES,
+        ports, Action, Budget, Config, Event, Fabric, Letter, Module, Operation, Region, World,
+        SIDES,
     },
 };
 use stateright::{Model, Property};
@@ -177,6 +178,10 @@ fn asking() -> Action {
     Action::Submit(Letter::of(1).asking())
 }
 
+fn operate(operation: Operation) -> Action {
+    Action::Submit(Letter::of(1).after(operation))
+}
+
 fn search(start: World, pace: Pace, aim: Event, script: Script) {
     let states = explore(Search {
         start,
@@ -250,7 +255,7 @@ fn the_link_drops_at_any_moment() {
 
 #[test]
 fn transfers_and_congestion_compete_for_the_window() {
-    let transfer = Action::Submit(Letter::of(1).after(Operation::of(AccessKind::Read, 2)));
+    let transfer = operate(Operation::of(AccessKind::Read, 2));
     let congest = Action::Congest(ports::ALL);
     let script = vec![
         (0, vec![short(), transfer]),
@@ -278,6 +283,32 @@ fn last_credits_cross_while_refills_lag() {
             Event::OutOfCredits,
             script.into(),
         );
+    }
+}
+
+#[test]
+fn checks_and_answers_cross_in_the_smallest_windows() {
+    let atomic = Operation::of(AccessKind::Atomic, 1);
+    let bad = operate(atomic.on(Region::Unknown));
+    for (send_slots, pace) in [(2, Pace::Prompt), (16, Pace::ShortOfMemory(6))] {
+        let script = vec![(0, vec![long(2), bad]), (1, vec![bad, operate(atomic)])];
+        let start = settled(world(Fabric::Iwarp, send_slots, [3, 3]));
+        search(start, pace, Event::CheckOutOfCredits, script);
+    }
+}
+
+#[test]
+fn the_link_drops_under_a_read_and_a_write_of_the_same_word() {
+    let [read, write] = [AccessKind::Read, AccessKind::Write].map(|k| operate(Operation::of(k, 1)));
+    for fabric in [Fabric::Roce, Fabric::Iwarp] {
+        for operations in [vec![read, write], vec![write, read]] {
+            let script = vec![
+                (0, operations),
+                (0, vec![Action::Break { fakes_read: true }]),
+            ];
+            let start = settled(world(fabric, 16, [4, 4]));
+            search(start, Pace::Prompt, Event::Repeated, script);
+        }
     }
 }
 

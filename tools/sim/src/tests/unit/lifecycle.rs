@@ -3,7 +3,11 @@
 use crate::{
     proto::{
         lifecycle::{
-            Admission, Backoff, Demand::*, Due, Ending, Lifecycle, Origin::*, Phase, Reason,
+            Admission, Backoff,
+            Demand::*,
+            Due, Ending, Lifecycle,
+            Origin::{self, *},
+            Phase, Reason,
         },
         rdma::TransportType,
         time::{Duration, Instant},
@@ -40,13 +44,17 @@ fn t(millis: u64) -> Instant {
 
 /// A first attempt that reached `phase` at time 0, and that waits until its deadline.
 fn at(phase: Phase) -> Lifecycle {
+    advance(Lifecycle::new(Role::Active), phase)
+}
+
+fn advance(mut lifecycle: Lifecycle, phase: Phase) -> Lifecycle {
     let steps: [fn(&mut Lifecycle); 4] = [
         |lifecycle| lifecycle.accept(t(0), ms(DEADLINE)),
         |lifecycle| lifecycle.request_sent(t(0), TransportType::Iwarp),
         Lifecycle::linked,
         |lifecycle| lifecycle.opened(t(0), Privileged),
     ];
-    let (mut lifecycle, mut steps) = (Lifecycle::new(Role::Active), steps.into_iter());
+    let mut steps = steps.into_iter();
     while lifecycle.phase() != phase {
         steps.next().unwrap()(&mut lifecycle);
     }
@@ -61,6 +69,84 @@ fn crossed(lifecycle: &mut Lifecycle, now: u64) -> Admission {
         Mode::Native,
         Privileged,
     )
+}
+
+fn unproven(lifecycle: &mut Lifecycle) -> Admission {
+    let key = key("192.0.2.1", "192.0.2.2");
+    lifecycle.request_arrived(t(0), &key, Mode::Classic, Unproven)
+}
+
+/// A connection in `phase`, whose own link has shown before that the peer has this `origin`.
+fn knowing(origin: Option<Origin>, phase: Phase) -> Lifecycle {
+    let mut lifecycle = at(Phase::Down);
+    if let Some(origin) = origin {
+        lifecycle.connect(t(0), ms(DEADLINE));
+        lifecycle.opened(t(0), origin);
+        lifecycle.ended(t(0), FAILURE, BACKOFF, 0);
+    }
+    advance(lifecycle, phase)
+}
+
+#[test]
+fn an_unproven_request_is_taken_only_from_an_older_peer_without_a_link() {
+    use Admission::*;
+    for (known, admissions) in [
+        (None, [Hold, Hold, Hold, Hold, Probe]),
+        (Some(Privileged), [Reject, Reject, Reject, Reject, Probe]),
+        (Some(Unproven), [Accept, Replace, Replace, Replace, Probe]),
+    ] {
+        let admission = |phase| unproven(&mut knowing(known, phase));
+        assert_eq!(PHASES.map(admission), admissions);
+    }
+}
+
+#[test]
+fn a_held_request_is_accepted_only_once_connecting_back_has_failed() {
+    for (reason, admission) in [
+        (Reason::Other, Admission::Accept),
+        (Reason::HandshakeTimeout, Admission::Accept),
+        (Reason::Reset, Admission::Hold),
+    ] {
+        // An attempt from before the request says nothing, and its delay does not count.
+        let mut lifecycle = at(Phase::Connecting);
+        assert_eq!(unproven(&mut lifecycle), Admission::Hold);
+        lifecycle.ended(t(0), FAILURE, BACKOFF, 0);
+        assert_eq!(unproven(&mut lifecycle), Admission::Hold);
+        assert_eq!(lifecycle.due(t(0), Idle), Due::Connect);
+        lifecycle.connect(t(0), ms(DEADLINE));
+        lifecycle.ended(t(0), Ending { reason, ..FAILURE }, BACKOFF, 0);
+        assert_eq!(unproven(&mut lifecycle), admission);
+    }
+}
+
+#[test]
+fn a_privileged_request_ends_the_doubt() {
+    let mut lifecycle = at(Phase::Down);
+    unproven(&mut lifecycle);
+    lifecycle.connect(t(0), ms(DEADLINE));
+    assert_eq!(crossed(&mut lifecycle, 0), Admission::Replace);
+    lifecycle.ended(t(0), FAILURE, BACKOFF, 0);
+    assert_eq!(unproven(&mut lifecycle), Admission::Reject);
+}
+
+#[test]
+fn only_a_link_of_its_own_tells_a_connection_of_the_peer() {
+    for (known, stated, admission) in [
+        (Privileged, Unproven, Admission::Reject),
+        (Unproven, Privileged, Admission::Accept),
+    ] {
+        let mut lifecycle = knowing(Some(known), Phase::Opening);
+        lifecycle.opened(t(0), stated);
+        lifecycle.ended(t(0), FAILURE, BACKOFF, 0);
+        assert_eq!(unproven(&mut lifecycle), admission);
+    }
+}
+
+#[test]
+fn a_passive_connection_takes_no_unproven_request() {
+    let mut lifecycle = Lifecycle::new(Role::Passive);
+    assert_eq!(unproven(&mut lifecycle), Admission::Reject);
+    assert_eq!(lifecycle.due(t(0), Idle), Due::Nothing);
 }
 
 #[test]

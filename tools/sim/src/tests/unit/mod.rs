@@ -13,6 +13,8 @@ mod native;
 mod operation;
 mod outbox;
 mod quota;
+mod recovery;
+mod region;
 mod ring;
 mod violations;
 mod wire;

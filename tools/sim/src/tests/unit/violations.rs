@@ -4,10 +4,13 @@
 
 use crate::{
     proto::{
+        region::AccessKind,
         wire::{classic, native::*},
         Header, Layout, Mode, Violation, MAX_MESSAGE,
     },
-    rig::{self, classic_frame, greeting_frame, header, native_frame, Rig, PLAIN},
+    rig::{
+        self, access, check_frame, classic_frame, greeting_frame, header, native_frame, Rig, PLAIN,
+    },
 };
 
 /// All but the last of `frames` must be taken, and the last must deliver nothing.
@@ -263,6 +266,33 @@ fn greeting() {
         greeting_frame(small),
         Violation::FrameSizeTooSmall(8191),
     );
+}
+
+#[test]
+fn check() {
+    let check = check_frame(&access(AccessKind::Read, 0, 8));
+    let truncated = Violation::Truncated(Layout::Check);
+    assert_refused(native(), &[cut(check.clone())], truncated);
+    let mut unknown = check.clone();
+    unknown[HEADER_LEN + 20] = 3;
+    assert_refused(native(), &[unknown], Violation::UnknownAccess(3));
+    assert_refused(native(), &[check.clone(), check], Violation::SecondCheck);
+}
+
+#[test]
+fn answer() {
+    let answer = |flags| bare(FrameHeader { flags, ..PLAIN });
+    let asking = || {
+        let mut rig = native();
+        rig.ask();
+        rig
+    };
+    for one in [ALLOWED, REFUSED].map(answer) {
+        assert_refused(native(), &[one.clone()], Violation::StrayAnswer);
+        assert_refused(asking(), &[one.clone(), one], Violation::StrayAnswer);
+    }
+    let both = answer(ALLOWED | REFUSED);
+    assert_refused(asking(), &[both], Violation::StrayAnswer);
 }
 
 #[test]

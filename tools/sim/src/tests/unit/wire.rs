@@ -4,7 +4,10 @@
 
 use crate::{
     proto::{
+        control::Cookie,
+        lifecycle::Origin,
         rdma::TransportType,
+        region::{Access, AccessKind},
         wire::{
             classic,
             handshake::{self, Hello, Refusal},
@@ -13,9 +16,12 @@ use crate::{
         Header, Layout, Mode, Violation,
     },
     random::for_each_seed,
-    rig::key,
+    rig::{greeting_frame, key, Rig, GREETING},
 };
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::{
+    collections::HashSet,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+};
 use zerocopy::IntoBytes;
 
 const V4: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
@@ -211,6 +217,95 @@ fn native_layouts_stay_as_released() {
         native::encode_record(&record).bytes(),
         hex("0000000000000005 03 100000 0006 0007 00000000000000c1 000000d1")
     );
+}
+
+#[test]
+fn a_greeting_ends_with_the_features() {
+    let mut rig = Rig::accepting(Mode::Native);
+    rig.feed(&greeting_frame(GREETING)).unwrap();
+    assert_eq!(rig.transmit()[0].1[40..], hex("00004000 00000003"));
+
+    for (features, origin) in [
+        ("00000000", Origin::Unproven),
+        ("fffffffd", Origin::Unproven),
+        ("00000002", Origin::Privileged),
+    ] {
+        let mut rig = Rig::accepting(Mode::Native);
+        let frame = [&greeting_frame(GREETING)[..44], &hex(features)].concat();
+        rig.feed(&frame).unwrap();
+        assert_eq!(rig.link.peer().origin, origin);
+    }
+    assert_eq!(
+        Rig::open(Mode::Classic).link.peer().origin,
+        Origin::Unproven
+    );
+}
+
+#[test]
+fn a_check_names_a_cookie_a_range_and_a_kind() {
+    use AccessKind::*;
+    for (kind, code) in [(Read, "00"), (Write, "01"), (Atomic, "02")] {
+        let access = Access {
+            kind,
+            cookie: Cookie::new(0xa1a2_a3a4, 0xb1b2_b3b4),
+            offset: 0x0102_0304_0506_0708,
+            len: 0x10_0000,
+        };
+        let fields = hex(&format!(
+            "b1b2b3b4a1a2a3a4 0102030405060708 00100000 {code}"
+        ));
+        let mut out = Encoded::<{ native::CHECK_LEN }>::new();
+        native::encode_check(&access, &mut out);
+        assert_eq!(out.bytes(), [&fields[..], &[0; 3]].concat());
+        let with_reserved = [&fields[..], &[0xff; 3]].concat();
+        assert_eq!(native::parse_check(&mut Reader(&with_reserved)), Ok(access));
+    }
+}
+
+#[test]
+fn a_check_is_a_flag_and_so_is_its_answer() {
+    // The rig allows every key but 0.
+    for (key, answer) in [("00000007", 0x20), ("00000000", 0x40)] {
+        let mut rig = Rig::open(Mode::Native);
+        let check = format!(
+            "10 00 0000 0080 0000 0000000000000000
+             00000000{key} 0000000000000000 00000008 00 000000"
+        );
+        rig.feed(&hex(&check)).unwrap();
+        let sent: Vec<_> = rig
+            .transmit()
+            .iter()
+            .map(|(_, b)| (b[0], b.len()))
+            .collect();
+        assert_eq!(sent, [(answer, 16)]);
+    }
+}
+
+#[test]
+fn only_a_port_below_1024_is_proof() {
+    use Origin::*;
+    assert_eq!(
+        [0, 1, 1023, 1024, u16::MAX].map(handshake::origin),
+        [Unproven, Privileged, Privileged, Unproven, Unproven]
+    );
+}
+
+#[test]
+fn source_ports_are_privileged_and_not_shared() {
+    for failures in [0, 3, 1000, u32::MAX] {
+        for first in [0, 1, u32::MAX - 2] {
+            let of_tos =
+                |tos| (first..=first + 2).map(move |n| handshake::source_port(tos, n, failures));
+            let ports: HashSet<_> = (0..=u8::MAX).flat_map(of_tos).collect();
+            assert_eq!(ports, (256..1024).collect());
+        }
+    }
+}
+
+#[test]
+fn attempts_that_keep_failing_try_every_source_port() {
+    let ports = (0..3 * 256).map(|attempt| handshake::source_port(5, attempt, attempt));
+    assert_eq!(ports.collect::<HashSet<_>>().len(), 768);
 }
 
 /// Two addresses, version, minors, TOS, reserved, last sequence, credits, padding.
