@@ -86,6 +86,7 @@ pub(crate) struct Settings {
 
 /// What to do next on the send queue.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "nothing here allocates")]
 pub(crate) enum Step {
     /// Post this, then call [`Link::sent`].
     Send(Frame),
@@ -118,6 +119,7 @@ struct Common {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(clippy::large_enum_variant, reason = "nothing here allocates")]
 enum Dialect {
     Classic(Classic),
     Native(Native),
