@@ -228,7 +228,10 @@ impl Rig {
             Some(&self.local_map),
         );
         if let Step::Operate = self.link.plan(&self.session, map) {
-            if let Admission::Check(frame) = self.link.admit(&self.session, map, [history].iter()) {
+            if let Admission::Check(frame) =
+                self.link
+                    .admit(&self.session, map, [history].iter(), || false)
+            {
                 self.link.sent(&frame, &mut self.session.outbox);
             }
         }

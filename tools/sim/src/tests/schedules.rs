@@ -142,7 +142,12 @@ fn operations(world: &mut World, random: &mut Random) {
         let (side, action) = match random.below(10) {
             0 => (side, cancel(random)),
             1 => (1 - side, Action::Free),
-            2 => (1 - side, Action::Restart { swap: true }),
+            2 => (
+                1 - side,
+                Action::Restart {
+                    swap: !world.can_resume() || random.one_in(4),
+                },
+            ),
             3 => (random.below(2), fault(random)),
             _ => (side, link_drop(random)),
         };

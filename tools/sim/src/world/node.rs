@@ -394,8 +394,13 @@ impl Node {
         let map = link.needs_map().then_some(&*self.local_map);
         let message = self.session.outbox.current().unwrap();
         let histories = message.body.operations.iter().map(|next| &next.history);
+        let is_followed = || {
+            let mut later = self.session.outbox.unposted().skip(1);
+            let socket = message.body.letter.socket;
+            later.any(|later| !later.header.is_probe() && later.body.letter.socket == socket)
+        };
         let admission = match message.operation {
-            Operation::Waiting => link.admit(&self.session, map, histories),
+            Operation::Waiting => link.admit(&self.session, map, histories, is_followed),
             _ => Admission::Start,
         };
         let outbox = &mut self.session.outbox;

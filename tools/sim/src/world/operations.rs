@@ -70,7 +70,8 @@ impl Operations {
             let operation = outbox.current_body().unwrap().operations.remove(0);
             let history = &operation.history;
             ledger.outcomes.started(operation.token);
-            coverage.note(Event::Repeated, history.stage() == Stage::Interrupted);
+            let is_repeat = !matches!(history.stage(), Stage::Fresh | Stage::Done);
+            coverage.note(Event::Repeated, is_repeat);
             coverage.note(Event::Skipped, history.stage() == Stage::Done);
             let tracker = link.start_operation(outbox, Some(history.access()));
             self.0.push_back(Running {

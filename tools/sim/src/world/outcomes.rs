@@ -29,9 +29,10 @@ pub(crate) struct Request {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Record {
     message: Id,
+    socket: u8,
     operation: Operation,
     cookie: Cookie,
-    /// It is a read, or a write whose message tells the owner of it.
+    /// It is a read, or a write that its message or a later one of its socket announces.
     is_repeatable: bool,
     is_started: bool,
     /// The links that have ended since it was started.
@@ -88,10 +89,15 @@ pub(crate) struct Outcomes {
 impl Outcomes {
     /// Returns the tokens of the letter's operations.
     pub(super) fn submitted(&mut self, message: Id, letter: &Letter) -> Range<Token> {
+        for earlier in self.unfinished().filter(|_| !letter.is_silent) {
+            earlier.is_repeatable |=
+                earlier.socket == letter.socket && earlier.operation.kind == AccessKind::Write;
+        }
         let first = self.records.len();
         for operation in letter.operations() {
             self.records.push(Record {
                 message,
+                socket: letter.socket,
                 operation,
                 cookie: self.memory.cookie(operation.region),
                 is_repeatable: match operation.kind {
@@ -134,9 +140,12 @@ impl Outcomes {
         self.unfinished().filter(|record| record.is_started)
     }
 
-    /// Whether the operations of the message have run in full, and their results are back.
+    /// Whether the operations of the message have run in full, on the peer as it now is, and their
+    /// results are back.
     pub(super) fn are_over(&self, message: Id) -> bool {
-        self.of_message(message).all(Record::is_over)
+        let is_present = |r: &Record| r.cookie == self.memory.cookie(r.operation.region);
+        self.of_message(message)
+            .all(|r| r.is_over() && is_present(r))
     }
 
     pub(crate) fn started(&mut self, token: Token) {

@@ -44,7 +44,8 @@ enum Packet {
     Answer,
     /// A frame on a link that is up. It ends the link if the other host no longer has it.
     Probe,
-    /// A rejection or a disconnect.
+    Rejection,
+    /// A disconnect.
     End,
 }
 
@@ -64,7 +65,7 @@ struct Host {
     requests: u32,
     /// The packets on their way to it.
     incoming: Vec<(Packet, Attempt)>,
-    /// Its last link was to this version.
+    /// Its last link was to this version, or this version has rejected it since.
     has_met_current: bool,
 }
 
@@ -124,6 +125,17 @@ impl Host {
         match &mut self.machine {
             Machine::C(phase) => *phase = Phase::Up,
             Machine::Rust { lifecycle, now } => lifecycle.opened(*now, origin(peer)),
+        }
+    }
+
+    fn rejected_by(&mut self, peer: Module) {
+        self.has_met_current |= peer == Module::Current;
+        match (&mut self.machine, self.module, peer) {
+            (Machine::Rust { lifecycle, now }, Module::Current, Module::Current) => {
+                let reason = Reason::RejectedByPrivileged;
+                lifecycle.ended(*now, Ending { reason, ..FAILURE }, BACKOFF, 0);
+            }
+            _ => self.enter(Phase::Down),
         }
     }
 
@@ -338,6 +350,10 @@ impl State {
                     self.send(side, Packet::Answer, attempt);
                 }
             }
+            Packet::Rejection => {
+                host.attempt = None;
+                host.rejected_by(peer);
+            }
             Packet::End => {
                 host.attempt = None;
                 self.give_up(side);
@@ -388,7 +404,7 @@ impl State {
             }
         };
         if let Some(rejected) = rejected {
-            self.send(side, Packet::End, rejected);
+            self.send(side, Packet::Rejection, rejected);
         }
     }
 }

@@ -38,7 +38,10 @@ fn is_checked(rig: &mut Rig, access: Access, answer: u8) -> bool {
     queue(rig);
     let history = History::new(access);
     let map = Some(&rig.local_map);
-    let is_checked = match rig.link.admit(&rig.session, map, [&history].into_iter()) {
+    let is_checked = match rig
+        .link
+        .admit(&rig.session, map, [history].iter(), || false)
+    {
         Admission::Start => false,
         Admission::Check(frame) => {
             rig.link.sent(&frame, &mut rig.session.outbox);

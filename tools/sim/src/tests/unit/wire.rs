@@ -291,6 +291,22 @@ fn only_a_port_below_1024_is_proof() {
 }
 
 #[test]
+fn a_rejection_reads_as_0_to_the_c_module_and_ends_with_the_features() {
+    assert_eq!(handshake::REJECTION[..], hex("00000000 52534e 03"));
+    for (data, origin) in [
+        ("00000000 52534e 02", Origin::Privileged),
+        // InfiniBand pads private data with zeros.
+        ("00000000 52534e 03 00000000", Origin::Privileged),
+        ("00000000 52534e fd", Origin::Unproven),
+        ("00000000 52534e", Origin::Unproven),
+        ("00000000 000000 03", Origin::Unproven),
+        ("00000000", Origin::Unproven),
+    ] {
+        assert_eq!(handshake::origin_of_rejecter(&hex(data)), origin);
+    }
+}
+
+#[test]
 fn source_ports_are_privileged_and_not_shared() {
     for failures in [0, 3, 1000, u32::MAX] {
         for first in [0, 1, u32::MAX - 2] {
