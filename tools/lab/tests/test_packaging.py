@@ -135,15 +135,14 @@ class FixedSiw(MockKernel):
 
     def named_to_dkms(self):
         """The modules, and the script that DKMS runs after it has installed them."""
-        package = self.top / "dkms/rds-rust/0.1.0"
-        package.mkdir(parents=True, exist_ok=True)
-        if not (package / "source").exists():
-            (package / "source").symlink_to(CHECKOUT)
+        package = Path(tempfile.mkdtemp(dir=self.top))
+        (package / "tools").symlink_to(CHECKOUT / "tools")
         conf = (CHECKOUT / "tools/packaging/dkms.conf").read_text()
+        (package / "dkms.conf").write_text(conf.replace("/var/cache", str(self.top)))
         script = f"""
             dkms_tree={self.top}/dkms kernel_source_dir={self.kdir}
             kernelver=7.3.4-amd64 arch=x86_64
-            {conf.replace("/var/cache", str(self.top))}
+            . {package}/dkms.conf
             echo "${{BUILT_MODULE_NAME[@]}}" ${{POST_INSTALL%% *}}
         """
         return self.run_command("bash", "-c", script).stdout.split()
