@@ -52,6 +52,8 @@ counters! {
     RecvBytesFreed = "recv_bytes_freed_fromsock",
     ConnectRaced = "ib_connect_raced",
     ListenClosedStale = "ib_listen_closed_stale",
+    ListenFailed = "ib_listen_failed",
+    ListenReplaced = "ib_listen_replaced",
     ConnectNative = "ib_connect_native",
     ConnectClassic = "ib_connect_classic",
     ConnectRefused = "ib_connect_refused",

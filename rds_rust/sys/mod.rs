@@ -28,6 +28,7 @@ pub(crate) mod debugfs;
 pub(crate) mod deque;
 pub(crate) mod lock;
 pub(crate) mod net;
+pub(crate) mod parameters;
 pub(crate) mod pinned;
 pub(crate) mod rdma;
 mod singleton;

@@ -7,11 +7,13 @@
 
 #include <linux/debugfs.h>
 #include <linux/error-injection.h>
+#include <linux/inetdevice.h>
 #include <linux/kthread.h>
 #include <linux/module.h>
 #include <linux/percpu.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/clock.h>
+#include <net/addrconf.h>
 #include <net/netns/generic.h>
 #include <net/sock.h>
 #include <rdma/ib_cm.h>
@@ -110,6 +112,74 @@ void rds_rust_debugfs_file(struct dentry *directory, const char *name,
 			   struct rds_rust_debugfs_source *data)
 {
 	debugfs_create_file(name, 0400, directory, data, &source_fops);
+}
+
+static char listen_parameter[2048];
+module_param_string(listen, listen_parameter, sizeof(listen_parameter), 0444);
+MODULE_PARM_DESC(listen, "Up to 32 IP addresses to listen on, separated by commas (default: all)");
+
+const char *rds_rust_listen_parameter(void) { return listen_parameter; }
+
+/* The addresses of interfaces */
+
+/* An IPv4 address is passed in its mapped form. */
+void rds_rust_for_each_address(struct net *net, void *context,
+			       void (*visit)(void *context, const u8 *ip, u32 interface,
+					     bool tentative))
+{
+	struct net_device *dev;
+
+	guard(rcu)();
+	for_each_netdev_rcu(net, dev) {
+		struct in_device *v4 = __in_dev_get_rcu(dev);
+		struct inet6_dev *v6 = IS_ENABLED(CONFIG_IPV6) ? __in6_dev_get(dev) : NULL;
+		const struct inet6_ifaddr *ifa6;
+		const struct in_ifaddr *ifa;
+		struct in6_addr mapped;
+
+		if (v4)
+			in_dev_for_each_ifa_rcu(ifa, v4) {
+				ipv6_addr_set_v4mapped(ifa->ifa_local, &mapped);
+				visit(context, mapped.s6_addr, dev->ifindex, false);
+			}
+		if (v6)
+			list_for_each_entry_rcu(ifa6, &v6->addr_list, if_list)
+				visit(context, ifa6->addr.s6_addr, dev->ifindex,
+				      READ_ONCE(ifa6->flags) & IFA_F_TENTATIVE);
+	}
+}
+
+static void (*addresses_changed)(u32 net_inode);
+
+static int inet_event(struct notifier_block *block, unsigned long event, void *ifa)
+{
+	addresses_changed(dev_net(((struct in_ifaddr *)ifa)->ifa_dev->dev)->ns.inum);
+	return NOTIFY_DONE;
+}
+
+static int inet6_event(struct notifier_block *block, unsigned long event, void *ifa)
+{
+	addresses_changed(dev_net(((struct inet6_ifaddr *)ifa)->idev->dev)->ns.inum);
+	return NOTIFY_DONE;
+}
+
+static struct notifier_block inet_notifier = { .notifier_call = inet_event };
+static struct notifier_block inet6_notifier = { .notifier_call = inet6_event };
+
+/* Registering fails only for a block that is registered already. */
+void rds_rust_watch_addresses(void (*changed)(u32 net_inode))
+{
+	addresses_changed = changed;
+	register_inetaddr_notifier(&inet_notifier);
+	if (IS_ENABLED(CONFIG_IPV6))
+		register_inet6addr_notifier(&inet6_notifier);
+}
+
+void rds_rust_unwatch_addresses(void)
+{
+	unregister_inetaddr_notifier(&inet_notifier);
+	if (IS_ENABLED(CONFIG_IPV6))
+		unregister_inet6addr_notifier(&inet6_notifier);
 }
 
 /* Tracepoints */
@@ -394,7 +464,19 @@ void rds_rust_dma_sync_sg_for_device(struct ib_device *device, struct scatterlis
 		dma_sync_sg_for_device(device->dma_device, sg, count, direction);
 }
 
+void rds_rust_watch_device(struct ib_device *device, struct ib_event_handler *handler,
+			   void (*event)(struct ib_event_handler *, struct ib_event *))
+{
+	INIT_IB_EVENT_HANDLER(handler, device, event);
+	ib_register_event_handler(handler);
+}
+
 /* The connection manager */
+
+bool rds_rust_device_has_ids(struct ib_device *device)
+{
+	return rdma_restrack_count(device, RDMA_RESTRACK_CM_ID, true);
+}
 
 struct rdma_cm_id *rds_rust_create_id(struct net *net, rdma_cm_event_handler handler, void *context)
 {

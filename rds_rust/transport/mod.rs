@@ -158,11 +158,13 @@ impl Context {
         self.rdma.is_active()
     }
 
-    /// Fails with `EADDRNOTAVAIL` unless a transport can serve the local `address` now.
+    /// Fails with `EADDRNOTAVAIL` unless a transport serves the local `address` now, and listens
+    /// on it.
     ///
     /// Context: process; it sleeps.
     pub(crate) fn claim(&self, address: Address) -> Result {
-        self.rdma.claim(address).map(drop)
+        let (_, limits) = self.rdma.claim(address)?;
+        self.rdma.check_listener(address, &limits)
     }
 
     /// The workqueue for values that are let go of in atomic context, and whose destructors sleep.
@@ -182,7 +184,7 @@ impl Context {
 
 /// Where peers' requests arrive. It keeps its namespace alive. Dropping it sleeps.
 pub(crate) struct Listeners {
-    /// One for each address family.
+    /// Those of rdma_cm.
     _rdma: rdma::Listeners,
 }
 

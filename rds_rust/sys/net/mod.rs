@@ -4,6 +4,7 @@
 
 pub(crate) mod address;
 pub(crate) mod family;
+pub(crate) mod interfaces;
 pub(crate) mod message;
 pub(crate) mod option;
 pub(crate) mod pernet;

@@ -16,7 +16,8 @@ use super::{
         RawId, //
     },
     device::DeviceId,
-    queue_pair::Depths, //
+    queue_pair::Depths,
+    static_text, //
 };
 use core::net::SocketAddr;
 use kernel::{
@@ -39,39 +40,67 @@ pub(crate) trait Acceptor: Send + Sync + 'static {
     /// Context: process, under the handler mutexes of the listener and of the new id, on a
     /// workqueue that the whole machine shares. So it must not block.
     fn request(this: &Arc<Self>, request: RequestEvent<'_>);
+
+    /// Says that the listener is of no more use, and why. It has to be dropped soon, since the
+    /// removal of its device waits for that.
+    ///
+    /// Context: process, under the listener's handler mutex. It must not block.
+    fn ended(&self, why: &'static str);
 }
 
 /// A listening `rdma_cm_id`. It keeps its network namespace alive.
 ///
-/// Context: process. Dropping it waits for [`Acceptor::request`], so that must not drop it.
+/// Context: process. Dropping it waits for the calls of its [`Acceptor`], so those must not drop it.
 ///
 /// # Invariants
 ///
-/// The id's context is `_acceptor`, which is dropped after it.
+/// The id's context is `acceptor`, which is dropped after it.
 pub(crate) struct Listener<A: Acceptor> {
     /// It comes first, so that it is destroyed before its context.
-    _id: RawId,
+    id: RawId,
     /// The id's context.
-    _acceptor: Arc<A>,
+    acceptor: Arc<A>,
 }
 
 impl<A: Acceptor> Listener<A> {
-    /// Listens on `address`, for its family only. A wildcard covers every device, now and later.
-    pub(crate) fn new(net: &Net, address: SocketAddr, acceptor: Arc<A>) -> Result<Self> {
+    /// Listens on `address`, for its family only, and on iWARP devices only if `iwarp` is set.
+    ///
+    /// A wildcard covers every device, now and later. It fails if one of them cannot listen. If one
+    /// that is added later cannot, rdma_cm gives that device up, for all of its users.
+    ///
+    /// siw makes its socket in the caller's namespace, so with `iwarp` that has to be `net`.
+    pub(crate) fn new(
+        net: &Net,
+        address: SocketAddr,
+        iwarp: bool,
+        acceptor: Arc<A>,
+    ) -> Result<Self> {
         // SAFETY: The acceptor outlives the id, both here and by the order of the fields.
         let id = unsafe { RawId::new(net, Some(Self::dispatch), Arc::as_ptr(&acceptor).cast()) }?;
+        if !iwarp {
+            let only = bindings::RDMA_NODE_IB_CA as u8;
+            // SAFETY: The id is valid.
+            to_result(unsafe { bindings::rdma_restrict_node_type(id.as_ptr(), only) })?;
+        }
         // SAFETY: The id is valid.
         to_result(unsafe { bindings::rdma_set_afonly(id.as_ptr(), 1) })?;
         id.bind(address)?;
         // SAFETY: The id is valid.
         to_result(unsafe { bindings::rdma_listen(id.as_ptr(), BACKLOG) })?;
-        Ok(Self {
-            _id: id,
-            _acceptor: acceptor,
-        })
+        Ok(Self { id, acceptor })
     }
 
-    /// Passes a connection request on to [`Acceptor::request`], and ignores other events.
+    /// The device that it listens on. A wildcard has none.
+    pub(crate) fn device(&self) -> Option<DeviceId> {
+        self.id.device_id()
+    }
+
+    /// What gets its events.
+    pub(crate) fn acceptor(&self) -> &A {
+        &self.acceptor
+    }
+
+    /// Passes an event on to the [`Acceptor`].
     ///
     /// # Safety
     ///
@@ -83,6 +112,12 @@ impl<A: Acceptor> Listener<A> {
         // SAFETY: The event is valid during the call.
         let event = unsafe { &*event };
         if event.event != bindings::RDMA_CM_EVENT_CONNECT_REQUEST {
+            // SAFETY: A new id's first event is its request, so this is the listener's own id,
+            // whose acceptor is alive. The text is static for any value.
+            unsafe {
+                let acceptor = &*(*bindings::rds_rust_id_context(id)).cast::<A>();
+                acceptor.ended(static_text(bindings::rdma_event_msg(event.event)));
+            }
             return 0;
         }
         // SAFETY: The listener's handler lock is held, so its acceptor is alive. The new id's is

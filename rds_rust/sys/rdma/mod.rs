@@ -46,6 +46,7 @@ pub(crate) mod queue_pair;
 pub(crate) mod receive;
 pub(crate) mod send;
 mod send_queue;
+pub(crate) mod watch;
 
 use super::bindings;
 use kernel::prelude::*;

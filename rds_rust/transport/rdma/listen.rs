@@ -23,21 +23,8 @@ use crate::{
         }, //
     },
     stats::Counter,
-    sys::{
-        self,
-        net::Net,
-        rdma::listener::{
-            Acceptor,
-            Listener,
-            RequestEvent, //
-        }, //
-    },
+    sys::rdma::listener::RequestEvent,
     transport, //
-};
-use core::net::{
-    IpAddr,
-    Ipv4Addr,
-    Ipv6Addr, //
 };
 use kernel::{
     prelude::*,
@@ -47,47 +34,8 @@ use kernel::{
 /// Is given each admitted request, and returns `None` if it does not keep it.
 type Take = dyn Fn(transport::Incoming<'_>) -> Option<()> + Send + Sync;
 
-/// The listeners of one namespace, on every device.
-pub(crate) struct Listeners {
-    /// For IPv4.
-    _v4: Listener<Dispatcher>,
-    /// For IPv6. Without it this node can still connect to its IPv6 peers.
-    _v6: Option<Listener<Dispatcher>>,
-}
-
-impl Listeners {
-    /// Starts to listen, and logs each port on which that fails.
-    pub(in crate::transport) fn new(
-        context: &Context,
-        take: impl Fn(transport::Incoming<'_>) -> Option<()> + Send + Sync + 'static,
-    ) -> Result<Self> {
-        let dispatcher = Dispatcher {
-            devices: context.resources.devices.clone(),
-            take: KBox::new(take, GFP_KERNEL)?,
-        };
-        let (net, dispatcher) = (context.net()?, Arc::new(dispatcher, GFP_KERNEL)?);
-        let on = |any| listen(&net, any, dispatcher.clone());
-        Ok(Self {
-            _v4: on(Ipv4Addr::UNSPECIFIED.into())?,
-            _v6: cfg!(CONFIG_IPV6)
-                .then(|| on(Ipv6Addr::UNSPECIFIED.into()).ok())
-                .flatten(),
-        })
-    }
-}
-
-/// Listens on the wildcard address `any`.
-fn listen(net: &Net, any: IpAddr, dispatcher: Arc<Dispatcher>) -> Result<Listener<Dispatcher>> {
-    let port = handshake::port(any);
-    Listener::new(net, (any, port).into(), dispatcher).inspect_err(|error| {
-        if sys::may_log() {
-            pr_err!("cannot listen on RDMA port {port}: {error:?}\n");
-        }
-    })
-}
-
-/// Handles the events of the listeners.
-struct Dispatcher {
+/// Handles the requests that reach a namespace's listeners.
+pub(super) struct Dispatcher {
     /// Tells which kind of device a request came by.
     devices: Arc<Devices>,
     /// Where admitted requests go.
@@ -95,6 +43,19 @@ struct Dispatcher {
 }
 
 impl Dispatcher {
+    /// Makes one that gives the admitted requests to `take`.
+    pub(super) fn new(context: &Context, take: KBox<Take>) -> Self {
+        let devices = context.resources.devices.clone();
+        Self { devices, take }
+    }
+
+    /// Passes a request on, or counts it as refused.
+    pub(super) fn request(&self, event: RequestEvent<'_>) {
+        if self.forward(event).is_none() {
+            Counter::ConnectRefused.count();
+        }
+    }
+
     /// Returns `None` if the request is refused.
     fn forward(&self, event: RequestEvent<'_>) -> Option<()> {
         let (local, peer) = event.addresses().ok()?;
@@ -109,16 +70,6 @@ impl Dispatcher {
             reply,
             origin,
         }))
-    }
-}
-
-impl Acceptor for Dispatcher {
-    const REJECTION: &'static [u8] = &handshake::REJECTION;
-
-    fn request(this: &Arc<Self>, event: RequestEvent<'_>) {
-        if this.forward(event).is_none() {
-            Counter::ConnectRefused.count();
-        }
     }
 }
 

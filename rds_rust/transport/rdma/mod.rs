@@ -10,6 +10,7 @@ mod budget;
 mod devices;
 mod link;
 mod listen;
+mod listeners;
 mod operations;
 mod permissions;
 mod regions;
@@ -28,10 +29,8 @@ pub(crate) use link::{
     LinkInfo,
     Memory, //
 };
-pub(crate) use listen::{
-    Incoming,
-    Listeners, //
-};
+pub(crate) use listen::Incoming;
+pub(crate) use listeners::Listeners;
 pub(crate) use operations::{
     Operation,
     Outcome,
@@ -75,6 +74,8 @@ pub(super) struct Stack {
     _client: Client<Devices>,
     /// The devices that the module can use.
     devices: Arc<Devices>,
+    /// It is registered before the client, so it knows of every device that `devices` has.
+    listening: listeners::Registered,
     /// Drops what may take seconds, so that flushing `cleanup` never does.
     slow_cleanup: Counted<CleanupQueue>,
     /// Drops pinned pages and regions that were let go of in atomic context.
@@ -86,10 +87,12 @@ impl Stack {
     pub(super) fn new() -> Result<Self> {
         let cleanup = Counted::new(CleanupQueue::new()?)?;
         let slow_cleanup = Counted::new(CleanupQueue::new()?)?;
+        let listening = listeners::Registered::new()?;
         let devices = Devices::new()?;
         Ok(Self {
             _client: Client::register(devices.clone())?,
             devices,
+            listening,
             slow_cleanup,
             cleanup,
         })
@@ -99,6 +102,7 @@ impl Stack {
     pub(super) fn resources(&self) -> Resources {
         Resources {
             devices: self.devices.clone(),
+            listening: self.listening.registry(),
             cleanup: self.cleanup.get(),
             slow_cleanup: self.slow_cleanup.get(),
         }
@@ -110,6 +114,8 @@ impl Stack {
 pub(super) struct Resources {
     /// The devices that the module can use.
     devices: Arc<Devices>,
+    /// The listeners of every namespace.
+    listening: Arc<listeners::Registry>,
     /// For destructors that sleep briefly.
     cleanup: CountedRef<CleanupQueue>,
     /// For destructors that may wait for a peer.

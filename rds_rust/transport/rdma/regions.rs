@@ -122,7 +122,8 @@ impl Registration {
     /// Registers `memory` on the device of the `local` address, and waits for that. `send` queues a
     /// message on the connection with the key that it is given.
     ///
-    /// Fails with `EAGAIN` if the queue pair that was to register it went down.
+    /// Fails with `EAGAIN` if the queue pair that was to register it went down, and with
+    /// `EADDRNOTAVAIL` if there can be none because the address has no listener.
     ///
     /// Context: process; it sleeps.
     pub(crate) fn new(
@@ -136,7 +137,8 @@ impl Registration {
             reported <- new_condvar!("rds region"),
         });
         let holder = Arc::pin_init(holder, GFP_KERNEL_ACCOUNT)?;
-        let (device, _) = context.device(local)?;
+        let (device, limits) = context.device(local)?;
+        context.check_listener(local, &limits)?;
         let (subscription, domain) = context.subscribe(device, holder.clone())?;
         let region = Deferred::new(Region::new(&domain, memory)?, context.cleanup())?;
         drop(domain);

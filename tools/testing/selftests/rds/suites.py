@@ -46,6 +46,7 @@ DISRUPTIVE = (
     "datagram.credits",
     "datagram.programs",
     "datagram.removal",
+    "datagram.listening",
     "datagram.eviction",
     "datagram.unload",
     "datagram.leaks",

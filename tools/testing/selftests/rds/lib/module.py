@@ -20,6 +20,12 @@ def load() -> None:
     lab.run(f"modprobe {lab.setting('MODULE')}")
 
 
+def listen_parameter() -> str:
+    """It is empty for the C module, and if none is loaded."""
+    path = f"/sys/module/{lab.setting('MODULE')}/parameters/listen"
+    return lab.read(path) if os.path.exists(path) else ""
+
+
 def require_reloadable() -> None:
     require.kernel_change("unload the module")
     if require.site() != Site.LAB:

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds the listeners of a namespace, and wakes them when devices or addresses change.
+
+use super::{
+    allowed::Allowed,
+    Supervisor, //
+};
+use crate::sys::{
+    lock::{
+        new_bh_lock,
+        BhLock, //
+    },
+    parameters,
+    rdma::watch::{
+        IwarpDevices,
+        Observer,
+        Watch, //
+    }, //
+};
+use kernel::{
+    prelude::*,
+    rbtree::{
+        RBTree,
+        RBTreeNode, //
+    },
+    sync::Arc, //
+};
+
+/// What the listeners of all namespaces share.
+///
+/// Context: process.
+#[pin_data]
+pub(in super::super) struct Registry {
+    /// The addresses to listen on.
+    pub(super) allowed: Allowed,
+    /// The devices that need a real TCP port.
+    pub(super) iwarp: Arc<IwarpDevices>,
+    /// The namespaces that listen, by their inode numbers.
+    #[pin]
+    namespaces: BhLock<RBTree<u32, Arc<Supervisor>>>,
+}
+
+impl Registry {
+    /// Has `supervisor` woken from now on.
+    pub(super) fn insert(&self, supervisor: &Arc<Supervisor>) -> Result {
+        let entry = RBTreeNode::new(supervisor.inode, supervisor.clone(), GFP_KERNEL)?;
+        self.namespaces.lock().insert(entry);
+        Ok(())
+    }
+
+    /// Undoes [`Self::insert`].
+    pub(super) fn remove(&self, supervisor: &Supervisor) {
+        self.namespaces.lock().remove(&supervisor.inode);
+    }
+
+    /// The supervisor of a namespace, if that listens.
+    pub(super) fn get(&self, inode: u32) -> Option<Arc<Supervisor>> {
+        self.namespaces.lock().get(&inode).cloned()
+    }
+}
+
+impl Observer for Registry {
+    fn devices_changed(&self) {
+        for supervisor in self.namespaces.lock().values() {
+            supervisor.work.run_now();
+        }
+    }
+
+    fn addresses_changed(&self, net_inode: u32) {
+        if let Some(supervisor) = self.namespaces.lock().get(&net_inode) {
+            supervisor.work.run_now();
+        }
+    }
+}
+
+/// A [`Registry`] that gets the kernel's events until this is dropped.
+///
+/// Context: process, also to drop it.
+pub(in super::super) struct Registered {
+    /// The source of the events.
+    _watch: Watch,
+    /// What they go to.
+    registry: Arc<Registry>,
+}
+
+impl Registered {
+    /// Fails with `EINVAL` if the `listen` parameter is wrong.
+    pub(in super::super) fn new() -> Result<Self> {
+        let allowed = Allowed::parse(parameters::listen().to_bytes())?;
+        let iwarp = IwarpDevices::new()?;
+        let registry = pin_init!(Registry {
+            allowed,
+            iwarp,
+            namespaces <- new_bh_lock!(RBTree::new(), c"rds listening namespaces"),
+        });
+        let registry = Arc::pin_init(registry, GFP_KERNEL)?;
+        Ok(Self {
+            _watch: Watch::new(registry.clone(), registry.iwarp.clone())?,
+            registry,
+        })
+    }
+
+    /// The registry.
+    pub(in super::super) fn registry(&self) -> Arc<Registry> {
+        self.registry.clone()
+    }
+}
