@@ -60,6 +60,11 @@ def with_rust(config: Config) -> bool:
     return "rust" in config.modules
 
 
+def against_c(config: Config) -> bool:
+    """Needs rds_rust on one node and the C module on the other."""
+    return not alike(config)
+
+
 def rxe(config: Config) -> bool:
     """Needs rxe."""
     return config.provider == "rxe"

@@ -88,3 +88,8 @@ def connections(ipv6: bool = False) -> list[Connection]:
 
 def connections_between(local: str, remote: str) -> list[Connection]:
     return [c for c in connections(":" in local) if (c.local, c.remote) == (local, remote)]
+
+
+def unused_tos(local: str, remote: str) -> list[int]:
+    """Those, other than 0, for which these addresses have no connection."""
+    return sorted(set(range(1, 256)) - {c.tos for c in connections_between(local, remote)})

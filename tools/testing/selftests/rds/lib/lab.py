@@ -84,8 +84,8 @@ def write(path: str, value: object) -> None:
 @contextmanager
 def unprivileged() -> Iterator[None]:
     """An effective user other than root has no effective capabilities."""
-    os.seteuid(NOBODY)
+    os.setresuid(NOBODY, NOBODY, 0)
     try:
         yield
     finally:
-        os.seteuid(0)
+        os.setresuid(0, 0, 0)

@@ -5,7 +5,7 @@ import select
 import socket
 from typing import Any, NamedTuple, TypeVar
 
-from lib import abi, addresses, lab, sockets
+from lib import abi, addresses, info, lab, sockets
 from lib.config import Config
 from lib.control import Channel
 from lib.sockets import Address
@@ -25,6 +25,11 @@ class Link(NamedTuple):
     @property
     def hosts(self) -> tuple[str, str]:
         return self.sock.getsockname()[0], self.peer[0]
+
+    @property
+    def path(self) -> tuple[str, str, int]:
+        """Its connection: both addresses and the TOS."""
+        return *self.hosts, sockets.get_tos(self.sock)
 
 
 class Node:
@@ -92,6 +97,15 @@ class Node:
     def fresh_link(self, sndbuf: int = ROOMY) -> Link:
         """A link between addresses that have never had a connection."""
         return self.link(addresses.fresh(), sndbuf=sndbuf)
+
+    def fresh_links(self, count: int) -> list[Link]:
+        """Links that share a new connection. It has a TOS of its own, since addresses are few."""
+        own = info.unused_tos(self.host, self.peer_host)
+        tos = min(set(own).intersection(self.swap(own)))
+        links = [self.link() for _ in range(count)]
+        for link in links:
+            sockets.set_tos(link.sock, tos)
+        return links
 
     def local_links(self, source: str, destination: str = "") -> tuple[Link, Link]:
         """Both ends of a link within this guest."""

@@ -16,7 +16,11 @@ class Queued(NamedTuple):
 
 
 def of(sock: socket.socket, option: int) -> list[Queued]:
-    """The entries with the socket's port. The IPv6 forms give IPv4 addresses as mapped ones."""
+    return of_port(sock.getsockname()[1], option)
+
+
+def of_port(port: int, option: int) -> list[Queued]:
+    """The entries with this local port. The IPv6 forms give IPv4 addresses as mapped ones."""
     width = 16 if option >= abi.INFO6_CONNECTIONS else 4
     rows = info.records(option, f"=QI{width}s{width}sHHBB")
     found = [
@@ -29,5 +33,4 @@ def of(sock: socket.socket, option: int) -> list[Queued]:
         )
         for sequence, length, local, remote, local_port, remote_port, _, tos in rows
     ]
-    port = sock.getsockname()[1]
     return [entry for entry in found if entry.local[1] == port]

@@ -15,16 +15,22 @@ Span = tuple[int, int]
 
 
 class Buffer:
-    """Page-aligned memory, filled with payload number `pattern`."""
+    """Page-aligned memory, filled with payload number `pattern`. A child sees `shared` memory."""
 
-    def __init__(self, size: int, pattern: int = 0) -> None:
-        self.memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    def __init__(self, size: int, pattern: int = 0, shared: bool = False) -> None:
+        self.memory = mmap.mmap(-1, size, mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE)
         self.memory[:] = pattern_of(size, pattern)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
         self.size = size
 
     def span(self, offset: int = 0, length: int | None = None) -> Span:
         return self.address + offset, self.size - offset if length is None else length
+
+    def fill(self, byte: bytes) -> None:
+        self.memory[:] = byte * self.size
+
+    def count(self, byte: bytes) -> int:
+        return self.memory[:].count(byte)
 
     def expect(self, expected: bytes | bytearray, what: str = "buffer") -> None:
         check.same_bytes(self.memory[:], bytes(expected), what)
@@ -52,10 +58,10 @@ def take_offer(link: Link) -> int:
     return cookie
 
 
-def get_mr(sock: socket.socket, span: Span, destination: bytes = b"") -> int:
+def get_mr(sock: socket.socket, span: Span, destination: bytes = b"", flags: int = 0) -> int:
     """RDS_GET_MR, or with a destination RDS_GET_MR_FOR_DEST. Returns the cookie."""
     cookie = ctypes.c_uint64()
-    args = struct.pack("4Q", *span, ctypes.addressof(cookie), 0)
+    args = struct.pack("4Q", *span, ctypes.addressof(cookie), flags)
     if destination:
         sock.setsockopt(abi.SOL_RDS, abi.RDS_GET_MR_FOR_DEST, destination.ljust(128, b"\0") + args)
     else:

@@ -7,7 +7,7 @@ import socket
 import struct
 from typing import Any
 
-from lib import abi, raw
+from lib import abi, check, raw
 
 # (host, port), or (host, port, flow, scope) for IPv6.
 Address = tuple[Any, ...]
@@ -45,6 +45,15 @@ def abort(sock: socket.socket) -> None:
     if sock.fileno() >= 0:
         set_linger(sock, 0)
         sock.close()
+
+
+def cancel(sock: socket.socket, destination: Address) -> None:
+    sock.setsockopt(abi.SOL_RDS, abi.RDS_CANCEL_SENT_TO, raw.sockaddr(*destination[:2]))
+
+
+def take_error(sock: socket.socket) -> str:
+    """The name of the pending error, which this clears, or "success"."""
+    return check.errno_name(sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
 
 
 def ready(sock: socket.socket, events: int, timeout_ms: int | None = 0) -> int:

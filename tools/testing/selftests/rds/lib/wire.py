@@ -4,7 +4,7 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from lib import device, lab, require
+from lib import check, device, lab, require
 
 # rxe treats a full queue as a fatal send error.
 _NETEM = "root netem limit 100000"
@@ -49,6 +49,11 @@ def delayed(milliseconds: int) -> AbstractContextManager[None]:
 def paced(kilobits: int) -> AbstractContextManager[None]:
     """Packets keep their order, and each follows the one before by the time that it takes."""
     return _impaired(f"rate {kilobits}kbit")
+
+
+def wait_until_mute(host: str) -> None:
+    """A peer that has cut its wire has no other way to say so."""
+    check.wait_until(lambda: lab.attempt(f"ping -n -c 1 -W 0.5 {host}").returncode)
 
 
 def packets_sent() -> int:
