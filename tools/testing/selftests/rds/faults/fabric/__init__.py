@@ -1,10 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 """Reliable connections for a peer in user space."""
 
+import errno
+import os
 from typing import Protocol
 
 from faults.fabric import iwarp, roce
-from lib import lab
+from lib import check, lab
+
+_PRIVILEGED_PORTS = range(512, 1024)
 
 
 class Endpoint(Protocol):
@@ -31,10 +35,19 @@ class Listener(Protocol):
 
 
 def connect(source: str, host: str, port: int, private_data: bytes) -> Endpoint | None:
-    """None if the request is rejected."""
+    """None if the request is rejected. Root connects from a privileged port, as the module does."""
     provider = roce if lab.setting("PROVIDER") == "rxe" else iwarp
-    endpoint: Endpoint | None = provider.connect(source, host, port, private_data)
-    return endpoint
+    for source_port in _PRIVILEGED_PORTS if os.geteuid() == 0 else [0]:
+        try:
+            endpoint: Endpoint | None = provider.connect(
+                source, host, port, private_data, source_port
+            )
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+        else:
+            return endpoint
+    raise check.Failure("no source port is free")
 
 
 def listen(host: str, port: int) -> Listener:

@@ -118,9 +118,11 @@ def request(sock: socket.socket, private_data: bytes) -> None:
     _greet(sock, _REQUEST, (1, 1), private_data)
 
 
-def connect(source: str, host: str, port: int, private_data: bytes) -> Endpoint | None:
+def connect(
+    source: str, host: str, port: int, private_data: bytes, source_port: int = 0
+) -> Endpoint | None:
     sock = socket.socket()
-    sock.bind((source, 0))
+    sock.bind((source, source_port))
     sock.connect((host, port))
     request(sock, private_data)
     if _hear(sock, _REPLY)[0] & _REJECTED:

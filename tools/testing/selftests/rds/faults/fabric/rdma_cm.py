@@ -75,8 +75,8 @@ class Id:
         self._command(_BIND_IP, struct.pack("Q28sI", 0, raw.sockaddr(host, port), self._id))
         self._command(_LISTEN, struct.pack("II", self._id, 16))
 
-    def resolve(self, source: str, host: str, port: int) -> None:
-        ends = raw.sockaddr(source, 0), raw.sockaddr(host, port)
+    def resolve(self, source: str, host: str, port: int, source_port: int = 0) -> None:
+        ends = raw.sockaddr(source, source_port), raw.sockaddr(host, port)
         self._command(_RESOLVE_IP, struct.pack("28s28sII", *ends, self._id, _RESOLVE_MS))
         self.expect(_ADDRESS_RESOLVED)
         self._command(_RESOLVE_ROUTE, struct.pack("II", self._id, _RESOLVE_MS))

@@ -34,9 +34,15 @@ class Endpoint(QueuePair):
         super().close()
 
 
-def connect(source: str, host: str, port: int, private_data: bytes) -> Endpoint | None:
+def connect(
+    source: str, host: str, port: int, private_data: bytes, source_port: int = 0
+) -> Endpoint | None:
     cm_id = rdma_cm.Id()
-    cm_id.resolve(source, host, port)
+    try:
+        cm_id.resolve(source, host, port, source_port)
+    except OSError:
+        cm_id.close()
+        raise
     endpoint = Endpoint(cm_id)
     cm_id.connect(endpoint.number, private_data)
     _, answer = cm_id.next_event()
