@@ -2,6 +2,7 @@
 """Atomic operations. rxe has the plain ones and siw has none."""
 
 import struct
+import time
 from errno import EOPNOTSUPP
 
 from conformance.differences import ATOMICS
@@ -16,6 +17,7 @@ from lib.rdma import Buffer
 
 # Where the operations act, within the region.
 WORD = 24
+DELAY_MS = 200
 
 
 def word(buffer: Buffer, offset: int) -> int:
@@ -75,32 +77,51 @@ def unsupported_kinds_are_refused_at_once(node: Node) -> None:
         check.equal(trace.events((*link.hosts, 0)), [], "changes of the connection's state")
 
 
+def add_through_resets(link: Link, cookie: int, results: Buffer) -> list[int]:
+    """Resets under each addition until one is caught, and then adds once more. Returns statuses."""
+    statuses: list[int] = []
+
+    def add(reset: bool) -> None:
+        n = len(statuses)
+        request = rdma.atomic(CMSG_ATOMIC_FADD, cookie, results.address + 8 * n, WORD, [4**n], n)
+        cmsg.send(link, [request], bytes([n]))
+        if reset:
+            # Its cookie check takes one delay, and its answer comes after a second.
+            time.sleep(1.5 * DELAY_MS / 1000)
+            module.reset(*link.path)
+        ((token, status),) = rdma.statuses(link.sock)
+        check.equal(token, n, "token")
+        statuses.append(status)
+
+    while not any(statuses):
+        check.that(len(statuses) < 8, "some reset interrupts an addition")
+        add(reset=True)
+    add(reset=False)
+    return statuses
+
+
 @case(ATOMICS, not_iwarp, debug=True, seconds=60)
 @balanced
 def never_twice_after_a_reset(node: Node) -> None:
-    """Each addition has two bits of the word to itself, which count how often it ran."""
-    link = traffic.establish(node, node.fresh_link())
+    """Each addition has two bits of the word to itself, which count how often it ran.
+
+    The owner's answers are slow, so it has run one that the initiator still waits for.
+    """
+    link = traffic.establish(node, *node.fresh_links(1))
     buffer, cookie = shared_word(node, link, 0)
-    count = 32
     if node.first:
         node.hear()
-        for n in range(count):
-            result = buffer.address + 8 * n
-            cmsg.send(link, [rdma.atomic(CMSG_ATOMIC_FADD, cookie, result, WORD, [4**n], n)])
-            if n == count // 2:
-                # The owner's answers are slow, so it has run what this end still waits for.
-                module.reset(*link.hosts)
-        node.tell()
-        reports = rdma.statuses(link.sock, count)
-        check.equal(sorted(token for token, _ in reports), list(range(count)), "tokens")
-        traffic.send_one(link, b"end")
-        node.tell([token for token, status in reports if status == abi.STATUS_SUCCESS])
+        statuses = add_through_resets(link, cookie, buffer)
+        check.equal(statuses[-2:], [abi.STATUS_DROPPED, abi.STATUS_SUCCESS], "the last statuses")
+        traffic.send_one(link, b"")
+        node.tell({n: word(buffer, 8 * n) for n, status in enumerate(statuses) if not status})
         return
-    with wire.delayed(200):
+    with wire.delayed(DELAY_MS):
         node.tell()
-        node.hear()
-    while link.sock.recv(3) != b"end":
-        pass
-    runs = [word(buffer, WORD) >> 2 * n & 3 for n in range(count)]
+        arrived = [message[0] for message in iter(lambda: link.sock.recv(1), b"")]
+    total, fetched = word(buffer, WORD), node.hear()
+    runs = [total >> 2 * n & 3 for n in range(max(fetched) + 1)]
     check.equal(max(runs), 1, f"the most runs of any addition, of {runs}")
-    check.that(all(runs[n] for n in node.hear()), "each success did run")
+    check.equal(arrived, list(fetched), "messages, one for each success")
+    check.that(all(runs[n] for n in fetched), "each success did run")
+    check.equal(fetched, {n: total % 4**n for n in fetched}, "values fetched")

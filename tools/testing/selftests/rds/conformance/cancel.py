@@ -5,9 +5,10 @@ import socket
 from errno import EAGAIN, ENOTCONN
 
 from conformance import differences
-from lib import abi, addresses, check, queues, raw, traffic, wire
+from lib import abi, addresses, check, queues, raw, sockets, sysctl, traffic, wire
 from lib.background import Background
 from lib.case import case
+from lib.config import native
 from lib.lab import ABSENT
 from lib.node import Link, Node
 
@@ -62,6 +63,29 @@ def cancelled_messages_never_arrive(node: Node) -> None:
             traffic.send_one(link, b"cancelled")
             cancel(link.sock, raw.sockaddr(*link.peer))
     traffic.one_way(node, link, [100], node.first)
+
+
+@case(native, debug=True)
+def spares_only_what_has_begun_to_leave(node: Node) -> None:
+    """No credit can return, so only a window of frames has left. SO_LINGER of 0 does the same."""
+    sysctl.size_rings(window=sysctl.SMALLEST_WINDOW)
+    *links, other = node.fresh_links(3)
+    size = sysctl.NATIVE_FRAME
+    for link, linger in zip(links, (False, True), strict=True):
+        traffic.establish(node, other)
+        if node.first:
+            with wire.cut():
+                traffic.send(link, [size] * 20)
+                if linger:
+                    sockets.abort(link.sock)
+                else:
+                    sockets.cancel(link.sock, link.peer)
+        traffic.establish(node, other)
+        arrived = 0
+        while not node.first and sockets.has_message(link.sock):
+            traffic.receive_one(link, traffic.payload(arrived, size))
+            arrived += 1
+        check.that(arrived <= sysctl.SMALLEST_WINDOW, f"{arrived} messages had begun to leave")
 
 
 @case(local=True)

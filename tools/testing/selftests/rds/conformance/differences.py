@@ -68,5 +68,4 @@ ATOMICS = native  # C posts masked atomics, which rxe refuses, and the connectio
 LINGER = native  # C ignores SO_LINGER, and loses part of a long burst.
 PROMPT_SILENT_STATUS = native  # C reports only once later traffic is signaled.
 GET_MR_TRANSFERS = native  # C has no such region to transfer to.
-RESET_UNDER_A_REGION = native  # C does not reconnect until its regions are freed.
 RDMA_IN_NAMESPACE = native  # C cannot bind there.

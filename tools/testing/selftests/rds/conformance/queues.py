@@ -8,7 +8,7 @@ import termios
 import time
 
 from conformance import differences
-from lib import check, traffic, wire
+from lib import check, orphans, require, sockets, sysctl, traffic, wire
 from lib.background import Background
 from lib.case import case
 from lib.lab import ABSENT
@@ -21,10 +21,6 @@ FOR_EVER = 100000
 def queued(sock: socket.socket, request: int) -> int:
     count: int = struct.unpack("i", fcntl.ioctl(sock, request, bytes(4)))[0]
     return count
-
-
-def linger(sock: socket.socket, seconds: int) -> None:
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, seconds))
 
 
 @case(local=True)
@@ -55,7 +51,7 @@ def linger_delivers_a_long_burst(node: Node) -> None:
     link = node.fresh_link()
     sizes = [2000] * 1500
     if node.first:
-        linger(link.sock, FOR_EVER)
+        sockets.set_linger(link.sock, FOR_EVER)
         with wire.delayed(20):
             traffic.send(link, sizes)
             link.sock.close()
@@ -65,9 +61,12 @@ def linger_delivers_a_long_burst(node: Node) -> None:
 
 @case(differences.LINGER, local=True, debug=True)
 def linger_ends_with_its_time_or_a_signal(node: Node) -> None:
+    if require.may_change_kernel():
+        # Otherwise the messages would stay as orphans for the next cases.
+        sysctl.put("orphan_timeout_ms", 0)
     timed, endless = node.bind(), node.bind()
     for sock, seconds in ((timed, 1), (endless, FOR_EVER)):
-        linger(sock, seconds)
+        sockets.set_linger(sock, seconds)
         sock.sendto(b"never acknowledged", (ABSENT, 4000))
     closer = Background(endless.close)
     start = time.monotonic()
@@ -76,3 +75,5 @@ def linger_ends_with_its_time_or_a_signal(node: Node) -> None:
     closer.wait_until_asleep()
     closer.interrupt()
     closer.result()
+    if require.may_change_kernel():
+        check.wait_until(lambda: not orphans.listed())

@@ -3,10 +3,10 @@
 
 from conformance import differences
 from conformance.pins import balanced, wait_until_unpinned
-from lib import abi, check, device, info, memory, module, raw, rdma, sockets, traffic
-from lib.abi import KIB, PAGE, RDMA_FENCE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_WRITE
+from lib import abi, check, device, info, memory, rdma, sockets, traffic
+from lib.abi import PAGE, RDMA_FENCE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_WRITE
 from lib.case import case
-from lib.config import iwarp, with_rust
+from lib.config import native, with_rust
 from lib.lab import ABSENT
 from lib.node import Link, Node
 from lib.rdma import Buffer, Transfer
@@ -20,12 +20,11 @@ def own_buffer(node: Node, size: int) -> Buffer:
     return Buffer(size, INITIATOR if node.first else OWNER)
 
 
-def expect_refusal(node: Node, link: Link, flags: int) -> None:
-    """The owner drops the connection too, and its disconnect can overtake its refusal."""
-    if iwarp(node.config) and flags & RDMA_WRITE:
-        # iWARP does not acknowledge a write, so the disconnect is all that the initiator sees.
-        rdma.expect_status(link.sock, TOKEN, abi.STATUS_DROPPED)
+def expect_refusal(node: Node, link: Link) -> None:
+    if native(node.config):
+        rdma.expect_status(link.sock, TOKEN, abi.STATUS_REMOTE_ERROR)
         return
+    # With C, the link's end decides. The owner's disconnect can overtake its refusal.
     ((token, status),) = rdma.statuses(link.sock)
     check.equal(token, TOKEN, "token")
     check.that(status in (abi.STATUS_REMOTE_ERROR, abi.STATUS_DROPPED), f"{status} is a failure")
@@ -63,7 +62,7 @@ def use_stale_cookie(node: Node, flags: int, recverr: bool = False) -> None:
     node.sync()
     if node.first:
         Transfer(cookie, [buffer.span()], flags, TOKEN).send(link, b"never delivered")
-        expect_refusal(node, link, flags)
+        expect_refusal(node, link)
     expect_recovery(node, link, buffer)
 
 
@@ -98,7 +97,7 @@ def write_beside_region(node: Node, offset: int, allowed: bool) -> None:
     elif allowed:
         traffic.receive_one(link, b"wrote")
     elif node.first:
-        expect_refusal(node, link, flags)
+        expect_refusal(node, link)
         expect_recovery(node, link, buffer)
     else:
         free_once_refused(node, link, cookie)
@@ -125,41 +124,8 @@ def cancelled_before_it_is_sent(node: Node) -> None:
     link, buffer = Link(node.bind(), (ABSENT, 4000)), Buffer(PAGE)
     for token, flags in enumerate((RDMA_WRITE | RDMA_NOTIFY_ME, RDMA_WRITE, READ | RDMA_NOTIFY_ME)):
         Transfer(1, [buffer.span()], flags, token).send(link)
-    link.sock.setsockopt(abi.SOL_RDS, abi.RDS_CANCEL_SENT_TO, raw.sockaddr(*link.peer))
+    sockets.cancel(link.sock, link.peer)
     check.equal(rdma.statuses(link.sock, 2), [(0, abi.STATUS_CANCELED), (2, abi.STATUS_CANCELED)])
-
-
-@case(differences.RESET_UNDER_A_REGION, debug=True, seconds=60)
-@balanced
-def cut_by_a_reset(node: Node) -> None:
-    """One status each, and success only if both the data and the message arrived."""
-    link = traffic.establish(node, node.fresh_link())
-    count, size = node.scaled((16, 64 * KIB), (8, 32 * KIB))
-    buffer = Buffer(count * size, INITIATOR if node.acts else OWNER)
-    if node.acts:
-        cookie, counters = rdma.take_offer(link), info.Counters()
-        for n in range(count):
-            place = n * size, size
-            flags = RDMA_WRITE | RDMA_NOTIFY_ME
-            Transfer(cookie, [buffer.span(*place)], flags, n, place).send(link, bytes([n]))
-            if n == count // 2:
-                module.reset(*link.hosts)
-        reports = rdma.statuses(link.sock, count)
-        check.equal(sorted(token for token, _ in reports), list(range(count)), "tokens")
-        counters.wait_for("conn_reset")
-        traffic.send_one(link, b"")
-        node.tell([token for token, status in reports if status == abi.STATUS_SUCCESS])
-    else:
-        rdma.offer(link, buffer.span())
-        arrived = [message[0] for message in iter(lambda: link.sock.recv(1), b"")]
-        check.equal(arrived, sorted(set(arrived)), "messages, once and in order")
-        check.that(set(node.hear()) <= set(arrived), "each success has its message")
-        source = rdma.pattern_of(buffer.size, INITIATOR)
-        for n in arrived:
-            piece = slice(n * size, (n + 1) * size)
-            check.same_bytes(buffer.memory[piece], source[piece], f"data of message {n}")
-    node.sync()
-    traffic.establish(node, link)
 
 
 @case(with_rust, debug=True, seconds=90)

@@ -50,7 +50,7 @@ def receiver_closes_under_a_flood(node: Node) -> None:
 
 
 @case(debug=True)
-def sender_closes_in_mid_message(node: Node) -> None:
+def sender_aborts_in_mid_message(node: Node) -> None:
     """What arrives is a prefix of whole messages, and the connection is none the worse."""
     other = traffic.establish(node, node.link())
     link = node.link()
@@ -58,7 +58,7 @@ def sender_closes_in_mid_message(node: Node) -> None:
     if node.first:
         for index in range(count):
             traffic.send_one(link, traffic.payload(index, size))
-        link.sock.close()
+        sockets.abort(link.sock)
     traffic.round_trip(other, node.first)
     if not node.first:
         for index in range(count):

@@ -3,7 +3,6 @@
 
 import resource
 import select
-import subprocess
 from errno import ENOSPC
 from ipaddress import IPv4Address
 
@@ -55,8 +54,7 @@ def receive_through_an_eviction(node: Node, link: Link) -> None:
 
 
 def send_once_the_peer_is_mute(link: Link) -> None:
-    ping = ["ping", "-c", "1", "-W", "1", link.peer[0]]
-    check.wait_until(lambda: subprocess.run(ping, capture_output=True, check=False).returncode != 0)
+    wire.wait_until_mute(link.peer[0])
     traffic.send(link, STREAM)
 
 

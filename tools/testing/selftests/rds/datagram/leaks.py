@@ -21,6 +21,8 @@ def use_and_unload(node: Node) -> None:
         traffic.send(unread, [200 * KIB] * 5)
     link.sock.sendto(bytes(MIB), (ABSENT, 4000))
     traffic.establish(node, node.link())
+    # These stay as orphans, until the module goes.
+    link.sock.close()
     node.close_sockets()
     module.unload()
     node.sync()
