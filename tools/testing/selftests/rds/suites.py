@@ -11,6 +11,7 @@ DATAGRAMS = (
     "datagram.connecting",
     "datagram.congestion",
     "datagram.closing",
+    "datagram.orphans",
     "datagram.rings",
 )
 
@@ -37,6 +38,11 @@ RDMA_OPERATIONS = (
     "conformance.rdma_arguments",
     "conformance.rdma_failures",
     "conformance.atomics",
+    "conformance.buffers",
+    "conformance.interrupted",
+    "conformance.bad_cookies",
+    "conformance.pending_error",
+    "conformance.reach",
 )
 
 # These reload the module or take the device away. A C peer then reconnects all that it ever had,
@@ -48,6 +54,7 @@ DISRUPTIVE = (
     "datagram.removal",
     "datagram.listening",
     "datagram.eviction",
+    "datagram.orphan_limits",
     "datagram.unload",
     "datagram.leaks",
 )
@@ -66,6 +73,7 @@ USER_SPACE = (
 FAULTS = (
     "faults.failure_modes",
     "faults.misbehaving",
+    "faults.takeover",
     "faults.freed_regions",
     "faults.quarantine",
     "faults.siw_listeners",
