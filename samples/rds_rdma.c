@@ -94,7 +94,7 @@ static void serve(int fd)
 
 static void offer(int fd)
 {
-	/* The peer can reach whole pages, so nothing else may live in them. */
+	/* The C module lends whole pages, so nothing else may live in them. */
 	int size = getpagesize();
 	char *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	struct rds_free_mr_args release = { .flags = RDS_RDMA_INVALIDATE };
@@ -108,7 +108,7 @@ static void offer(int fd)
 	if (page == MAP_FAILED)
 		err(1, "mmap");
 
-	/* Registering needs the connection, which the first try starts. */
+	/* The C module needs the connection, which the first try starts. */
 	while (send_control(fd, NULL, RDS_CMSG_RDMA_MAP, &map, sizeof(map)) < 0) {
 		if (errno != EAGAIN || ++tries == CONNECT_TRIES)
 			err(1, "RDS_CMSG_RDMA_MAP");

@@ -62,7 +62,7 @@ int main(int argc, char **argv)
 			   (struct sockaddr *)&peer, sizeof(peer)) < 0)
 			err(1, "sendto");
 
-		/* Closing cancels what is still queued, so wait for the echo. */
+		/* Only the echo shows that someone has bound the port. */
 		size = recv(fd, reply, sizeof(reply), 0);
 		if (size < 0 && (errno == EAGAIN || errno == ETIMEDOUT))
 			errx(1, "no echo from %s:%ld", argv[2], port);

@@ -3,20 +3,24 @@
 //! The Tokio socket. A lost wake-up shows as a hang.
 
 use rds::{tokio::RdsSocket, Buffer, Direction, Event, Transfer};
-use std::{net::SocketAddr, sync::Arc};
+use std::{future::Future, net::SocketAddr, sync::Arc};
 use tokio::{runtime, task};
 
 const LIMIT: usize = 8192;
 
 pub fn check(any_port: SocketAddr) {
-    let runtime = runtime::Builder::new_current_thread().enable_io().build();
-    runtime.unwrap().block_on(async {
+    run(async {
         a_congested_port_holds_up_only_its_own_senders(any_port).await;
         a_transfer_reads_a_region(any_port).await;
     });
 }
 
-fn bind(any_port: SocketAddr) -> (Arc<RdsSocket>, SocketAddr) {
+pub fn run(checks: impl Future<Output = ()>) {
+    let runtime = runtime::Builder::new_current_thread().enable_all().build();
+    runtime.unwrap().block_on(checks);
+}
+
+pub fn bind(any_port: SocketAddr) -> (Arc<RdsSocket>, SocketAddr) {
     let socket = RdsSocket::bind(any_port).unwrap();
     let address = socket.get_ref().local_addr().unwrap();
     (Arc::new(socket), address)
@@ -27,21 +31,27 @@ async fn ping(socket: &RdsSocket, any_port: SocketAddr) {
     socket.recv_from(&mut []).await.unwrap();
 }
 
-async fn a_congested_port_holds_up_only_its_own_senders(any_port: SocketAddr) {
-    let [(sender, _), (slow, slow_port), (quick, quick_port)] = [any_port; 3].map(bind);
+/// Sends to `slow` until that is refused. Returns the number of datagrams that it has to read.
+pub async fn congest(sender: &RdsSocket, slow: &RdsSocket) -> usize {
+    let slow_port = slow.get_ref().local_addr().unwrap();
     slow.get_ref().set_recv_buffer_size(LIMIT).unwrap();
     sender.send_to(&[0; LIMIT + 1], slow_port).await.unwrap();
     // The congestion update takes a moment. Until it arrives, empty datagrams get in.
-    let mut early = 0;
+    let mut queued = 1;
     let refusal = loop {
-        ping(&sender, any_port).await;
+        ping(sender, SocketAddr::new(slow_port.ip(), 0)).await;
         match sender.get_ref().send_to(&[], slow_port) {
-            Ok(_) => early += 1,
+            Ok(_) => queued += 1,
             Err(error) => break error,
         }
     };
     assert!(rds::is_congestion(&refusal), "{refusal}");
+    queued
+}
 
+async fn a_congested_port_holds_up_only_its_own_senders(any_port: SocketAddr) {
+    let [(sender, _), (slow, slow_port), (quick, quick_port)] = [any_port; 3].map(bind);
+    let queued = congest(&sender, &slow).await;
     let waiting = [1, 2, 3].map(|number| {
         let sender = sender.clone();
         task::spawn(async move { sender.send_to(&[number], slow_port).await.unwrap() })
@@ -53,7 +63,7 @@ async fn a_congested_port_holds_up_only_its_own_senders(any_port: SocketAddr) {
     }
     assert!(!waiting.iter().any(task::JoinHandle::is_finished));
 
-    for _ in 0..=early {
+    for _ in 0..queued {
         slow.recv_from(&mut []).await.unwrap();
     }
     let mut numbers = [0; 3];

@@ -10,6 +10,7 @@ pub(crate) const SIOCRDSSETTOS: libc::Ioctl = 0x89e0;
 pub(crate) const SIOCRDSGETTOS: libc::Ioctl = 0x89e1;
 
 pub(crate) const CANCEL_SENT_TO: c_int = 1;
+pub(crate) const GET_MR: c_int = 2;
 pub(crate) const FREE_MR: c_int = 3;
 pub(crate) const CONG_MONITOR: c_int = 6;
 /// These two are Oracle's, which rds_rust also has.
@@ -38,6 +39,8 @@ pub(crate) const RDMA_READWRITE: u64 = 0x01;
 pub(crate) const RDMA_FENCE: u64 = 0x02;
 pub(crate) const RDMA_INVALIDATE: u64 = 0x04;
 pub(crate) const RDMA_NOTIFY_ME: u64 = 0x20;
+/// This is rds_rust's own. A module that lacks it ignores it.
+pub(crate) const RDMA_READ_ONLY: u64 = 0x8000;
 
 pub(crate) const STATUS_SUCCESS: i32 = 0;
 pub(crate) const STATUS_REMOTE_ERROR: i32 = 1;

@@ -11,8 +11,9 @@ use std::{
 
 /// Zeroed memory in pages of its own.
 ///
-/// A peer is given whole pages, and may reach them for a while after a [`Region`] is released.
-/// So a buffer shares its pages with nothing, and is copied to and from but never borrowed.
+/// The C module gives a peer whole pages, and lets it reach them for a while after a [`Region`] is
+/// released. So a buffer shares its pages with nothing, and is copied to and from but never
+/// borrowed. Dropping it unmaps them, so no later allocation gets a page that a device still holds.
 ///
 /// [`Region`]: crate::Region
 #[derive(Debug)]

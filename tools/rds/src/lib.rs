@@ -14,7 +14,8 @@
 //! ```
 //!
 //! For RDMA, one side offers a [`Buffer`] with [`RdsSocket::send_with_region`]. The other finds
-//! a [`Cookie`] on the datagram and passes it to [`RdsSocket::send_with_transfer`].
+//! a [`Cookie`] on the datagram and passes it to [`RdsSocket::send_with_transfer`]. A transfer that
+//! fails is reported by the next receive: as a [`Completion`], or as a [`FailedTransfer`].
 //!
 //! [`info`] lists the kernel's connections, sockets and queues. With the feature `tokio`,
 //! `rds::tokio::RdsSocket` is the same socket for asynchronous code.
@@ -30,9 +31,11 @@ mod reset;
 mod socket;
 #[cfg(feature = "tokio")]
 pub mod tokio;
+#[cfg(feature = "tokio")]
+mod wakeups;
 
 pub use buffer::Buffer;
-pub use event::{Completion, Datagram, Event, PortSet, TransferError};
+pub use event::{Completion, Datagram, Event, FailedTransfer, PortSet, TransferError};
 pub use rdma::{Cookie, Direction, Refused, Region, Transfer, TransferId};
 pub use reset::reset_connection;
 pub use socket::{is_congestion, RdsSocket};

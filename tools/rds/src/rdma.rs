@@ -6,12 +6,13 @@ use crate::{
     abi::{self, Plain},
     message, socket, Buffer, Completion, RdsSocket, TransferError,
 };
+use memmap2::MmapOptions;
 use std::{
     collections::BTreeMap,
     error::Error,
     fmt, io,
     net::SocketAddr,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{atomic::Ordering::Relaxed, Mutex, MutexGuard, PoisonError},
 };
 
 /// The name of a peer's region.
@@ -42,7 +43,7 @@ pub struct Transfer {
 
 /// Tells a socket's transfers apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct TransferId(u64);
+pub struct TransferId(pub(crate) u64);
 
 /// A send that failed, with the buffer for another try.
 #[derive(Debug)]
@@ -61,7 +62,7 @@ impl fmt::Display for Refused {
 
 impl Error for Refused {}
 
-/// A buffer that a peer may read and write. Dropping it releases the registration.
+/// A buffer that is lent to a peer. Dropping it releases the registration.
 ///
 /// It cannot outlive its socket:
 ///
@@ -72,19 +73,19 @@ impl Error for Refused {}
 /// # }
 /// ```
 #[derive(Debug)]
-#[must_use = "a transfer to a released region breaks the connection"]
+#[must_use = "a transfer to a released region fails"]
 pub struct Region<'socket> {
     registration: Registration<'socket>,
     buffer: Buffer,
 }
 
 impl Region<'_> {
-    /// Ends the registration. The kernel may put off shutting the peer out.
+    /// Ends the registration. rds_rust shuts the peer out now, but the C module may put that off.
     pub fn release(mut self) -> io::Result<Buffer> {
         self.registration.free(0).map(|()| self.buffer)
     }
 
-    /// Ends the registration, and has the kernel shut the peer out now.
+    /// Ends the registration, and has the C module too shut the peer out now.
     pub fn invalidate(mut self) -> io::Result<Buffer> {
         let freed = self.registration.free(abi::RDMA_INVALIDATE);
         freed.map(|()| self.buffer)
@@ -126,11 +127,13 @@ struct Tokens {
 
 impl InFlight {
     pub(crate) fn complete(&self, status: abi::RdmaNotify) -> io::Result<Completion> {
+        let (token, status) = (status.user_token, status.status);
         Ok(Completion {
-            id: TransferId(status.user_token),
-            result: TransferError::check(status.status),
-            buffer: self.take(status.user_token).ok_or_else(|| {
-                io::Error::new(io::ErrorKind::InvalidData, "status of an unknown transfer")
+            id: TransferId(token),
+            result: TransferError::check(status),
+            buffer: self.take(token).ok_or_else(|| {
+                let message = format!("status {status} of an unknown transfer, with token {token}");
+                io::Error::new(io::ErrorKind::InvalidData, message)
             })?,
         })
     }
@@ -153,20 +156,80 @@ impl InFlight {
 }
 
 impl RdsSocket {
-    /// Registers `buffer`, and sends its cookie along with a datagram.
+    /// Registers `buffer` for reading and writing, and sends its cookie along with a datagram.
     ///
-    /// Until the connection to the peer is up, even a blocking socket may fail with `WouldBlock`.
+    /// On the C module, even a blocking socket fails with `WouldBlock` until the connection is up.
     pub fn send_with_region(
         &self,
         payload: &[u8],
         to: SocketAddr,
         buffer: Buffer,
     ) -> Result<Region<'_>, Refused> {
+        self.lend(payload, to, buffer, abi::RDMA_READWRITE)
+    }
+
+    /// Like [`send_with_region`](Self::send_with_region), but a peer can only read the buffer.
+    /// A write to it fails with [`TransferError::RemoteAccess`].
+    ///
+    /// Fails with `Unsupported`, and lends nothing, if the module cannot keep writers out. The C
+    /// module and the first release of rds_rust cannot.
+    pub fn send_with_read_only_region(
+        &self,
+        payload: &[u8],
+        to: SocketAddr,
+        buffer: Buffer,
+    ) -> Result<Region<'_>, Refused> {
+        match self.require_read_only_regions() {
+            Ok(()) => self.lend(payload, to, buffer, abi::RDMA_READ_ONLY),
+            Err(error) => Err(Refused { error, buffer }),
+        }
+    }
+
+    /// A module that does not know the flag ignores it, and would let the peer write. Such a
+    /// module pins every region for writing, so it gives itself away on a read-only page.
+    fn require_read_only_regions(&self) -> io::Result<()> {
+        if self.has_read_only_regions.load(Relaxed) {
+            return Ok(());
+        }
+        let page = MmapOptions::new().len(1).populate().map_anon()?;
+        let page = page.make_read_only()?;
+        let mut cookie = 0u64;
+        let arguments = abi::GetMrArgs {
+            vec: abi::Iovec {
+                addr: page.as_ptr().expose_provenance() as u64,
+                bytes: 1,
+            },
+            cookie_addr: (&raw mut cookie).expose_provenance() as u64,
+            flags: abi::RDMA_READ_ONLY,
+        };
+        // SAFETY: The cookie is written during the call. Nothing in this process reads the page.
+        match unsafe { socket::set_raw_option(&self.socket, abi::GET_MR, arguments.as_bytes()) } {
+            Err(error) if error.raw_os_error() == Some(libc::EFAULT) => {
+                let message = "this RDS module cannot lend memory for reading only";
+                return Err(io::Error::new(io::ErrorKind::Unsupported, message));
+            }
+            result => result?,
+        }
+        drop(Registration {
+            socket: self,
+            cookie: Some(cookie),
+        });
+        self.has_read_only_regions.store(true, Relaxed);
+        Ok(())
+    }
+
+    fn lend(
+        &self,
+        payload: &[u8],
+        to: SocketAddr,
+        buffer: Buffer,
+        flags: u64,
+    ) -> Result<Region<'_>, Refused> {
         let mut cookie = 0u64;
         let arguments = abi::GetMrArgs {
             vec: buffer.iovec(),
             cookie_addr: (&raw mut cookie).expose_provenance() as u64,
-            flags: abi::RDMA_READWRITE,
+            flags,
         };
         // SAFETY: The cookie is written during the call. A `Buffer` may change at any time.
         match unsafe { message::send(&self.socket, payload, to, abi::CMSG_RDMA_MAP, arguments) } {
@@ -183,7 +246,8 @@ impl RdsSocket {
 
     /// Starts a transfer. The datagram reaches the peer after the data has moved.
     ///
-    /// The socket holds the buffer until [`recv_event`](Self::recv_event) returns it.
+    /// The socket holds the buffer until [`recv_event`](Self::recv_event) returns it. Only a
+    /// receive tells of a failure, so wait for the [`Completion`] before dropping the socket.
     pub fn send_with_transfer(
         &self,
         payload: &[u8],

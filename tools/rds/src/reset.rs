@@ -6,8 +6,9 @@ use crate::{abi, socket};
 use libc::c_int;
 use std::{io, net::IpAddr};
 
-/// Drops the link of a connection, if there is one. Its datagrams stay queued for the next link,
-/// but RDMA transfers that are under way fail.
+/// Drops the link of a connection, if there is one. Its datagrams stay queued for the next link.
+/// So do its RDMA transfers if the peer runs this release of rds_rust or a later one. With any
+/// other peer, those under way fail with [`Dropped`](crate::TransferError::Dropped).
 ///
 /// An unspecified `peer` stands for every connection from `local`, of any type of service. This
 /// needs `CAP_NET_ADMIN` and rds_rust: the C module has no such option.

@@ -15,17 +15,30 @@ use std::{
     io,
     net::{SocketAddr, ToSocketAddrs},
     os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
+    sync::atomic::AtomicBool,
     time::Duration,
 };
 
 /// socket2 truncates a value to an `int`, which would turn a huge one into a small one.
 const MAX_OPTION: usize = c_int::MAX as usize;
 
-/// A bound RDS socket. Dropping it cancels every datagram that is not yet acknowledged.
+/// A bound RDS socket.
+///
+/// # Dropping it
+///
+/// The datagrams that it has queued are still delivered, in the background, within the limits
+/// `net.rds.orphan_timeout_ms` and `net.rds.max_orphan_bytes`. The C module discards them.
+///
+/// The drop blocks until the socket's RDMA transfers have ended, even if the socket is
+/// non-blocking. It gives up on a peer that makes no progress for `net.rds.peer_timeout_ms`. No one
+/// learns the results of those transfers. [`set_linger`](Self::set_linger) changes both rules.
 #[derive(Debug)]
 pub struct RdsSocket {
+    /// It comes first, so that it is closed before the buffers of its transfers are unmapped.
     pub(crate) socket: Socket,
     pub(crate) in_flight: InFlight,
+    /// The module is known to honour `RDS_RDMA_READ_ONLY`.
+    pub(crate) has_read_only_regions: AtomicBool,
 }
 
 pub(crate) fn open() -> io::Result<Socket> {
@@ -39,10 +52,28 @@ pub fn is_congestion(error: &io::Error) -> bool {
 
 /// Sets an option at `SOL_RDS`. The value must hold no pointer.
 pub(crate) fn set_option(socket: &Socket, option: c_int, value: &[u8]) -> io::Result<()> {
+    // SAFETY: There is no address in `value`.
+    unsafe { set_raw_option(socket, option, value) }
+}
+
+/// Sets an option at `SOL_RDS`.
+///
+/// # Safety
+///
+/// The addresses in `value` must be valid for what the kernel does with this `option`.
+pub(crate) unsafe fn set_raw_option(
+    socket: &Socket,
+    option: c_int,
+    value: &[u8],
+) -> io::Result<()> {
     let (data, size) = (value.as_ptr().cast(), value.len() as _);
-    // SAFETY: The kernel reads only `value`.
+    // SAFETY: The kernel reads `value`, and the caller answers for what that points to.
     check(unsafe { libc::setsockopt(socket.as_raw_fd(), abi::SOL_RDS, option, data, size) })
         .map(drop)
+}
+
+pub(crate) fn cancel_sent_to(socket: &Socket, to: SocketAddr) -> io::Result<()> {
+    set_option(socket, abi::CANCEL_SENT_TO, address::as_bytes(&to.into()))
 }
 
 /// To the kernel, a timeout below one microsecond is zero, which means none.
@@ -50,15 +81,28 @@ fn nonzero(timeout: Duration) -> Duration {
     timeout.max(Duration::from_micros(1))
 }
 
+/// Rounds up, since a linger time of zero would discard the queue.
+fn whole_seconds(time: Duration) -> Duration {
+    let seconds = time.as_nanos().div_ceil(1_000_000_000);
+    Duration::from_secs(seconds.min(MAX_OPTION as u128) as u64)
+}
+
 impl RdsSocket {
+    pub(crate) fn new(socket: Socket) -> Self {
+        Self {
+            socket,
+            in_flight: InFlight::default(),
+            has_read_only_regions: AtomicBool::new(false),
+        }
+    }
+
     /// Binds to the address of an RDMA device, or to loopback. Port 0 picks a free port.
     ///
     /// Fails with `AddrNotAvailable` if no RDMA device serves the address.
     pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
         let socket = open()?;
         address::try_each(address, |address| socket.bind(address))?;
-        let in_flight = InFlight::default();
-        Ok(Self { socket, in_flight })
+        Ok(Self::new(socket))
     }
 
     /// Sets the destination of [`send`](Self::send). Unlike UDP, RDS still receives from anyone.
@@ -94,10 +138,14 @@ impl RdsSocket {
         self.recv_from(payload).map(|(length, _)| length)
     }
 
-    /// Receives a datagram, and discards what does not fit and any notification before it.
+    /// Receives a datagram, and discards what does not fit.
+    ///
+    /// A transfer that has failed is returned first, as an error that holds a
+    /// [`FailedTransfer`](crate::FailedTransfer). Other notifications are skipped, and the buffer of
+    /// a transfer that succeeded is dropped, so reads need [`recv_event`](Self::recv_event).
     pub fn recv_from(&self, payload: &mut [u8]) -> io::Result<(usize, SocketAddr)> {
         loop {
-            if let Event::Datagram(datagram) = self.recv_event(payload)? {
+            if let Some(datagram) = self.recv_event(payload)?.into_datagram()? {
                 return Ok((datagram.length, datagram.from));
             }
         }
@@ -112,13 +160,23 @@ impl RdsSocket {
         })
     }
 
+    /// Returns the socket's pending error (`SO_ERROR`), and clears it. Otherwise the next send or
+    /// receive fails with it, once, and moves no datagram.
+    ///
+    /// rds_rust sets it when an RDMA operation fails and no status tells of that: to `EREMOTEIO`,
+    /// `ECONNABORTED` or `EIO`. This crate's transfers always have a status, so it comes from what
+    /// other code does with the descriptor.
+    pub fn take_error(&self) -> io::Result<Option<io::Error>> {
+        self.socket.take_error()
+    }
+
     /// Drops this socket's queued and unacknowledged datagrams to one destination.
+    ///
+    /// Each transfer among them still has its [`Completion`](crate::Completion), which returns the
+    /// buffer. The call blocks for those that are under way, and after a second resets the link to
+    /// end them.
     pub fn cancel_sent_to(&self, to: SocketAddr) -> io::Result<()> {
-        set_option(
-            &self.socket,
-            abi::CANCEL_SENT_TO,
-            address::as_bytes(&to.into()),
-        )
+        cancel_sent_to(&self.socket, to)
     }
 
     /// Sets the type of service, once and before the first send. Each has its own connection.
@@ -135,13 +193,15 @@ impl RdsSocket {
         Ok(tos)
     }
 
-    /// Makes dropping the socket wait this long, in whole seconds, for its datagrams to be
-    /// acknowledged. The C module ignores it.
+    /// Chooses what dropping the socket does with its queue. The C module ignores it.
+    ///
+    /// - With `None`, the default, the datagrams are delivered in the background.
+    /// - With zero, they are discarded and the transfers are ended, as by
+    ///   [`cancel_sent_to`](Self::cancel_sent_to).
+    /// - With any other time, which is rounded up to seconds, the drop first waits that long for
+    ///   them to be acknowledged. What is left is delivered in the background.
     pub fn set_linger(&self, linger: Option<Duration>) -> io::Result<()> {
-        let round_up =
-            |time: Duration| time.as_millis().div_ceil(1000).min(MAX_OPTION as u128) as u64;
-        self.socket
-            .set_linger(linger.map(round_up).map(Duration::from_secs))
+        self.socket.set_linger(linger.map(whole_seconds))
     }
 
     /// Makes calls fail where they would wait.
@@ -189,4 +249,11 @@ impl AsRawFd for RdsSocket {
     fn as_raw_fd(&self) -> RawFd {
         self.socket.as_raw_fd()
     }
+}
+
+#[test]
+fn only_a_linger_time_of_zero_is_zero() {
+    let seconds = [0, 1, 1_000_000_000, 1_000_000_001, u64::MAX]
+        .map(|nanoseconds| whole_seconds(Duration::from_nanos(nanoseconds)).as_secs());
+    assert_eq!(seconds, [0, 1, 1, 2, MAX_OPTION as u64]);
 }

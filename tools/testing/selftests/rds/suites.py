@@ -62,6 +62,7 @@ DISRUPTIVE = (
 # rdsctl, the rds crate and the samples. The doctor's cases are disruptive too.
 USER_SPACE = (
     "userspace.samples",
+    "userspace.crate",
     "userspace.listings",
     "userspace.reaching",
     "userspace.top",
