@@ -13,8 +13,8 @@ use clap::{Args, ValueHint};
 use rds::info::{self, Queue, State};
 use serde::Serialize;
 use std::{
-    collections::HashMap,
-    net::{IpAddr, Ipv6Addr},
+    collections::{HashMap, HashSet},
+    net::{IpAddr, Ipv6Addr, SocketAddr},
 };
 
 #[derive(Args)]
@@ -42,6 +42,9 @@ pub struct Connection {
     pub unacknowledged: u64,
     pub next_sent: u64,
     pub next_received: u64,
+    /// How many of its messages are from closed sockets. Only `--info` looks, and omits 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orphaned: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rdma: Option<Rdma>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -80,7 +83,8 @@ pub fn state_name(state: State) -> &'static str {
 }
 
 pub fn gather(report: Option<&Report>) -> Result<Vec<Connection>> {
-    let (unsent, unacknowledged) = (count(Queue::Unsent)?, count(Queue::Unacknowledged)?);
+    let unsent = count(&[Queue::Unsent], |_| true)?;
+    let unacknowledged = count(&[Queue::Unacknowledged], |_| true)?;
     let listed = info::connections().context("cannot list the connections")?;
     let describe = |each: info::Connection| {
         let key = (each.local, each.peer, each.tos.unwrap_or(0));
@@ -98,6 +102,7 @@ pub fn gather(report: Option<&Report>) -> Result<Vec<Connection>> {
             unacknowledged: unacknowledged.get(&key).copied().unwrap_or(0),
             next_sent: each.next_sent,
             next_received: each.next_received,
+            orphaned: None,
             rdma: None,
             details: report.and_then(|report| report.connections.get(&key).cloned()),
             accepting_end: report.and_then(|report| report.accepting_ends.get(&key).cloned()),
@@ -108,14 +113,34 @@ pub fn gather(report: Option<&Report>) -> Result<Vec<Connection>> {
     Ok(connections)
 }
 
-fn count(queue: Queue) -> Result<HashMap<Key, u64>> {
+fn count(queues: &[Queue], is_source: impl Fn(SocketAddr) -> bool) -> Result<HashMap<Key, u64>> {
     let mut counts = HashMap::new();
-    for message in info::messages(queue).context("cannot list the queued messages")? {
-        *counts
-            .entry((message.local.ip(), message.peer.ip(), message.tos))
-            .or_default() += 1;
+    for &queue in queues {
+        let messages = info::messages(queue).context("cannot list the queued messages")?;
+        for message in messages.iter().filter(|each| is_source(each.local)) {
+            let key = (message.local.ip(), message.peer.ip(), message.tos);
+            *counts.entry(key).or_default() += 1;
+        }
     }
     Ok(counts)
+}
+
+/// A port that is bound again is left out, since the snapshots do not say whose its messages are.
+fn add_orphans(connections: &mut [Connection], report: &Report) -> Result<()> {
+    let mut closed: HashSet<_> = report.orphans.iter().map(|each| each.local).collect();
+    if closed.is_empty() {
+        return Ok(());
+    }
+    let open = info::sockets().context("cannot list the sockets")?;
+    for local in open.iter().filter_map(|each| each.local) {
+        closed.remove(&local);
+    }
+    let queues = [Queue::Unsent, Queue::Unacknowledged];
+    let counts = count(&queues, |source| closed.contains(&source))?;
+    for connection in connections {
+        connection.orphaned = connection.key().and_then(|key| counts.get(&key).copied());
+    }
+    Ok(())
 }
 
 fn add_links(connections: &mut [Connection]) -> Result<()> {
@@ -159,6 +184,9 @@ pub fn run(options: &Options) -> Result<()> {
     connections.retain(|each| is_wanted(each.peer));
     if options.info {
         add_links(&mut connections)?;
+    }
+    if let Some(report) = &report {
+        add_orphans(&mut connections, report)?;
     }
     if listing.json {
         return output::print_json(&connections);
@@ -213,6 +241,7 @@ fn inside(connection: &Connection) -> Vec<String> {
             rdma.local_gid, rdma.peer_gid, rdma.send_slots, rdma.receive_slots
         )
     }));
+    lines.extend(connection.orphaned.map(|count| format!("orphaned:{count}")));
     lines.extend(connection.details.iter().flat_map(describe));
     if let Some(end) = &connection.accepting_end {
         lines.push("accepting end:".into());

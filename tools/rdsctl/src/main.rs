@@ -9,6 +9,7 @@ mod hosts;
 mod manual;
 mod module;
 mod names;
+mod orphans;
 mod output;
 mod ping;
 mod probe;
@@ -53,6 +54,9 @@ enum Command {
     /// Recv-Q is the bytes that are unread, and Send-Q those that are not yet acknowledged. A port
     /// is congested from when Recv-Q passes Rcvbuf until it is below half. Only rds_rust tells, and
     /// only root; otherwise it is judged from Recv-Q, and between the two marks shown as "maybe".
+    ///
+    /// An orphan is a closed socket whose messages rds_rust is still delivering. For root, any that
+    /// there are follow in a table of their own. With -H or --json, only --orphans lists them.
     Sockets(sockets::Options),
     /// Show the module's counters
     Stats(stats::Options),
@@ -62,14 +66,18 @@ enum Command {
     Top(top::Options),
     /// Drop connections, so that they are made anew
     ///
-    /// No message is lost, but RDMA operations that are under way fail. It needs rds_rust and
-    /// CAP_NET_ADMIN.
+    /// Datagrams go on over the new link. So do RDMA reads and writes, if both nodes run an rds_rust
+    /// later than 0.1.0. An atomic or a silent write that is under way may fail, and with any other
+    /// peer so may any operation. Its program is then told, and its message is not sent again.
+    ///
+    /// It needs rds_rust and CAP_NET_ADMIN.
     Reset(reset::Options),
     /// Say why this node cannot reach a peer, and what to do
     ///
     /// It checks the module, the route, the RDMA device, the peer's answer to a ping and the
-    /// peer's ports, and stops at the first failure. It sends nothing to any application. Run it as
-    /// root, since only root can read why a connection is stuck.
+    /// peer's ports, and stops at the first failure. Then it reports an siw that lacks our fixes,
+    /// and what closed sockets have lost. It sends nothing to any application. Run it as root, since
+    /// only root can read why a connection is stuck.
     Doctor(doctor::Options),
     /// Generate load between two nodes, and measure it
     #[command(subcommand)]

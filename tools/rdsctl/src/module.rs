@@ -3,9 +3,10 @@
 //! Which module serves `AF_RDS`. Opening a socket to find out could load the wrong one.
 
 use anyhow::{Context, Result};
-use std::{fs, path::Path};
+use std::{fs, net::IpAddr, path::Path};
 
 const PROTOCOLS: &str = "/proc/net/protocols";
+const LISTEN: &str = "/sys/module/rds_rust/parameters/listen";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Module {
@@ -46,4 +47,30 @@ pub fn require() -> Result<Module> {
 /// A module that is built in counts, if it has parameters. Those of RDS do.
 pub fn is_loaded(name: &str) -> bool {
     Path::new("/sys/module").join(name).exists()
+}
+
+/// rds_rust's parameter `listen`, if it leaves `ip` out. Then no socket can bind to `ip`.
+pub fn list_without(ip: IpAddr) -> Option<String> {
+    // The C module and the first release of rds_rust have no such file, and listen everywhere.
+    let list = fs::read_to_string(LISTEN).ok()?;
+    leaves_out(&list, ip).then(|| list.trim().into())
+}
+
+/// An empty list stands for every address, and loopback needs no listener.
+fn leaves_out(list: &str, ip: IpAddr) -> bool {
+    let mut listed = list
+        .split(',')
+        .flat_map(|each| each.trim().parse::<IpAddr>());
+    !list.trim().is_empty() && !ip.is_loopback() && !listed.any(|each| each.to_canonical() == ip)
+}
+
+#[test]
+fn the_list_is_read_as_the_module_reads_it() {
+    let is_out = |list, ip: &str| leaves_out(list, ip.parse().unwrap());
+    let list = " ::ffff:192.0.2.1 , 2001:DB8:0::1,192.0.2.30\n";
+    for ip in ["192.0.2.1", "2001:db8::1", "192.0.2.30", "127.0.0.1"] {
+        assert!(!is_out(list, ip), "{ip}");
+    }
+    assert!(is_out(list, "192.0.2.3"));
+    assert!(!is_out("\n", "192.0.2.3"));
 }

@@ -205,6 +205,9 @@ impl Pinger<'_> {
         let (local, peer) = (self.local.ip(), self.peer.ip());
         let socket = match Probe::bind(self.local) {
             Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+                if let Some(list) = module::list_without(local) {
+                    bail!("RDS does not use {local}: rds_rust was loaded with listen={list}")
+                }
                 bail!("no RDMA device serves {local}: \"rdsctl doctor {peer}\" says more")
             }
             result => result.with_context(|| format!("cannot bind an RDS socket to {local}"))?,

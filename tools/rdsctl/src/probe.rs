@@ -29,6 +29,8 @@ impl Probe {
     pub fn bind(local: SocketAddr) -> io::Result<RdsSocket> {
         let socket = RdsSocket::bind(local)?;
         socket.set_nonblocking(true)?;
+        // A ping that outlived its socket would have the module call an absent peer for minutes.
+        socket.set_linger(Some(Duration::ZERO))?;
         Ok(socket)
     }
 

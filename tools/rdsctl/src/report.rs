@@ -11,7 +11,7 @@ use serde::Serialize;
 use std::{
     collections::{HashMap, HashSet},
     fs, io,
-    net::IpAddr,
+    net::{IpAddr, SocketAddr},
     str::FromStr,
 };
 
@@ -29,6 +29,19 @@ pub struct Report {
     pub accepting_ends: HashMap<Key, Details>,
     /// By inode.
     pub congested_sockets: HashSet<u64>,
+    /// Several may have one address and port, and an open socket may have it too.
+    pub orphans: Vec<Orphan>,
+}
+
+/// A closed socket that has messages left.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Orphan {
+    pub local: SocketAddr,
+    pub uid: u32,
+    pub messages: u64,
+    pub bytes: u64,
+    /// The time left until they are dropped.
+    pub expires_ms: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -112,10 +125,15 @@ pub fn read(module: Module) -> Result<Report> {
 }
 
 fn parse(text: &str, namespace: &str) -> Result<Report> {
-    let lines = text.lines().skip_while(|&line| line != namespace).skip(1);
-    let mut lines = lines
-        .take_while(|line| !line.starts_with("net:"))
-        .peekable();
+    let mut current = "";
+    let lines = text.lines().filter(|&line| {
+        let is_heading = line.starts_with("net:");
+        if is_heading {
+            current = line;
+        }
+        !is_heading && current == namespace
+    });
+    let mut lines = lines.peekable();
     let mut report = Report::default();
     while let Some(line) = lines.next() {
         let mut body = Vec::new();
@@ -135,7 +153,15 @@ impl Report {
             self.congested_sockets.insert(inode.parse().ok()?);
             return Some(());
         }
-        let (key, rest) = heading.strip_prefix('<')?.split_once('>')?;
+        if let Some(rest) = heading.strip_prefix("orphan ") {
+            self.orphans.push(orphan(rest)?);
+            return Some(());
+        }
+        let Some(connection) = heading.strip_prefix('<') else {
+            // A later module may report other kinds of things.
+            return Some(());
+        };
+        let (key, rest) = connection.split_once('>')?;
         let (local, key) = key.split_once(',')?;
         let (peer, tos) = key.split_once(',')?;
         let key = (local.parse().ok()?, peer.parse().ok()?, tos.parse().ok()?);
@@ -149,6 +175,21 @@ impl Report {
     }
 }
 
+fn orphan(line: &str) -> Option<Orphan> {
+    let mut fields = Fields::default();
+    fields.add(line);
+    Some(Orphan {
+        local: SocketAddr::new(
+            fields.text("address")?.parse().ok()?,
+            fields.number("port")?,
+        ),
+        uid: fields.number("uid")?,
+        messages: fields.number("messages")?,
+        bytes: fields.number("bytes")?,
+        expires_ms: fields.number("expires_ms")?,
+    })
+}
+
 fn details(phase: &str, body: &[&str]) -> Option<Details> {
     let (mut fields, mut drops) = (Fields::default(), Vec::new());
     for line in body {
@@ -159,9 +200,7 @@ fn details(phase: &str, body: &[&str]) -> Option<Details> {
                 cause: Cause(cause.into()),
             });
         } else {
-            fields
-                .0
-                .extend(line.split(' ').filter_map(|field| field.split_once('=')));
+            fields.add(line);
         }
     }
     let ports = fields.text("peer_congested").unwrap_or_default();
@@ -206,7 +245,12 @@ fn link(mode: &str, fields: &Fields<'_>) -> Option<Link> {
 #[derive(Default)]
 struct Fields<'a>(HashMap<&'a str, &'a str>);
 
-impl Fields<'_> {
+impl<'a> Fields<'a> {
+    fn add(&mut self, line: &'a str) {
+        let fields = line.split(' ').filter_map(|field| field.split_once('='));
+        self.0.extend(fields);
+    }
+
     fn text(&self, name: &str) -> Option<&str> {
         self.0.get(name).copied()
     }
@@ -223,6 +267,9 @@ mod tests {
     const TEXT: &str = "\
 net:[1]
 socket:[11] congested
+orphan address=192.0.2.1 port=4000 uid=1000 messages=3 bytes=48 expires_ms=119000
+novelty
+  of a later module
 <192.0.2.1,192.0.2.2,8>: Up
   queued=3 unacknowledged=2 failures=0 peer_congested=7,4000,...
   mode=Native device=rxe0 qp=17
@@ -231,6 +278,7 @@ socket:[11] congested
 <192.0.2.1,192.0.2.1,0> (accepting end): Down
   queued=0 unacknowledged=0 failures=0
 net:[2]
+orphan address=2001:db8::1 port=7 uid=0 messages=1 bytes=0 expires_ms=0
 <2001:db8::1,2001:db8::2,0>: Resolving
   queued=1 unacknowledged=0 failures=3
 ";
@@ -276,6 +324,14 @@ net:[2]
             .accepting_ends
             .contains_key(&key("192.0.2.1", "192.0.2.1", 0)));
         assert_eq!(report.congested_sockets, [11].into());
+        let orphan = Orphan {
+            local: "192.0.2.1:4000".parse().unwrap(),
+            uid: 1000,
+            messages: 3,
+            bytes: 48,
+            expires_ms: 119_000,
+        };
+        assert_eq!(report.orphans, [orphan]);
     }
 
     #[test]
@@ -289,7 +345,15 @@ net:[2]
             report.connections[&key("2001:db8::1", "2001:db8::2", 0)].waiting(),
             "link"
         );
+        let orphans = report.orphans.iter().map(|each| each.local.to_string());
+        assert_eq!(Vec::from_iter(orphans), ["[2001:db8::1]:7"]);
         assert!(parse(TEXT, "net:[3]").unwrap().connections.is_empty());
+    }
+
+    #[test]
+    fn a_namespace_may_have_several_parts() {
+        let report = parse(&TEXT.repeat(2), "net:[1]").unwrap();
+        assert_eq!(report.orphans.len(), 2);
     }
 
     #[test]
@@ -299,5 +363,6 @@ net:[2]
             error.to_string().contains("<192.0.2.1,192.0.2.2,8>"),
             "{error}"
         );
+        assert!(parse(&TEXT.replace("uid=1000", ""), "net:[1]").is_err());
     }
 }

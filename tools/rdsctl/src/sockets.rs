@@ -5,9 +5,10 @@
 use crate::{
     hosts::{Listing, Names},
     module::{self, Module},
+    orphans,
     output::{self, Column},
     processes::{self, Holder},
-    report::{self, Report},
+    report::{self, Orphan, Report},
 };
 use anyhow::{Context, Result};
 use clap::Args;
@@ -25,6 +26,9 @@ pub struct Options {
     /// Show processes, which is the default. Only root sees those of other users
     #[arg(short, long)]
     processes: bool,
+    /// Only the closed sockets that have messages left. It needs rds_rust, debugfs and root
+    #[arg(long, conflicts_with = "all")]
+    orphans: bool,
     #[command(flatten)]
     listing: Listing,
 }
@@ -52,7 +56,10 @@ pub struct Backlog {
 pub fn gather(module: Module, report: Option<&Report>) -> Result<Vec<Socket>> {
     let listed = info::sockets().context("cannot list the sockets")?;
     let unread = backlogs(&[Queue::Unread])?;
-    let unacknowledged = backlogs(&[Queue::Unsent, Queue::Unacknowledged])?;
+    let mut unacknowledged = backlogs(&[Queue::Unsent, Queue::Unacknowledged])?;
+    if let Some(report) = report {
+        deduct(&mut unacknowledged, &report.orphans);
+    }
     let mut holders = processes::holders(&listed.iter().map(|each| each.inode).collect());
     let describe = |each: &info::Socket| {
         let own = |all: &HashMap<_, Backlog>| each.local.and_then(|local| all.get(&local).copied());
@@ -90,6 +97,16 @@ fn backlogs(queues: &[Queue]) -> Result<HashMap<SocketAddr, Backlog>> {
     Ok(backlogs)
 }
 
+/// The snapshots tell messages apart only by their port, which a new socket may have bound.
+fn deduct(backlogs: &mut HashMap<SocketAddr, Backlog>, orphans: &[Orphan]) {
+    for orphan in orphans {
+        if let Some(backlog) = backlogs.get_mut(&orphan.local) {
+            backlog.messages = backlog.messages.saturating_sub(orphan.messages);
+            backlog.bytes = backlog.bytes.saturating_sub(orphan.bytes);
+        }
+    }
+}
+
 /// Whether a port is congested, by the limits in Documentation/sockets.rst. Between half a limit
 /// and the whole, that depends on which it passed last.
 fn judge(module: Module, is_loopback: bool, unread: Backlog, limit: u64) -> Option<bool> {
@@ -106,14 +123,28 @@ fn judge(module: Module, is_loopback: bool, unread: Backlog, limit: u64) -> Opti
     (is_over && !is_loopback).then_some(true)
 }
 
+impl Options {
+    fn admits(&self, local: SocketAddr) -> bool {
+        self.listing.family.admits(local.ip()) && self.port.is_none_or(|port| port == local.port())
+    }
+
+    fn orphans_of(&self, report: Report) -> Vec<Orphan> {
+        let mut orphans = report.orphans;
+        orphans.retain(|each| self.admits(each.local));
+        orphans.sort_by_key(|each| (each.local, each.expires_ms));
+        orphans
+    }
+}
+
 pub fn run(options: &Options) -> Result<()> {
     let (module, listing) = (module::require()?, &options.listing);
-    let mut sockets = gather(module, report::read(module).ok().as_ref())?;
+    if options.orphans {
+        return list_orphans(module, options);
+    }
+    let report = report::read(module).ok();
+    let mut sockets = gather(module, report.as_ref())?;
     sockets.retain(|each| match each.local {
-        Some(local) => {
-            listing.family.admits(local.ip())
-                && options.port.is_none_or(|port| port == local.port())
-        }
+        Some(local) => options.admits(local),
         None => options.all && options.port.is_none(),
     });
     if listing.json {
@@ -131,7 +162,27 @@ pub fn run(options: &Options) -> Result<()> {
         Text("Process"),
     ];
     let mut names = listing.names();
-    let table = output::table(columns, sockets.iter().map(|each| each.row(&mut names)));
+    let mut table = output::table(columns, sockets.iter().map(|each| each.row(&mut names)));
+    let orphans = options.orphans_of(report.unwrap_or_default());
+    // A script that leaves the headings out takes each line for an open socket.
+    if !orphans.is_empty() && !listing.no_header {
+        table.push(String::new());
+        table.extend(orphans::table(&orphans, &mut names));
+    }
+    output::print_lines(table.into_iter().skip(listing.no_header.into()))
+}
+
+fn list_orphans(module: Module, options: &Options) -> Result<()> {
+    let report = match module {
+        Module::Rust => report::read(module).context("cannot list the orphans")?,
+        // It discards a socket's messages when the socket closes.
+        Module::C => Report::default(),
+    };
+    let (orphans, listing) = (options.orphans_of(report), &options.listing);
+    if listing.json {
+        return output::print_json(&orphans);
+    }
+    let table = orphans::table(&orphans, &mut listing.names());
     output::print_lines(table.into_iter().skip(listing.no_header.into()))
 }
 

@@ -127,7 +127,7 @@ fn measure(
     with_counters: bool,
 ) -> Result<Vec<Sample>> {
     let load = plan.workload.load();
-    // Closing a socket would cancel its last datagram, so the links outlive the tasks.
+    // These sockets discard their queues when they close, so the links outlive the tasks.
     let links: Arc<[Link]> = links.into();
     let run = Arc::new(Run::default());
     let mut threads = Threads::default();

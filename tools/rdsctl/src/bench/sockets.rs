@@ -25,6 +25,8 @@ pub fn bind_all(host: SocketAddr, plan: &Plan) -> Result<Vec<RdsSocket>> {
         socket.set_recv_buffer_size(plan.socket_buffer)?;
         socket.set_read_timeout(Some(TIMEOUT))?;
         socket.set_write_timeout(Some(TIMEOUT))?;
+        // What a broken run has queued is of no use, and would be load on the next.
+        socket.set_linger(Some(Duration::ZERO))?;
         Ok(socket)
     };
     tos_values.into_iter().map(bind).collect()

@@ -8,6 +8,9 @@ use std::{
 };
 
 const CLASS: &str = "/sys/class/infiniband";
+/// How siw describes each of its devices. Ours adds the second.
+const SIW: &str = "Software iWARP stack";
+const FIXED: &str = "rds_rust";
 
 pub struct Port {
     pub device: String,
@@ -30,6 +33,20 @@ pub fn ports_on(interface: &str) -> Vec<Port> {
         }));
     }
     ports
+}
+
+/// The names of the devices that the kernel's own siw drives.
+pub fn unfixed_siw() -> Vec<String> {
+    let mut names: Vec<String> = entries(Path::new(CLASS))
+        .filter(|device| is_unfixed_siw(&text(&device.join("node_desc"))))
+        .filter_map(|device| Some(device.file_name()?.to_string_lossy().into()))
+        .collect();
+    names.sort();
+    names
+}
+
+fn is_unfixed_siw(description: &str) -> bool {
+    description.contains(SIW) && !description.contains(FIXED)
 }
 
 /// RoCE and iWARP name the interface beside each GID. That of IPoIB ends its address with a GID.
@@ -57,4 +74,12 @@ fn text(path: &Path) -> String {
         .unwrap_or_default()
         .trim_end()
         .into()
+}
+
+#[test]
+fn only_the_kernels_own_siw_is_unfixed() {
+    assert!(is_unfixed_siw("Software iWARP stack"));
+    for other in ["Software iWARP stack (rds_rust)", "rxe", "db1 cxgb4_0", ""] {
+        assert!(!is_unfixed_siw(other), "{other}");
+    }
 }

@@ -12,7 +12,7 @@ const INDENT: &str = "      ";
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Ok,
-    /// It does not stop messages, or it could not be checked.
+    /// It does not stop messages now, or it could not be checked.
     Note,
     Fail,
 }

@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `rdsctl doctor`. Each check adds what it finds, and a failure ends the examination.
+//! `rdsctl doctor`. Each check adds what it finds, and a failure ends the examination of the way to
+//! the peer. The hazards come last, so that they neither hide that failure nor are hidden by it.
 
 mod devices;
 mod finding;
+mod hazards;
 mod node;
 mod peer;
 mod ports;
 
 use crate::{
     hosts::{self, Way},
-    output, units,
+    module, output, units,
 };
 use anyhow::Result;
 use clap::{value_parser, Args, ValueHint};
@@ -40,6 +42,9 @@ pub fn run(options: &Options) -> Result<bool> {
     match &options.host {
         Some(host) => examine_the_way(host, options, &mut findings)?,
         None => examine_this_node(&options.way, &mut findings)?,
+    }
+    if module::current()?.is_some() {
+        hazards::check(&mut findings)?;
     }
     if options.json {
         output::print_json(&findings)?;

@@ -125,6 +125,9 @@ pub fn check_address(module: Module, address: SocketAddr) -> Result<Finding> {
             "Use one that \"ip address\" lists.",
         ));
     };
+    if let Some(list) = module::list_without(ip) {
+        return Ok(not_listed(ip, &list));
+    }
     let binds = match Probe::bind(address) {
         Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => false,
         result => result
@@ -138,6 +141,17 @@ pub fn check_address(module: Module, address: SocketAddr) -> Result<Finding> {
         &devices::ports_on(&own.interface),
         binds,
     ))
+}
+
+fn not_listed(ip: IpAddr, list: &str) -> Finding {
+    Finding::fail(
+        "address-not-listed",
+        format!("RDS does not use {ip}: rds_rust was loaded with \"listen={list}\"."),
+        format!(
+            "Use one of those addresses. If {ip} was not left out on purpose, add it to the \
+             options of rds_rust in /etc/modprobe.d, and reload the module."
+        ),
+    )
 }
 
 fn explain(module: Module, ip: IpAddr, interface: &str, ports: &[Port], binds: bool) -> Finding {
@@ -169,7 +183,8 @@ fn explain(module: Module, ip: IpAddr, interface: &str, ports: &[Port], binds: b
             "device-unusable",
             format!("{interface} has the RDMA device {device}, but RDS cannot bind to {ip}."),
             "A new address takes a moment to reach the device, so try again. Outside the initial \
-             network namespace, iWARP and the C module do not work.",
+             network namespace, iWARP and the C module do not work. If dmesg says \
+             \"cannot listen\", another program has the port of RDS.",
         ),
         None if binds && module == Module::C && module::is_loaded("rds_tcp") => Finding::note(
             "tcp-transport",

@@ -108,7 +108,8 @@ fn explain_link(host: IpAddr, details: &Details, link: &Link, has_moved: bool) -
     let (queued, unacknowledged) = (details.queued, details.unacknowledged);
     let look_there = format!(
         "Run \"rdsctl conns -i\" and dmesg on {host}, which may be hung, out of memory or cut off. \
-         \"rdsctl reset {host}\" makes a new link, and loses no message."
+         \"rdsctl reset {host}\" makes a new link. Datagrams go on over it, and an RDMA \
+         operation that cannot is reported as failed to its program."
     );
     match link.waiting {
         _ if has_moved && queued > 0 => Finding::fail(
@@ -170,7 +171,7 @@ fn explain_attempts(host: IpAddr, phase: &Phase, causes: &[&Cause]) -> Finding {
             format!("{host} is up, but it is not listening for RDS: {detail}."),
             format!(
                 "Run \"rdsctl doctor -I {host}\" there. Most likely it needs \"modprobe rds_rust\", \
-                 or on iWARP an RDMA device."
+                 or on iWARP an RDMA device, or its parameter listen leaves {host} out."
             ),
         ),
         Reason::Refused => Finding::fail(

@@ -222,6 +222,7 @@ mod tests {
             unacknowledged: 0,
             next_sent,
             next_received: 1,
+            orphaned: None,
             rdma: None,
             details: None,
             accepting_end: None,

@@ -67,6 +67,7 @@ USER_SPACE = (
     "userspace.reaching",
     "userspace.top",
     "userspace.tracepoints",
+    "userspace.orphans",
     "userspace.doctor",
     "userspace.names",
 )
