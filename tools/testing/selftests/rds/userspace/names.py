@@ -29,13 +29,15 @@ COUNTERS = """
     recv_bytes_added_to_sock recv_bytes_freed_fromsock recv_delivered recv_drop_bad_checksum
     recv_drop_dead_sock recv_drop_no_sock recv_drop_old_seq recv_overrun recv_ping
     recv_protocol_error recv_queued send_drop_acked send_pong send_queue_full send_queued
-    send_rdma send_rdma_bytes
+    send_rdma send_rdma_bytes send_rdma_abandoned send_rdma_failed send_rdma_repeated
+    send_orphaned send_orphan_dropped send_orphan_expired ib_connect_unproven ib_cookie_checked
+    ib_cookie_refused
 """
 
 SYSCTLS = """
     connect_timeout_ms max_unacked_bytes max_unacked_packets peer_timeout_ms ping_enable
     reconnect_max_delay_ms reconnect_min_delay_ms ib/flow_control ib/max_recv_allocation
-    ib/max_recv_wr ib/max_send_wr ib/max_unsignaled_wr
+    ib/max_recv_wr ib/max_send_wr ib/max_unsignaled_wr max_orphan_bytes orphan_timeout_ms
 """
 
 CONNECTION_KEYS = """
@@ -64,7 +66,8 @@ _CONNECTION = (
     r" waiting=(Nothing|Handshake|Slot|Credit|Read|Packing|Memory)\n)?"
     r"(  ended \d+ ms ago: .+\n){0,4}"
 )
-_BLOCK = re.compile(rf"net:\[\d+\]\n|socket:\[\d+\] congested\n|{_CONNECTION}")
+_ORPHAN = r"orphan address=\S+ port=\d+ uid=\d+ messages=\d+ bytes=\d+ expires_ms=\d+\n"
+_BLOCK = re.compile(rf"net:\[\d+\]\n|socket:\[\d+\] congested\n|{_ORPHAN}|{_CONNECTION}")
 
 # Long enough that nothing which a case holds still ends by itself.
 LONG_MS = 600_000

@@ -94,8 +94,6 @@ def doctor_notes_each_loss(node: Node) -> None:
 
     sysctl.put("orphan_timeout_ms", LONG_MS)
     sysctl.put("max_orphan_bytes", 48 * abi.KIB)
-    # Past the limit, close waits this long for an acknowledgement.
-    sysctl.put("peer_timeout_ms", 1000)
     for _ in range(2):
         leave_orphan(node, 1, 32 * abi.KIB)
     counters.wait_for("send_orphan_dropped")
