@@ -9,7 +9,19 @@ from contextlib import contextmanager
 from faults import connections, rogue
 from faults.failure_modes import PATIENCE_MS
 from faults.rogue import Rogue
-from lib import abi, addresses, check, congestion, device, info, lab, module, sysctl, traffic
+from lib import (
+    abi,
+    addresses,
+    check,
+    congestion,
+    device,
+    info,
+    lab,
+    module,
+    stock_siw,
+    sysctl,
+    traffic,
+)
 from lib.case import case
 from lib.config import in_lab, native, not_iwarp, siw
 from lib.lab import ABSENT
@@ -113,6 +125,29 @@ def c_module_on_iwarp(node: Node) -> None:
     finally:
         # It has no connections, so this is safe.
         lab.run("modprobe -r rds_rdma")
+
+
+@case(native, siw, in_lab, local=True)
+def kernels_own_siw(node: Node) -> None:
+    """It is reported beside whatever else is found, and hides none of that."""
+    expect_health("", "device")
+    stock_siw.load()
+    expect_failure("", "siw-not-fixed", device.name(), "make install", "rmmod siw", root=False)
+    codes = [each["code"] for each in query("doctor 198.51.100.1", status=1)]
+    check.equal(codes, ["module-loaded", "no-route", "siw-not-fixed"], "findings")
+
+
+@case(native_rxe, in_lab, local=True)
+def address_left_out_of_listen(node: Node) -> None:
+    unlisted = addresses.fresh()
+    module.unload()
+    lab.run(f"modprobe {lab.setting('MODULE')} listen={node.host}")
+    expect_health("", "device")
+    expect_health(lab.LOOPBACK, "peer-answers")
+    words = f"listen={node.host}"
+    expect_failure(f"-I {unlisted}", "address-not-listed", unlisted, words, root=False)
+    programs.expect_error(f"ping -I {unlisted} {node.host}", 2, words)
+    module.unload()
 
 
 @case(native, in_lab, local=True)
