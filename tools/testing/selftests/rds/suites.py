@@ -67,7 +67,7 @@ USER_SPACE = (
     "userspace.reaching",
     "userspace.top",
     "userspace.tracepoints",
-    "userspace.orphans",
+    "userspace.closed_sockets",
     "userspace.doctor",
     "userspace.names",
 )
