@@ -37,13 +37,9 @@ def strike(scene: Scene, fault: Fault, acting: bool) -> tuple[float, float]:
     start = time.monotonic()
     if acting:
         fault(scene)
-    running = scene.load.running
-    both_run = scene.node.swap(running) and running
+    scene.node.sync()
     over = time.monotonic()
-    if both_run:
-        scene.load.settle()
-    else:
-        scene.load.restart()
+    scene.load.recover()
     return over - start, time.monotonic() - over
 
 
@@ -55,8 +51,10 @@ def _reset_all(scene: Scene) -> None:
 
 
 def reset(scene: Scene) -> None:
-    counters = info.Counters()
-    module.reset(scene.load.host, scene.load.peer_host)
+    counters, hosts = info.Counters(), (scene.load.host, scene.load.peer_host)
+    # A stale cookie of the workload may just have ended the link.
+    check.wait_until(lambda: any(c.up for c in info.connections_between(*hosts)))
+    module.reset(*hosts)
     counters.wait_for("conn_reset")
 
 
@@ -81,9 +79,15 @@ def blackout(scene: Scene) -> None:
         scene.pause()
 
 
+def _remove_device(scene: Scene) -> None:
+    """That revokes its regions."""
+    scene.load.excuse(theirs=["remote_error"])
+    device.remove()
+
+
 def device_removal(scene: Scene) -> None:
     counters = info.Counters()
-    device.remove()
+    _remove_device(scene)
     counters.wait_for("conn_reset")
     scene.pause()
     device.add()
@@ -103,17 +107,22 @@ def address_removal(scene: Scene) -> None:
     addresses.wait_until_usable(host)
     if device.management_has_failed():
         print("met a known fault of rxe: its connection management has stopped")
-        device.remove()
+        _remove_device(scene)
         device.add()
 
 
 def kill(scene: Scene) -> None:
+    """Half the time, what the process leaves behind has to wait for a link."""
+    if scene.rng.getrandbits(1):
+        module.reset(scene.load.host, scene.load.peer_host)
     scene.load.kill()
 
 
 def reload(scene: Scene) -> None:
-    """The peer goes on sending throughout."""
+    """The peer goes on sending throughout. An unload drops orphans, and is a restart."""
     scene.load.kill()
+    scene.load.forget_orphans()
+    scene.load.excuse(theirs=["dropped"])
     module.unload()
     module.load()
 
@@ -137,7 +146,7 @@ def page_failures(scene: Scene) -> None:
 
 def verb_failure(verb: str, scene: Scene) -> None:
     if verb == "alloc_pd":
-        _device_without_a_domain()
+        _device_without_a_domain(scene)
         return
     with injection.failing_verb(verb, ENOMEM) as budget:
         if verb not in DATA_PATH_VERBS:
@@ -146,9 +155,9 @@ def verb_failure(verb: str, scene: Scene) -> None:
         budget.wait_until_spent()
 
 
-def _device_without_a_domain() -> None:
+def _device_without_a_domain(scene: Scene) -> None:
     """The module leaves such a device alone, and takes the next."""
-    device.remove()
+    _remove_device(scene)
     with injection.failing_verb("alloc_pd", ENOMEM) as budget:
         lab.run(
             f"rdma link add {device.name()} type {lab.setting('PROVIDER')} "

@@ -64,30 +64,32 @@ def run(node: Node, plan: Plan, deck: dict[Fault, int], say: Callable[[str], Non
     load = Workload(node, catalogue.refusals(deck), plan.seed)
     scene = Scene(node, load, random.Random(f"{plan.seed} {node.first}"))
     times: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    count = 0
+    count, doing = 0, "the start"
     began = time.monotonic()
     try:
         for fault, first in itertools.islice(deal(deck, random.Random(plan.seed)), plan.faults):
             count += 1
-            watch(node, f"fault {count} of seed {plan.seed}, {fault.__name__}")
+            doing = f"fault {count} of seed {plan.seed}, {fault.__name__} by guest {2 - first}"
+            watch(node, doing)
             times[fault.__name__].append(catalogue.strike(scene, fault, first == node.first))
             elapsed = time.monotonic() - began
             if node.first and count % PROGRESS_EVERY == 0:
                 say(f"{count} faults in {elapsed:.0f} s")
             if plan.seconds is not None and max(elapsed, node.swap(elapsed)) > plan.seconds:
                 break
+        doing = f"the last kill of seed {plan.seed}"
+        watch(node, doing)
+        load.finish()
     except BaseException:
-        say(f"stopped at fault {count}; this guest had {scene.load.figures()}")
+        say(f"stopped at {doing}; this guest had {scene.load.figures()}")
         raise
     watch(node, "the last unload")
-    scene.load.kill()
     end = memory_without_the_module(node, start)
     own = scene.load.figures(), tuple(start), tuple(end)
     theirs = node.swap(own)
     if node.first:
         report(say, plan.seed, time.monotonic() - began, times, [own, theirs])
     node.sync()
-    scene.load.expect_no_harm()
     check.equal(end.pinned_pages, start.pinned_pages, "pinned pages")
     check.that(is_back(node, start, end), "memory came back")
 
@@ -151,8 +153,19 @@ def report(
         "messages: {checked} checked, {lost} lost, {duplicated} duplicated, {reordered} reordered, "
         "{corrupted} corrupted".format(**total)
     )
-    say(f"messages still queued when their process was killed: {total['sent'] - total['checked']}")
-    say("RDMA transfers: {transfers}, of which {failed_transfers} reported failure".format(**total))
+    for line in (
+        "senders: {senders} closed, {closed_with_a_queue} of them with a queue; {killed} killed, "
+        "and all their {sent_by_killed} messages checked",
+        "RDMA transfers: {transfers}, with {delivered} messages checked; {cut_short} cut short by "
+        "{cancels} cancels, {aborts} closes that did not linger and {early_frees} early frees",
+        "failed by a fault that allows it: {remote_error} with a remote error, {dropped} dropped, "
+        "{lost_at_close} in the {closes} closes that waited",
+        "poisoned: {transfers} local buffers and {regions} regions; none leaked or overwritten",
+    ):
+        say(line.format(**total))
+    say(
+        f"messages to a killed receiver or dropped by an unload: {total['sent'] - total['checked']}"
+    )
     for guest, (_, start, end) in enumerate(guests, 1):
         say(
             f"guest {guest}: kernel memory {start[0] // KIB} KiB at the start, {end[0] // KIB} KiB "

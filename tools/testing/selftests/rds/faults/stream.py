@@ -1,34 +1,65 @@
 # SPDX-License-Identifier: GPL-2.0
-"""An endless stream of numbered, checksummed messages, and the audit of what arrives."""
+"""An endless stream of numbered, checksummed messages, and the audit of what arrives.
 
-import itertools
+One socket after another sends it, and each is closed with whatever it has queued.
+"""
+
+import fcntl
 import random
 import struct
+import termios
 import zlib
 from collections.abc import Callable
 
+from faults.refusals import until_accepted
 from faults.tally import Tally
 from lib import traffic
 from lib.abi import KIB
+from lib.node import Link
 
 # Several frames, so that a drop can fall inside a message.
 LARGEST = 48 * KIB
 _HEADER = struct.Struct("<QI")
+_END = b"end of the stream"
+# Most sockets fill their send buffer first, so few orphans pile up while the link is down.
+_MESSAGES_OF_A_SOCKET = 32
 
 
 def _checksum(number: int, body: bytes) -> int:
     return zlib.crc32(body, zlib.crc32(b"%d" % number))
 
 
-def message(number: int, size: int) -> bytes:
-    body = traffic.payload(number, size)
+def _framed(number: int, body: bytes) -> bytes:
     return _HEADER.pack(number, _checksum(number, body)) + body
 
 
-def produce(send: Callable[[bytes], object], tally: Tally, rng: random.Random) -> None:
-    for number in itertools.count():
-        send(message(number, rng.randint(0, LARGEST >> rng.randrange(8))))
-        tally.sent = number + 1
+def message(number: int, size: int) -> bytes:
+    return _framed(number, traffic.payload(number, size))
+
+
+def end(count: int) -> bytes:
+    """Says that at least `count` messages were sent before it."""
+    return _framed(count, _END)
+
+
+def produce(
+    another_link: Callable[[], Link],
+    poison: bytes,
+    tally: Tally,
+    rng: random.Random,
+    excused: tuple[int, ...],
+) -> None:
+    while True:
+        link = another_link()
+        for _ in range(rng.randint(1, _MESSAGES_OF_A_SOCKET)):
+            buffer = bytearray(message(tally.sent, rng.randint(0, LARGEST >> rng.randrange(8))))
+            until_accepted(excused, traffic.send_one, link, buffer)
+            tally.sent += 1
+            buffer[:] = poison * len(buffer)
+        queued = any(fcntl.ioctl(link.sock, termios.TIOCOUTQ, bytes(4)))
+        link.sock.close()
+        tally.senders += 1
+        tally.closed_with_a_queue += queued
 
 
 class Audit:
@@ -40,8 +71,12 @@ class Audit:
 
     def take(self, data: bytes) -> None:
         tally = self._tally
-        tally.checked += 1
         number, checksum = _HEADER.unpack_from(data.ljust(_HEADER.size, b"\xff"))
+        if data == end(number):
+            self._skipped.update(range(tally.next_expected, number))
+            tally.lost, tally.ended = len(self._skipped), True
+            return
+        tally.checked += 1
         if _checksum(number, data[_HEADER.size :]) != checksum:
             tally.corrupted += 1
         elif number >= tally.next_expected:

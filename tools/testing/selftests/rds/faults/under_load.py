@@ -1,14 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0
 """Each fault, while streams and RDMA run in both directions. The guests take turns to inject."""
 
+import ctypes
 import random
+from collections.abc import Callable
 from functools import partial
 
-from faults import catalogue, injection, stream
+from faults import catalogue, injection, poison, stream
 from faults.catalogue import Fault, Scene
+from faults.plans import Ending, Plan
 from faults.tally import Tally
 from faults.workload import Workload
-from lib import check, memory, traffic
+from lib import abi, check, memory, traffic
 from lib.case import case
 from lib.config import native
 from lib.node import Node
@@ -34,6 +37,31 @@ def audit_notices_each_kind_of_harm(node: Node) -> None:
         audit.take(damaged)
     found = tally.reordered, tally.duplicated, tally.lost, tally.corrupted
     check.equal(found, (1, 2, 3, 4), "reordered, duplicated, lost and corrupted")
+    audit.take(stream.end(9))
+    check.equal((tally.lost, tally.ended), (5, True), "lost and ended, once the end has come")
+
+
+def expect_noticed(complaint: str, call: Callable[[], object]) -> None:
+    try:
+        call()
+    except check.Failure as failure:
+        check.that(complaint in str(failure), f"'{failure}' says '{complaint}'")
+    else:
+        raise check.Failure(f"nothing said '{complaint}'")
+
+
+@case(native, local=True)
+def rounds_notice_each_kind_of_harm(node: Node) -> None:
+    pool = poison.Pool("it", slots=1, size=abi.PAGE, first=True)
+    address, _ = pool.lend(poison.data(0, 100)).span
+    ctypes.memmove(address + 99, poison.of(first=False), 1)
+    expect_noticed("1 bytes of the peer's poison", pool.take_all_back)
+    pool.expect_all_poisoned()
+    ctypes.memmove(address + abi.PAGE - 1, b"\0", 1)
+    expect_noticed("1 bytes of the poison in it were overwritten", lambda: pool.lend(b""))
+    expect = Plan(1, Ending.CANCEL, ((True, 1),)).expect_messages
+    expect_noticed("has arrived", lambda: expect({0: abi.STATUS_SUCCESS}, []))
+    expect_noticed("has not arrived", lambda: expect({0: abi.STATUS_CANCELED}, [0]))
 
 
 @case(native)
