@@ -156,16 +156,11 @@ def verb_failure(verb: str, scene: Scene) -> None:
 
 
 def _device_without_a_domain(scene: Scene) -> None:
-    """The module leaves such a device alone, and takes the next."""
+    """A protection domain is made at the first use of a device, and again if that has failed."""
     _remove_device(scene)
     with injection.failing_verb("alloc_pd", ENOMEM) as budget:
-        lab.run(
-            f"rdma link add {device.name()} type {lab.setting('PROVIDER')} "
-            f"netdev {lab.setting('NETDEV')}"
-        )
+        device.add()
         budget.wait_until_spent()
-    device.remove()
-    device.add()
 
 
 def any_verb_failure(scene: Scene) -> None:
