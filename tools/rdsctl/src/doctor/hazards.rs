@@ -82,8 +82,8 @@ fn abandoned_operations(counters: &Counters) -> Option<Finding> {
             "Sockets have closed without finishing their RDMA operations, so some data and the \
              messages that follow it may not have arrived. Since the module was loaded: {count}."
         ),
-        "Nothing, if their programs were killed or set SO_LINGER to 0. Otherwise their peer made \
-         no progress, or they exited with much to do: have them wait for each status first.",
+        "Nothing, if their programs were killed. Otherwise their peer made no progress, or \
+         they exited with much to do: have them wait for each status first.",
     ))
 }
 
