@@ -38,7 +38,10 @@ enum Holder {
     /// The socket, whose `close` may wait for the last message.
     Closing(Sock),
     /// The table of orphans, until the last message has gone.
-    Orphans { _ticket: Ticket },
+    Orphans {
+        /// Its place there.
+        _ticket: Ticket,
+    },
     /// No one.
     None,
 }
