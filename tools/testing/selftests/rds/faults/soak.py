@@ -179,6 +179,6 @@ def full_deck(node: Node) -> dict[Fault, int]:
 
 @case(native, in_lab, debug=True, seconds=180)
 def short(node: Node) -> None:
-    """One deck. The debug kernel has time for one of each, and other cases inject for it."""
-    deck = node.scaled(DECK, dict.fromkeys(DECK, 1))
+    """Up to two of each fault. The debug kernel has time for one; other cases inject for it."""
+    deck = {fault: min(cards, node.scaled(2, 1)) for fault, cards in DECK.items()}
     run(node, Plan(traffic.SEED, faults=sum(deck.values())), deck, print)
