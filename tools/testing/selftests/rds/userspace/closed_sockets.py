@@ -107,7 +107,8 @@ def ping_and_doctor_leave_none(node: Node) -> None:
     rdsctl(f"ping -c 2 -i 0.01 -W 0.1 {ABSENT}", status=1)
     rdsctl(f"doctor -W 0.1 {ABSENT}", status=1)
     queued = counters["send_queued"]
-    with subprocess.Popen(programs.command(f"rdsctl ping {ABSENT}"), stdout=subprocess.PIPE) as ping:
+    line = programs.command(f"rdsctl ping {ABSENT}")
+    with subprocess.Popen(line, stdout=subprocess.PIPE) as ping:
         counters.wait_for("send_queued", queued + 1)
         ping.kill()
     check.equal(counters["send_orphaned"], 0, "messages that became orphans")

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The rds crate's failures, read-only regions and closing. tools/rds/guest_checks has the checks."""
+"""The rds crate's failures, read-only regions and closing, by tools/rds/guest_checks."""
 
 from lib import check
 from lib.case import case
