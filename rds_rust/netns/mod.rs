@@ -275,10 +275,14 @@ impl<S: Member> Namespace<S> {
                 seq_print!(file, "socket:[{}] congested\n", socket.inode());
             }
         });
-        self.orphans.report(file);
         self.connections
             .iter(None)
             .for_each(|connection| connection.report(file));
+        if !self.orphans.is_empty() {
+            // The rdsctl of 0.1.0 refuses lines that it does not know, but stops at a heading.
+            seq_print!(file, "net:[{}]\n", self.inode);
+            self.orphans.report(file);
+        }
     }
 }
 

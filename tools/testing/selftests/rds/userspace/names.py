@@ -63,7 +63,7 @@ _CONNECTION = (
     r"  queued=\d+ unacknowledged=\d+ failures=\d+( peer_congested=\d+(,\d+)*(,\.\.\.)?)?\n"
     r"(  mode=(Classic|Native) device=\S+ qp=\d+\n"
     r"  head=\d+ tail=\d+ unsignaled=\d+( credits=\d+ granted=\d+ window=\d+)?"
-    r" waiting=(Nothing|Handshake|Slot|Credit|Read|Packing|Memory)\n)?"
+    r" waiting=(Nothing|Handshake|Slot|Credit|Read|Packing|Check|Memory)\n)?"
     r"(  ended \d+ ms ago: .+\n){0,4}"
 )
 _ORPHAN = r"orphan address=\S+ port=\d+ uid=\d+ messages=\d+ bytes=\d+ expires_ms=\d+\n"
