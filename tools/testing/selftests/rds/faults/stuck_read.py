@@ -46,5 +46,7 @@ def finish(endpoint: iwarp.Endpoint) -> bytes:
     """All that arrives until the read or the connection has ended."""
     while len(endpoint.read_data) < SIZE and not endpoint.has_ended():
         endpoint.try_receive()
-    endpoint.try_receive()
+    # Each call stops at a frame of the module's, and the answer may be behind those.
+    while endpoint.try_receive() is not None:
+        pass
     return endpoint.read_data
