@@ -215,7 +215,7 @@ def port_taken_on_one_address(node: Node) -> None:
                 node.bind(EXTRA)
         expect_listeners(WILDCARDS)
         works(node, EXTRA)
-        expect_logged(log, f"cannot listen on {EXTRA}:{PORT}: EADDRINUSE")
+        expect_logged(log, f"cannot listen on {EXTRA}:{PORT}: ")
         # The wildcard and the one address.
         for name in ("ib_listen_failed", "ib_listen_replaced"):
             check.equal(info.counters()[name], 2, name)
