@@ -3,7 +3,7 @@
 
 import struct
 import time
-from errno import EOPNOTSUPP
+from errno import EINVAL, EOPNOTSUPP
 
 from conformance.differences import ATOMICS
 from conformance.pins import balanced
@@ -75,6 +75,19 @@ def unsupported_kinds_are_refused_at_once(node: Node) -> None:
                     cmsg.send(link, [rdma.atomic(kind, cookie, buffer.address, WORD, [1, 2, 4, 8])])
         traffic.establish(node, link)
         check.equal(trace.events((*link.hosts, 0)), [], "changes of the connection's state")
+
+
+@case(ATOMICS, not_iwarp)
+@balanced
+def misaligned_word_is_refused_at_once(node: Node) -> None:
+    """A device would answer it by ending the link."""
+    require.that(device.has_atomics(), "a device with atomics")
+    link = traffic.establish(node, node.link())
+    buffer, cookie = shared_word(node, link, 100)
+    if node.first:
+        with check.fails(EINVAL, "an addition to a misaligned word"):
+            cmsg.send(link, [rdma.atomic(CMSG_ATOMIC_FADD, cookie, buffer.address, WORD + 4, [1])])
+    node.sync()
 
 
 def add_through_resets(link: Link, cookie: int, results: Buffer) -> list[int]:

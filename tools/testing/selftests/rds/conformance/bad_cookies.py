@@ -203,7 +203,7 @@ def bad_atomics_cost_no_reset(node: Node) -> None:
     require.that(device.has_atomics(), "a device with atomics")
     fails_alone(node, lend_and_die, atomic(), resets=0)
     fails_alone(node, lend_for_reading, atomic(), resets=0)
-    fails_alone(node, lend, atomic(offset=PAGE), atomic(offset=4), resets=0)
+    fails_alone(node, lend, atomic(offset=PAGE), atomic(offset=PAGE + 8), resets=0)
 
 
 @case(native, debug=True)
