@@ -99,6 +99,8 @@ pub(crate) enum Reason {
     HandshakeTimeout,
     /// The peer rejected the request, and said that its own come from privileged ports.
     RejectedByPrivileged,
+    /// This node lacked a port, memory or its device, which says nothing about the peer.
+    Local,
     /// Anything else.
     Other,
 }
@@ -166,6 +168,8 @@ pub(crate) struct Lifecycle {
     is_own: bool,
     /// The attempt was started for a request that is held.
     verifies: bool,
+    /// The last attempt ended for a [`Reason::Local`].
+    failed_locally: bool,
 }
 
 impl Lifecycle {
@@ -185,6 +189,7 @@ impl Lifecycle {
             peer_origin: (role == Role::Passive).then_some(Origin::Privileged),
             is_own: false,
             verifies: false,
+            failed_locally: false,
         }
     }
 
@@ -251,6 +256,8 @@ impl Lifecycle {
             Some(Origin::Unproven) => return None,
             // The peer may have gone back to the C module, which accepts only once it is rejected.
             Some(Origin::Privileged) => Admission::Reject,
+            // This end cannot find out at present. A real peer asks again.
+            None if self.failed_locally => Admission::Reject,
             None => {
                 if is_down {
                     (self.time, self.verifies) = (now, true);
@@ -328,10 +335,11 @@ impl Lifecycle {
             (Reason::RejectedByPrivileged, _) if self.is_own => {
                 self.peer_origin = Some(Origin::Privileged);
             }
-            (Reason::Reset, _) | (_, false) => {}
+            (Reason::Reset | Reason::Local, _) | (_, false) => {}
             // This module would have answered.
             (_, true) => self.peer_origin = Some(Origin::Unproven),
         }
+        self.failed_locally = ending.reason == Reason::Local;
         self.phase = Phase::Down;
         self.time = now;
         self.answer_by = None;

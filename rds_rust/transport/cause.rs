@@ -104,8 +104,16 @@ impl From<Violation> for Cause {
 
 impl From<Cause> for Reason {
     fn from(cause: Cause) -> Self {
+        let is_shortage = |errno| {
+            [EADDRINUSE, EADDRNOTAVAIL, ENOMEM]
+                .map(Error::to_errno)
+                .contains(&errno)
+        };
         match cause {
             Cause::Reset | Cause::Cancelled => Self::Reset,
+            Cause::DeviceRemoved => Self::Local,
+            Cause::Failed(_, error) if is_shortage(error.to_errno()) => Self::Local,
+            Cause::Event(_, status) if is_shortage(status) => Self::Local,
             Cause::HandshakeTimeout => Self::HandshakeTimeout,
             Cause::Rejected(_, Origin::Privileged) => Self::RejectedByPrivileged,
             _ => Self::Other,

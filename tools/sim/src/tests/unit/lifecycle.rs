@@ -106,6 +106,7 @@ fn a_held_request_is_accepted_only_once_connecting_back_has_failed() {
         (Reason::Other, Admission::Accept),
         (Reason::HandshakeTimeout, Admission::Accept),
         (Reason::Reset, Admission::Hold),
+        (Reason::Local, Admission::Reject),
     ] {
         // An attempt from before the request says nothing, and its delay does not count.
         let mut lifecycle = at(Phase::Connecting);
@@ -115,6 +116,24 @@ fn a_held_request_is_accepted_only_once_connecting_back_has_failed() {
         assert_eq!(lifecycle.due(t(0), Idle), Due::Connect);
         lifecycle.connect(t(0), ms(DEADLINE));
         lifecycle.ended(t(0), Ending { reason, ..FAILURE }, BACKOFF, 0);
+        assert_eq!(unproven(&mut lifecycle), admission);
+    }
+}
+
+#[test]
+fn connecting_back_is_repeated_after_a_local_failure() {
+    let mut lifecycle = at(Phase::Down);
+    let reason = Reason::Local;
+    unproven(&mut lifecycle);
+    for delay in [4, 8, 16] {
+        lifecycle.connect(t(0), ms(DEADLINE));
+        lifecycle.ended(t(0), Ending { reason, ..FAILURE }, BACKOFF, 0);
+        assert_eq!(unproven(&mut lifecycle), Admission::Reject);
+        assert_eq!(lifecycle.due(t(0), Idle), Due::After(ms(delay)));
+    }
+    for admission in [Admission::Hold, Admission::Accept] {
+        lifecycle.connect(t(0), ms(DEADLINE));
+        lifecycle.ended(t(0), FAILURE, BACKOFF, 0);
         assert_eq!(unproven(&mut lifecycle), admission);
     }
 }

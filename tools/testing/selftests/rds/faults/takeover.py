@@ -1,14 +1,16 @@
 # SPDX-License-Identifier: GPL-2.0
 """An ordinary process cannot take over its node's connections by asking for them itself."""
 
+import socket
 import time
+from contextlib import ExitStack
 
 from faults import connections, fabric, frames, rogue
 from faults.rogue import Rogue
 from faults.trace import Trace
 from lib import check, info, lab, module, require, sysctl, traffic
 from lib.case import case
-from lib.config import native, rxe, with_rust
+from lib.config import native, rxe, siw, with_rust
 from lib.node import Node
 
 # As a peer does, it goes on asking.
@@ -58,6 +60,19 @@ def link_that_is_down_goes_to_the_module(node: Node) -> None:
     be_asked(node, link.path[2])
     if node.acts:
         connections.wait_for_phase(link.path, "Up")
+    node.sync()
+    traffic.establish(node, link)
+
+
+@case(native, siw)
+def failing_to_connect_back_proves_nothing(node: Node) -> None:
+    """TCP sockets hold the three source ports of the connection, as those of its last links can."""
+    (link,) = node.fresh_links(1)
+    tos = link.path[2]
+    with ExitStack() as held:
+        for port in range(256 + tos, 1024, 256) if node.acts else ():
+            held.enter_context(socket.create_server((node.host, port)))
+        be_asked(node, tos)
     node.sync()
     traffic.establish(node, link)
 
