@@ -73,7 +73,6 @@ def a_stuck_reader_is_dropped_at_the_limit(node: Node) -> None:
 
 @case(native, siw, in_lab, seconds=80)
 def idle_connections_hold_nothing_back(node: Node) -> None:
-    # The peer must not be reconnecting, since that can end this siw's listener.
     module.restart_both(node)
     use_stock_siw(node)
     link = traffic.establish(node, node.link())
@@ -81,3 +80,7 @@ def idle_connections_hold_nothing_back(node: Node) -> None:
     if node.first:
         free_regions(link.sock, HELD_MIB - SLACK // MIB)
         memory.wait_until_below(level + SLACK)
+    node.sync()
+    if not node.first:
+        node.close_sockets()
+        module.unload()

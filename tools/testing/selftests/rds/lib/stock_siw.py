@@ -13,7 +13,11 @@ def in_use() -> bool:
 
 
 def load() -> None:
-    """The runner puts the fixed one back after the case."""
+    """The runner puts the fixed one back after the case.
+
+    The peer must have no connection to this node at either moment. It would connect again while the
+    device goes, which can end this siw's listener, or leave a timer that outlives it.
+    """
     _replace(f"insmod {_MODULE}")
 
 

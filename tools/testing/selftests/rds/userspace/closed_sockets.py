@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """What rdsctl shows of closed sockets, and that it leaves no orphans of its own."""
 
-import socket
-import struct
 import subprocess
 
 from lib import abi, check, info, lab, module, rdma, sockets, sysctl
@@ -85,10 +83,10 @@ def doctor_notes_each_loss(node: Node) -> None:
     counters.wait_for("send_orphan_expired", 2)
     check.equal(notes(), {"orphans-expired"}, "notes")
 
+    sysctl.put("peer_timeout_ms", 1000)
     buffer = rdma.Buffer(abi.PAGE)
     with sockets.unbound() as sock:
         sock.bind((node.host, 0))
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         rdma.Transfer(1, [buffer.span()], flags=0).send(Link(sock, (ABSENT, 4000)))
     check.equal(notes(), {"orphans-expired", "rdma-abandoned"}, "notes")
 

@@ -127,9 +127,10 @@ def c_module_on_iwarp(node: Node) -> None:
         lab.run("modprobe -r rds_rdma")
 
 
-@case(native, siw, in_lab, local=True)
+@case(native, siw, in_lab)
 def kernels_own_siw(node: Node) -> None:
     """It is reported beside whatever else is found, and hides none of that."""
+    module.restart_both(node)
     expect_health("", "device")
     stock_siw.load()
     expect_failure("", "siw-not-fixed", device.name(), "make install", "rmmod siw", root=False)
