@@ -13,12 +13,16 @@ use crate::{
     },
     sys::lock::{
         new_bh_lock,
+        BhBackend,
         BhLock, //
     }, //
 };
 use kernel::{
     prelude::*,
-    sync::Arc, //
+    sync::{
+        lock::Guard,
+        Arc, //
+    }, //
 };
 
 /// The congested ports of one address.
@@ -30,6 +34,9 @@ pub(crate) type Map = PortMap<KVec<u8>>;
 pub(crate) fn new_map() -> Result<Map> {
     Ok(PortMap::new(KVec::zeroed(MAP_BYTES, GFP_KERNEL)?))
 }
+
+/// A [`LocalCongestion`] whose lock is held.
+pub(crate) type LocalGuard<'a> = Guard<'a, LocalPorts<KVec<u8>>, BhBackend>;
 
 /// The congested ports of a local address. All connections from the address share it.
 ///
@@ -61,7 +68,7 @@ impl LocalCongestion {
 
     /// Locks the map for as long as the result is held.
     #[inline]
-    pub(crate) fn read(&self) -> impl core::ops::Deref<Target = LocalPorts<KVec<u8>>> + '_ {
+    pub(crate) fn read(&self) -> LocalGuard<'_> {
         self.ports.lock()
     }
 }

@@ -24,7 +24,7 @@ use crate::{
             ring::Signal, //
         }, //
     },
-    session::congestion::Map,
+    session::congestion::LocalCongestion,
     stats::Counter,
     sys::rdma::{
         operation::Atomic,
@@ -37,18 +37,19 @@ use crate::{
 };
 
 impl<E: Events> Link<E> {
-    /// Takes the current message's operations a step further, or returns what they wait for. `map`
-    /// is that of the local ports, if the protocol needs it.
+    /// Takes the current message's operations a step further, or returns what they wait for.
     pub(super) fn operate(
         &mut self,
         session: &mut Session,
-        map: Option<&Map>,
+        local: &LocalCongestion,
     ) -> Result<Option<Wait>, PostError> {
         let waiting = session
             .outbox()
             .current()
             .filter(|message| message.operation == outbox::Operation::Waiting)
             .and_then(|message| message.body.operation());
+        let ports = self.lock_map(local);
+        let map = ports.as_ref().map(|ports| ports.map());
         let admission = waiting.map_or(Admission::Start, |first| {
             self.protocol
                 .admit(session.protocol(), map, first.histories(), || {
@@ -56,13 +57,18 @@ impl<E: Events> Link<E> {
                 })
         });
         match admission {
-            Admission::Start => return self.stage_operation(session),
+            Admission::Start => {
+                drop(ports);
+                return self.stage_operation(session);
+            }
             Admission::Stop(wait) => return Ok(Some(wait)),
             Admission::Check(frame) => {
                 self.stage_frame(&frame, session, map)?;
                 Counter::CookieChecked.count();
             }
             Admission::Fail { refused } => {
+                // Reporting takes the socket's lock, which comes first in the order.
+                drop(ports);
                 Counter::CookieRefused.add(refused.is_some().into());
                 session.fail_current(|first| {
                     Operation::end_each(first, |index| match Some(index) == refused {

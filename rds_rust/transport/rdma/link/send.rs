@@ -15,6 +15,7 @@ use crate::{
     },
     session::congestion::{
         LocalCongestion,
+        LocalGuard,
         Map, //
     },
     stats::Counter,
@@ -53,10 +54,7 @@ impl<E: Events> Link<E> {
         session: &mut Session,
         local: &LocalCongestion,
     ) -> Result<Flow, Cause> {
-        let ports = self.protocol.needs_map().then(|| local.read());
-        let staged = self.stage(session, ports.as_ref().map(|ports| ports.map()));
-        drop(ports);
-
+        let staged = self.stage(session, local);
         if let Err(error) = staged {
             trace::prepare_failed(&self.key, &self.protocol, error);
         }
@@ -74,19 +72,31 @@ impl<E: Events> Link<E> {
             .map_err(Action::Post.failed())
     }
 
-    /// Builds the requests. `map` is that of the local ports, if the protocol needs it.
+    /// Locks the map of the local ports if the next frame needs it. That is rare, so under lockdep
+    /// it is always locked, for the order to be checked on every path.
     #[inline]
-    fn stage(&mut self, session: &mut Session, map: Option<&Map>) -> Result<(), PostError> {
+    pub(super) fn lock_map<'a>(&self, local: &'a LocalCongestion) -> Option<LocalGuard<'a>> {
+        (cfg!(CONFIG_PROVE_LOCKING) || self.protocol.needs_map()).then(|| local.read())
+    }
+
+    /// Builds the requests.
+    #[inline]
+    fn stage(&mut self, session: &mut Session, local: &LocalCongestion) -> Result<(), PostError> {
         for _ in 0..BUDGET {
+            let ports = self.lock_map(local);
+            let map = ports.as_ref().map(|ports| ports.map());
             let wait = match self.protocol.plan(session.protocol(), map) {
                 Step::Send(frame) => {
                     self.stage_frame(&frame, session, map)?;
                     continue;
                 }
-                Step::Operate => match self.operate(session, map)? {
-                    None => continue,
-                    Some(wait) => wait,
-                },
+                Step::Operate => {
+                    drop(ports);
+                    match self.operate(session, local)? {
+                        None => continue,
+                        Some(wait) => wait,
+                    }
+                }
                 Step::Stop(wait) => wait,
             };
             self.stop(wait);
