@@ -2,6 +2,7 @@
 """The lab's configurations, and the share of the cases that each has in a quick run."""
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from lib.case import Case, plan
 from lib.config import Config
@@ -10,7 +11,7 @@ from suites import SUITES
 NATIVE = Config(("rust", "rust"), "rxe")
 NATIVE_IWARP = Config(("rust", "rust"), "siw")
 NATIVE_DEBUG = Config(("rust", "rust"), "rxe", "debug")
-CLASSIC_DEBUG = Config(("rust", "c"), "rxe", "debug")
+CLASSIC = Config(("rust", "c"), "rxe")
 
 # They boot in this order, two at a time. The debug kernel may still be building at the start.
 CONFIGS = (
@@ -18,36 +19,79 @@ CONFIGS = (
     NATIVE_IWARP,
     NATIVE_DEBUG,
     Config(("rust", "rust"), "siw", "debug"),
-    CLASSIC_DEBUG,
-    Config(("rust", "c"), "rxe"),
+    CLASSIC,
+    Config(("rust", "c"), "rxe", "debug"),
     Config(("c", "rust"), "rxe"),
     Config(("c", "c"), "rxe"),
 )
 
-# The suites that reach what differs on iWARP: connecting, reading, completions and draining.
-_IWARP_SUITES = {
-    "connecting",
-    "credits",
-    "rdma_failures",
-    "reconnect",
-    "regions",
-    "removal",
-    "sizes",
-    "transfers",
-    "unload",
-}
-
-# These are slow on the debug kernel, so the fast one runs them.
-_SLOW_ON_DEBUG = {
-    "credits.smallest_window_is_never_overrun_and_falls_silent",
+# What a quick run leaves out. Each takes from ten seconds to a minute or more.
+_SLOW = (
+    "allocations.in_making_a_link",
+    "compiled.kernel_getsockopt",
+    "credits.default_window_*",
+    "deadlines.removal_and_unload_with_512_connections",
+    "eviction.lets_no_duplicate_through",
     "failure_modes.starved_completions_are_logged",
-    "namespaces.connections_outlast_the_sockets",
-    "namespaces.links_end_after_the_last_socket",
-    "namespaces.unload_drains_every_namespace",
-    "reconnect.peer_restarts",
-    "soak.short",
-    "unload.load_fails_while_c_holds_the_family",
-}
+    "programs.kernel_selftest",
+    "regions.cycling_holds_no_memory",
+    "rings.sweep",
+    "under_load.each_verb_fails",
+)
+
+# What differs on iWARP: connecting, reading, completions, draining and TCP's use of pages.
+_ON_IWARP = (
+    "bad_cookies.*_a_killed_client",
+    "buffers.cancel_ends_writes_to_a_dead_peer",
+    "buffers.status_of_*",
+    "connecting.*",
+    "credits.smallest_window_*",
+    "interrupted.go_on_when_the_initiator_resets",
+    "rdma_failures.*",
+    "reconnect.at_each_step_of_connecting",
+    "reconnect.in_mid_stream",
+    "regions.*",
+    "removal.*",
+    "sizes.*",
+    "takeover.link_that_is_down_*",
+    "transfers.*",
+    "unload.throttled_*",
+    "unload.while_connecting",
+)
+
+# A case takes about four times as long on the debug kernel. These reach each lock and each way in
+# which a message, a region, a link or a socket ends.
+_ON_DEBUG = (
+    "atomics.fetch_add_and_compare_swap",
+    "bad_cookies.write_to_a_killed_client",
+    "buffers.cancel_ends_writes_to_a_dead_peer",
+    "buffers.close_waits_for_writes_through_signals",
+    "cancel.takes_one_destination_of_one_socket",
+    "closing.*",
+    "congestion.close_clears_the_port",
+    "congestion.wakes_blocking_send",
+    "connecting.crossed",
+    "interrupted.go_on_when_the_initiator_resets",
+    "ipv6.link_local_addresses",
+    "local.*",
+    "misbehaving.sends_without_credit",
+    "monitor.wakes_poll_and_receive_once",
+    "namespaces.loopback_and_snapshots_are_private",
+    "orphan_limits.listed_until_they_expire",
+    "orphans.through_a_reset",
+    "orphans.to_the_same_node",
+    "pending_error.is_returned_once_by_the_next_call",
+    "rdma_arguments.failed_send_undoes_its_region",
+    "rdma_failures.device_goes_under_a_live_region",
+    "receiving.bad_buffer_keeps_the_message",
+    "reconnect.in_mid_stream",
+    "regions.killed_process_releases_its_pages",
+    "regions.use_once_frees_itself",
+    "sizes.large",
+    "takeover.link_that_is_down_*",
+    "transfers.silent_write_sends_no_message",
+    "unload.throttled_with_the_peer_gone",
+)
 
 Plans = dict[Config, list[Case]]
 
@@ -58,8 +102,11 @@ def full(patterns: Sequence[str]) -> Plans:
 
 
 def quick(patterns: Sequence[str]) -> Plans:
-    """Each case at least once, and again only where that runs other code or checks more."""
-    everything = full(patterns)
+    """Each case but the slowest once, and again only where that runs other code or checks more."""
+    everything = {
+        config: [case for case in cases if not _is_among(case, _SLOW)]
+        for config, cases in full(patterns).items()
+    }
     plans = {
         config: [case for case in cases if _tells_most(case, config)]
         for config, cases in everything.items()
@@ -73,6 +120,10 @@ def quick(patterns: Sequence[str]) -> Plans:
 
 def _tells_most(case: Case, config: Config) -> bool:
     """Whether the case runs in this configuration even if another has it too."""
-    if config == NATIVE_IWARP:
-        return case.name.partition(".")[0] in _IWARP_SUITES
-    return config in (NATIVE_DEBUG, CLASSIC_DEBUG) and case.name not in _SLOW_ON_DEBUG
+    if config == CLASSIC:
+        return case.debug
+    return _is_among(case, {NATIVE_IWARP: _ON_IWARP, NATIVE_DEBUG: _ON_DEBUG}.get(config, ()))
+
+
+def _is_among(case: Case, globs: Sequence[str]) -> bool:
+    return any(fnmatchcase(case.name, glob) for glob in globs)
