@@ -25,17 +25,28 @@ CONFIGS = (
     Config(("c", "c"), "rxe"),
 )
 
-# What a quick run leaves out. Each takes from ten seconds to a minute or more.
+# What a quick run leaves out. Each takes from five seconds to a minute or more.
 _SLOW = (
     "allocations.in_making_a_link",
+    "compiled.caller_of_32_bits",
     "compiled.kernel_getsockopt",
     "credits.default_window_*",
     "deadlines.removal_and_unload_with_512_connections",
     "eviction.lets_no_duplicate_through",
+    "failure_modes.release_livelock",
     "failure_modes.starved_completions_are_logged",
+    "leaks.memory_returns_after_unload",
+    "listening.list_holds_in_every_namespace",
+    "namespaces.same_addresses_stay_apart_over_rxe",
     "programs.kernel_selftest",
+    "quarantine.*",
     "regions.cycling_holds_no_memory",
+    "removal.overtakes_the_last_user_of_an_id",
     "rings.sweep",
+    "top.follows_traffic_congestion_and_size",
+    "top.updates_outlives_the_module_and_ends_cleanly",
+    "under_load.address_removal",
+    "under_load.allocation_failures",
     "under_load.each_verb_fails",
 )
 
@@ -45,7 +56,7 @@ _ON_IWARP = (
     "buffers.cancel_ends_writes_to_a_dead_peer",
     "buffers.status_of_*",
     "connecting.*",
-    "credits.smallest_window_*",
+    "credits.lone_message_waits_for_no_other",
     "interrupted.go_on_when_the_initiator_resets",
     "rdma_failures.*",
     "reconnect.at_each_step_of_connecting",
