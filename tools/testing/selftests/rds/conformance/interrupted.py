@@ -4,6 +4,7 @@
 from errno import ECONNABORTED
 
 from conformance.pins import balanced
+from faults import frames
 from lib import abi, check, info, module, rdma, sockets, traffic, wire
 from lib.abi import KIB, MIB, RDMA_NOTIFY_ME, RDMA_READ, RDMA_SILENT, RDMA_WRITE
 from lib.case import case
@@ -97,6 +98,18 @@ def share(node: Node, size: int, acting: bool) -> tuple[Link, Buffer, int]:
     return traffic.establish(node, link), buffer, cookie
 
 
+def settle(node: Node, link: Link) -> None:
+    """Wait until neither guest has anything in flight.
+
+    TCP beneath siw sends nothing new once it has timed out, as it does if a cut takes an
+    acknowledgement that it waits for.
+    """
+    check.wait_until(lambda: not sockets.has_unacknowledged(link.sock))
+    node.sync()
+    check.wait_until(lambda: wire.tcp_is_idle(node.peer_host, frames.PORT))
+    node.sync()
+
+
 def reset_under(link: Link, transfer: Transfer, message: bytes = b"", then: bytes = b"") -> None:
     """The operation is posted, but nothing of it reaches the peer before its link ends."""
     counters = info.Counters()
@@ -143,6 +156,7 @@ def silent_write_is_repeated_for_the_message_behind_it(node: Node) -> None:
 def silent_write_that_arrived_succeeds(node: Node) -> None:
     """Its acknowledgement is lost, and the owner has reused the memory by the next link."""
     link, buffer, cookie = share(node, KIB, node.first)
+    settle(node, link)
     if node.first:
         wire.wait_until_mute(node.peer_host)
         flags = RDMA_WRITE | RDMA_SILENT | RDMA_NOTIFY_ME
@@ -168,6 +182,7 @@ def dropped_if_the_peer_has_restarted(node: Node) -> None:
     """The cookie could by now be that of another region."""
     module.require_reloadable()
     link, buffer, cookie = share(node, KIB, node.first)
+    settle(node, link)
     if node.first:
         wire.wait_until_mute(node.peer_host)
         Transfer(cookie, [buffer.span()], RDMA_WRITE | RDMA_NOTIFY_ME, TOKEN).send(link, b"done")

@@ -4,11 +4,9 @@
 Guest 2 runs the released module, whose file is the argument. Guest 1 keeps this checkout's.
 """
 
-import fcntl
 import select
 import socket
 import sys
-import termios
 from collections.abc import Callable
 from errno import ECONNABORTED, EREMOTEIO
 from functools import partial
@@ -81,7 +79,7 @@ def use_a_bad_cookie(node: Node, link: Link, using: bool, flags: int) -> None:
     else:
         cookie = rdma.offer(link, buffer.span())
         # The offer holds the region until it is acknowledged.
-        check.wait_until(lambda: not any(fcntl.ioctl(link.sock, termios.TIOCOUTQ, bytes(4))))
+        check.wait_until(lambda: not sockets.has_unacknowledged(link.sock))
         rdma.free_mr(link.sock, cookie, abi.RDMA_INVALIDATE)
         node.tell()
         traffic.round_trip(link, asking=False)

@@ -4,16 +4,14 @@
 One socket after another sends it, and each is closed with whatever it has queued.
 """
 
-import fcntl
 import random
 import struct
-import termios
 import zlib
 from collections.abc import Callable
 
 from faults.refusals import until_accepted
 from faults.tally import Tally
-from lib import traffic
+from lib import sockets, traffic
 from lib.abi import KIB
 from lib.node import Link
 
@@ -56,7 +54,7 @@ def produce(
             until_accepted(excused, traffic.send_one, link, buffer)
             tally.sent += 1
             buffer[:] = poison * len(buffer)
-        queued = any(fcntl.ioctl(link.sock, termios.TIOCOUTQ, bytes(4)))
+        queued = sockets.has_unacknowledged(link.sock)
         link.sock.close()
         tally.senders += 1
         tally.closed_with_a_queue += queued

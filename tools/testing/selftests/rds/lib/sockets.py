@@ -5,6 +5,7 @@ import fcntl
 import select
 import socket
 import struct
+import termios
 from typing import Any
 
 from lib import abi, check, raw
@@ -73,6 +74,10 @@ def has_message(sock: socket.socket) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def has_unacknowledged(sock: socket.socket) -> bool:
+    return any(fcntl.ioctl(sock, termios.TIOCOUTQ, bytes(4)))
 
 
 def set_tos(sock: socket.socket, tos: int) -> None:

@@ -9,6 +9,7 @@ from lib import check, device, lab, require
 # rxe treats a full queue as a fatal send error.
 _NETEM = "root netem limit 100000"
 _TX_PACKETS = 10
+_SEND_QUEUE = 1
 
 _installed = False
 
@@ -54,6 +55,13 @@ def paced(kilobits: int) -> AbstractContextManager[None]:
 def wait_until_mute(host: str) -> None:
     """A peer that has cut its wire has no other way to say so."""
     check.wait_until(lambda: lab.attempt(f"ping -n -c 1 -W 0.5 {host}").returncode)
+
+
+def tcp_is_idle(host: str, port: int) -> bool:
+    """Whether TCP has had an acknowledgement of all that it sent to `host`, to or from `port`."""
+    wanted = f"dst {host} and ( sport = {port} or dport = {port} )"
+    rows = lab.output(f"ss -Htn state established {wanted}").splitlines()
+    return all(row.split()[_SEND_QUEUE] == "0" for row in rows)
 
 
 def packets_sent() -> int:
