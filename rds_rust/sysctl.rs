@@ -116,7 +116,7 @@ pub(crate) fn queue_depths(mode: Mode) -> (u32, u32) {
 }
 
 /// The settings of a link whose queues have got these depths.
-pub(crate) fn settings(send_slots: u32, receive_slots: u32) -> Settings {
+pub(crate) fn settings(send_slots: u32, receive_slots: u32, avoid_fence: bool) -> Settings {
     Settings {
         send_slots,
         receive_slots,
@@ -124,6 +124,7 @@ pub(crate) fn settings(send_slots: u32, receive_slots: u32) -> Settings {
         max_unacked_messages: MAX_UNACKED_PACKETS.get(),
         max_unacked_bytes: MAX_UNACKED_BYTES.get(),
         peer_timeout: peer_timeout(),
+        avoid_fence,
         // The queue pair numbers its slots from 0 too.
         first_slot: 0,
     }

@@ -335,6 +335,7 @@ struct rds_rust_limits {
 	u32 comp_vectors;		/* The number of completion interrupts. */
 	bool iwarp;			/* It is an iWARP device. */
 	bool unfixed_siw;		/* It is siw, without the patches in siw/. */
+	bool rxe;			/* It is rxe. */
 	bool regions;			/* It has fast registration. */
 	bool atomics, masked_atomics;	/* It has these operations. */
 };
@@ -354,6 +355,7 @@ void rds_rust_device_limits(struct ib_device *device, struct rds_rust_limits *li
 		.iwarp = device->node_type == RDMA_NODE_RNIC,
 		.unfixed_siw = device->ops.driver_id == RDMA_DRIVER_SIW &&
 			       !strnstr(device->node_desc, KBUILD_MODNAME, IB_DEVICE_NODE_DESC_MAX),
+		.rxe = device->ops.driver_id == RDMA_DRIVER_RXE,
 		.regions = device->attrs.device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS,
 		.atomics = device->attrs.atomic_cap != IB_ATOMIC_NONE,
 		.masked_atomics = device->attrs.masked_atomic_cap != IB_ATOMIC_NONE,

@@ -126,15 +126,17 @@ impl Classic {
         }
         let is_fresh = outbox.highest_begun() == 0;
         let must_wait = is_fresh && self.rewind != Rewind::Done;
+        let is_held = must_wait || common.read_end.is_some();
         match outbox.current() {
             _ if is_fresh && self.rewind == Rewind::NotAsked => Step::Send(probe(common, outbox)),
-            Some(message) if !must_wait && !message.awaits_operation() => {
+            Some(message) if !is_held && !message.awaits_operation() => {
                 Step::Send(self.fragment(common, outbox, message))
             }
             None if self.probe_is_due => Step::Send(probe(common, outbox)),
             _ if common.ack_is_due && self.ack_end.is_none() => Step::Send(acknowledgement(common)),
             Some(_) if must_wait => Step::Stop(Wait::Handshake),
-            Some(_) => Step::Operate,
+            Some(message) if message.awaits_operation() => Step::Operate,
+            Some(_) => Step::Stop(Wait::Read),
             None => Step::Stop(Wait::Nothing),
         }
     }
@@ -173,7 +175,7 @@ impl Classic {
         frame.len += stop - start;
         // The C module is woken by solicited frames only.
         frame.solicited = is_last || frame.signal != Signal::No;
-        frame.fence = common.fence;
+        frame.fence = common.fence && common.device_fences;
         let end = End {
             messages: usize::from(is_last),
             offset: (!is_last).then_some(stop),

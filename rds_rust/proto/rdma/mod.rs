@@ -80,6 +80,8 @@ pub(crate) struct Settings {
     pub(crate) max_unacked_bytes: usize,
     /// A peer is given up that owes an answer and is silent for this long.
     pub(crate) peer_timeout: Duration,
+    /// The device's fence is not to be used. It never is on iWARP, whatever this says.
+    pub(crate) avoid_fence: bool,
     /// The number of the first send request. Any will do; tests start near the wrap.
     pub(crate) first_slot: u32,
 }
@@ -110,9 +112,10 @@ struct Common {
     changed: Groups,
     /// The next message must wait for an RDMA read or an atomic before it.
     fence: bool,
-    /// On iWARP the device's fence is not used, and a fenced frame waits here until the send ring
-    /// has retired this far. While siw holds a fenced frame it answers no read of the peer's, so
-    /// two ends would wait for each other.
+    /// The device makes it wait. That is not so on iWARP: while siw holds a fenced frame it answers
+    /// no read of the peer's, so two ends would wait for each other.
+    device_fences: bool,
+    /// Otherwise the message waits here, until the send ring has retired this far.
     read_end: Option<u32>,
     reassembly: Reassembly,
     congested_ticks: u32,
@@ -151,6 +154,7 @@ impl Link {
                 ack_is_due: false,
                 changed: Groups::default(),
                 fence: false,
+                device_fences: transport != TransportType::Iwarp && !settings.avoid_fence,
                 read_end: None,
                 reassembly: Reassembly::default(),
                 congested_ticks: 0,

@@ -48,8 +48,7 @@ use super::{
     ring::Signal,
     Common,
     Settings,
-    Step,
-    TransportType, //
+    Step, //
 };
 use core::{
     mem,
@@ -268,7 +267,7 @@ impl Native {
             let has_news = self.credits.grant() > 0 || common.ack != common.ack_sent || updates > 0;
             let ends_something = batch.last.is_some() || throttled || signal != Signal::No;
             frame.solicited = has_news || ends_something;
-            frame.fence = common.fence && common.transport != TransportType::Iwarp;
+            frame.fence = common.fence && common.device_fences;
             frame.packed = batch.end.messages + usize::from(batch.end.offset.is_some()) - 1;
             frame.body = Body::Records(batch.end);
             frame.pacer = pacer;

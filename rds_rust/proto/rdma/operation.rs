@@ -182,7 +182,7 @@ impl Link {
         }
         // The message may make the peer release the region, so it has to wait for a fetch.
         common.fence |= verb.fetches();
-        if common.fence && common.transport == TransportType::Iwarp {
+        if common.fence && !common.device_fences {
             common.read_end = Some(common.ring.head());
         }
         if posted == Posted::All {

@@ -35,6 +35,7 @@ pub(crate) const SETTINGS: Settings = Settings {
     max_unacked_messages: 8,
     max_unacked_bytes: 1 << 20,
     peer_timeout: Duration::from_millis(TIMEOUT_TICKS * TICK.as_millis()),
+    avoid_fence: false,
     first_slot: u32::MAX - 2,
 };
 

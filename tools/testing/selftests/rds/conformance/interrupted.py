@@ -8,7 +8,7 @@ from faults import frames
 from lib import abi, check, info, module, rdma, sockets, traffic, wire
 from lib.abi import KIB, MIB, RDMA_NOTIFY_ME, RDMA_READ, RDMA_SILENT, RDMA_WRITE
 from lib.case import case
-from lib.config import against_c, native
+from lib.config import against_c, native, rxe, with_rust
 from lib.node import Link, Node
 from lib.rdma import Buffer, Transfer
 
@@ -174,6 +174,33 @@ def silent_write_that_arrived_succeeds(node: Node) -> None:
     traffic.establish(node, link)
     if not node.first:
         buffer.expect(POISON * KIB, "memory that was reused")
+
+
+@case(with_rust, rxe)
+@balanced
+def loss_between_two_reads_ends_no_link(node: Node) -> None:
+    """A message waits for the read before it. When it is sent again, not for the read behind it."""
+    link, buffer, cookie = share(node, 256 * KIB, node.acts)
+    if not node.acts:
+        # The first read then takes a second, which is time enough to cut the other direction.
+        with wire.paced(2000):
+            node.sync()
+            traffic.receive_one(link, b"first")
+            traffic.receive_one(link, b"second")
+        node.sync()
+        return
+    node.sync()
+    counters, theirs = info.Counters(), rdma.pattern_of(buffer.size, OWNER)
+    flags = RDMA_READ | RDMA_NOTIFY_ME
+    Transfer(cookie, [buffer.span()], flags, 1).send(link, b"first")
+    check.wait_until(lambda: buffer.memory[:KIB] == theirs[:KIB])
+    with wire.cut():
+        Transfer(cookie, [buffer.span(0, KIB)], flags, 2, (0, KIB)).send(link, b"second")
+        check.wait_until(lambda: buffer.memory[-KIB:] == theirs[-KIB:])
+    statuses = rdma.statuses(link.sock, 2)
+    check.equal(counters["conn_reset"], 0, "conn_reset")
+    check.equal(statuses, [(1, abi.STATUS_SUCCESS), (2, abi.STATUS_SUCCESS)], "statuses")
+    node.sync()
 
 
 @case(native)
