@@ -22,7 +22,8 @@ const SOUND_AFTER: Duration = Duration::from_millis(1000);
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(1500);
 /// One attempt in so many waits until its deadline, for the sake of a peer that is merely slow.
 const FULL_TIMEOUT_EVERY: u32 = 16;
-/// For this long an attempt may just be slower than the peer's next request.
+/// For this long an attempt may just be slower than the peer's next request, and a link faster than
+/// its last.
 const YOUNG: Duration = Duration::from_millis(200);
 /// How far a crowd of other handshakes can put an attempt's deadline off.
 const MAX_DELAY: Duration = Duration::from_millis(60_000);
@@ -159,7 +160,7 @@ pub(crate) struct Lifecycle {
     /// Attempts since the last sound link.
     failures: u32,
     idle_attempts: u32,
-    /// This attempt has already won against one of the peer's.
+    /// This attempt, or its link, has already won against one of the peer's.
     crossed: bool,
     young_until: Instant,
     /// Where the requests of the peer's kernel come from, once that is known.
@@ -234,10 +235,14 @@ impl Lifecycle {
         }
         // An attempt that is young is not stuck, so it may win again.
         self.crossed &= now >= self.young_until;
-        let wins = self.phase == Phase::Connecting
-            && peer == Mode::Native
-            && key.local.ip < key.peer.ip
-            && !self.crossed;
+        let has_priority = match self.phase {
+            Phase::Down | Phase::Resolving => false,
+            Phase::Connecting => key.local.ip < key.peer.ip && !self.crossed,
+            // The request that the peer gave up for this end's can be handled after its reply.
+            Phase::Opening => self.is_own && !self.crossed,
+            Phase::Up => self.is_own && now < self.time + YOUNG,
+        };
+        let wins = has_priority && peer == Mode::Native;
         self.crossed |= wins;
         match self.phase {
             _ if wins => Admission::Reject,
@@ -312,7 +317,7 @@ impl Lifecycle {
 
     /// The attempt has a link, which is not open yet.
     pub(crate) fn linked(&mut self) {
-        self.answer_by = None;
+        (self.answer_by, self.crossed) = (None, false);
         self.phase = Phase::Opening;
     }
 

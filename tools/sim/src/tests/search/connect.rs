@@ -124,7 +124,11 @@ impl Host {
         self.has_met_current = peer == Module::Current;
         match &mut self.machine {
             Machine::C(phase) => *phase = Phase::Up,
-            Machine::Rust { lifecycle, now } => lifecycle.opened(*now, origin(peer)),
+            Machine::Rust { lifecycle, now } => {
+                lifecycle.opened(*now, origin(peer));
+                // As in `connect`, the link would otherwise stay young.
+                *now = *now + ROUTE_TIME;
+            }
         }
     }
 

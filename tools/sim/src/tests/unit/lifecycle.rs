@@ -230,6 +230,28 @@ fn an_attempt_wins_only_once() {
 }
 
 #[test]
+fn a_late_request_spares_the_new_link_that_the_peer_has_accepted() {
+    use Admission::*;
+    for key in [key("192.0.2.1", "192.0.2.2"), key("192.0.2.2", "192.0.2.1")] {
+        let ask = |lifecycle: &mut Lifecycle, now| {
+            lifecycle.request_arrived(t(now), &key, Mode::Native, Privileged)
+        };
+        let mut lifecycle = at(Phase::Down);
+        lifecycle.connect(t(0), ms(DEADLINE));
+        lifecycle.request_sent(t(0), TransportType::Iwarp);
+        // Having won against an earlier request changes nothing.
+        crossed(&mut lifecycle, 1000);
+        lifecycle.linked();
+        let mut opening = lifecycle.clone();
+        let admissions = [1000, 1000].map(|now| ask(&mut opening, now));
+        assert_eq!(admissions, [Reject, Replace]);
+        lifecycle.opened(t(1000), Privileged);
+        let admissions = [1000, 1199, 1200].map(|now| ask(&mut lifecycle, now));
+        assert_eq!(admissions, [Reject, Reject, Replace]);
+    }
+}
+
+#[test]
 fn a_sound_link_is_replaced_at_once() {
     for (now, reason, progressed, due) in [
         (1000, Reason::Other, false, Due::Connect),

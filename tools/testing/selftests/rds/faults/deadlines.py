@@ -3,8 +3,9 @@
 
 import time
 
-from faults import connections, crowd, rogue, states, timing
+from faults import connections, crowd, frames, rogue, states, timing
 from faults.failure_modes import PATIENCE_MS
+from faults.rogue import Rogue
 from faults.trace import Trace
 from lib import addresses, check, device, info, module, sysctl, traffic, wire
 from lib.case import case
@@ -83,6 +84,35 @@ def crossed_connects_settle_in_one_round(node: Node) -> None:
     check.that(raced + node.swap(raced), "the requests crossed")
     check.equal((requests, counters["conn_reset"]), (1, 0), f"requests and drops in {events}")
     timing.report("crossed connects, with 150 ms each way", events[-1].time - events[0].time)
+
+
+@case(native)
+def late_crossed_request_ends_no_link(node: Node) -> None:
+    """The request that the peer gave up for ours comes only after its reply."""
+    rogue.take_over(node)
+    path = (node.host, node.peer_host, 0)
+    if node.first:
+        sysctl.put("connect_timeout_ms", PATIENCE_MS)
+        node.sync()
+        states.send_on(node, path)
+        connections.wait_for_phase(path, "Opening")
+        node.tell()
+        node.hear()
+        connections.wait_for_phase(path, "Up")
+        check.equal(info.counters()["conn_reset"], 0, "conn_reset")
+        node.tell()
+        return
+    with rogue.listen(node) as listener:
+        node.sync()
+        peer = Rogue.accepted(node, listener)
+    with peer:
+        peer.expect_greeting()
+        node.hear()
+        hello = frames.hello(node.host, node.peer_host, 0)
+        check.that(not rogue.request(node, hello), "the late request is rejected")
+        peer.send(frames.greeting(8))
+        node.tell()
+        node.hear()
 
 
 @case(native)
