@@ -23,6 +23,8 @@ class Job:
     # For guest 2, if it differs.
     second_kernel: str | None = None
     stock_siw: bool = False
+    # The profile of each guest's strict adapter, if there is one.
+    adapters: tuple[str, ...] = ()
 
     @property
     def guests(self) -> dict[int, str]:

@@ -28,6 +28,7 @@ _REPORT = re.compile(
             r"unregister_netdevice: waiting for",
             # From guest/init, since a checker can stop without a report of its own.
             r"lab: (lockdep|kmemleak) is off",
+            r"lab_adapter: breach",
         )
     )
 )

@@ -38,6 +38,7 @@ class Machine:
     share: Path
     accelerator: str
     cpus: int = 1
+    parameters: Sequence[str] = ()
 
     def command(self, parameters: Sequence[str], devices: Sequence[str]) -> list[str]:
         mounts = [
@@ -47,7 +48,7 @@ class Machine:
             Mount(self.stage / "lib/modules", f"{GUEST_ROOT}/usr/lib/modules"),
             Mount(self.share, _SHARE, writable=True),
         ]
-        parameters = [*self.kernel.parameters, *parameters]
+        parameters = [*self.kernel.parameters, *self.parameters, *parameters]
         argv = [
             *_machine(self.accelerator, self.cpus, "/dev/root", parameters),
             *("-m", "2G", "-kernel", f"{GUEST_ROOT}/lab/bzImage"),

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from . import cache, kernel, kvm, qemu, stage
+from . import adapter, cache, kernel, kvm, qemu, stage
 from .guest import Guest, OutputSink
 from .job import Job
 
@@ -35,7 +35,10 @@ def run(job: Job, sink: OutputSink = print_prefixed) -> list[str]:
             files = stack.enter_context(cache.scratch())
             stage.populate(files, job, test_kernel, end_marker)
             accelerator = "icount" if job.solo else kvm.accelerator(test_kernel)
-            machines[name] = qemu.Machine(test_kernel, files, job.share, accelerator, job.cpus)
+            parameters = adapter.KERNEL_PARAMETERS if job.adapters else ()
+            machines[name] = qemu.Machine(
+                test_kernel, files, job.share, accelerator, job.cpus, parameters
+            )
         guests = [Guest(number, sink, end_marker) for number in job.guests]
         links = (None,) if job.solo else socket.socketpair()
         for guest, link in zip(guests, links, strict=True):

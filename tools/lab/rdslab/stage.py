@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path, PurePosixPath
 
-from . import cache, module, siw
+from . import adapter, cache, module, siw
 from .console import LabError
 from .job import ADDRESSES, MODULE_NAMES, Job
 from .kernel import Kernel
@@ -25,13 +25,14 @@ def populate(stage: Path, job: Job, kernel: Kernel, end_marker: str) -> None:
     name = kernel.flavour.name
     guests = {guest: loads for guest, loads in job.guests.items() if job.kernel_of(guest) == name}
     shutil.copytree(cache.LAB / "guest", stage, dirs_exist_ok=True)
-    _copy_kernel(stage, kernel, with_rust="rust" in guests.values(), stock_siw=job.stock_siw)
+    _copy_kernel(stage, kernel, job, with_rust="rust" in guests.values())
     _write(stage / "command", f"exec {shlex.join(job.command)}\n")
     for guest, implementation in guests.items():
         exported = {
             "RDS_SELF": ADDRESSES[guest],
             "RDS_PEER": ADDRESSES[3 - guest],
             "RDS_PROVIDER": job.provider,
+            "RDS_ADAPTER": job.adapters[guest - 1] if job.adapters else "",
             "RDS_NETDEV": "eth0",
             "RDS_RDMA_DEV": f"{job.provider}0",
             "RDS_MODULE": MODULE_NAMES[implementation],
@@ -58,7 +59,7 @@ def share_mount_point(share: Path) -> str:
     return "/share" if hides_system else str(path)
 
 
-def _copy_kernel(stage: Path, kernel: Kernel, *, with_rust: bool, stock_siw: bool) -> None:
+def _copy_kernel(stage: Path, kernel: Kernel, job: Job, *, with_rust: bool) -> None:
     build = kernel.build_dir
     with kernel.entry.locked(shared=True):
         release = kernel.release
@@ -71,8 +72,10 @@ def _copy_kernel(stage: Path, kernel: Kernel, *, with_rust: bool, stock_siw: boo
             shutil.copy((build / name).with_suffix(".ko"), modules)
         # Where modprobe does not look, for a test that wants it for a while.
         shutil.copy(modules / "siw.ko", stage / "stock-siw.ko")
-        if not stock_siw:
+        if not job.stock_siw:
             shutil.copy(siw.ensure(kernel), modules)
+        if job.adapters:
+            adapter.install(kernel, modules)
         if with_rust:
             with module.built(kernel) as rds_rust:
                 shutil.copy(rds_rust, modules)

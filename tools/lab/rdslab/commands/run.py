@@ -3,7 +3,7 @@
 
 import argparse
 
-from .. import runner
+from .. import adapter, runner
 from ..console import EXIT_FAILED, say
 from ..job import MAX_CPUS, PROVIDERS, Job
 from ..kernel import FLAVOURS
@@ -17,6 +17,14 @@ def main() -> int:
     return EXIT_FAILED if problems else 0
 
 
+def _adapters(text: str) -> tuple[str, str]:
+    names = text.split(",")
+    if len(names) > 2 or not set(names) <= adapter.PROVIDER_OF.keys():
+        known = ", ".join(adapter.PROVIDER_OF)
+        raise argparse.ArgumentTypeError(f"{text} is not one or two of {known}")
+    return names[0], names[-1]
+
+
 def _parse() -> Job:
     parser = argparse.ArgumentParser(
         usage="%(prog)s [OPTION]... -- CMD...",
@@ -26,6 +34,12 @@ def _parse() -> Job:
     )
     add = parser.add_argument
     add("--provider", choices=PROVIDERS, default=Job.provider, help="software RDMA device")
+    add(
+        "--adapter",
+        type=_adapters,
+        metavar="NAME[,NAME]",
+        help=f"act as this driver, or one for each guest: {', '.join(adapter.PROVIDER_OF)}",
+    )
     arguments.add_modules(parser)
     add("--kernel", choices=FLAVOURS, default=Job.kernel, help="test kernel")
     add("--second-kernel", choices=FLAVOURS, help="another test kernel for guest 2")
@@ -45,6 +59,11 @@ def _parse() -> Job:
         parser.error("the instruction clock of --solo needs a single CPU")
     if options.solo and options.second_kernel:
         parser.error("--solo has no second guest")
+    for name in options.adapter or ():
+        if (provider := adapter.PROVIDER_OF[name]) != options.provider:
+            parser.error(f"--adapter {name} needs --provider {provider}")
+    if options.adapter and options.stock_siw:
+        parser.error("--adapter needs the fixed siw")
     return Job(
         command=command,
         share=options.share,
@@ -56,4 +75,5 @@ def _parse() -> Job:
         solo=options.solo,
         second_kernel=options.second_kernel,
         stock_siw=options.stock_siw,
+        adapters=options.adapter or (),
     )

@@ -31,11 +31,14 @@ class Config(NamedTuple):
     provider: str
     kernel: str = "fast"
     site: Site = Site.LAB
+    # The driver that each node's software device acts as, if any.
+    adapters: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
         suffix = "-debug" if self.debug else ""
-        return f"{self.modules[0]}-{self.modules[1]}-{self.provider}{suffix}"
+        device = "-".join(dict.fromkeys(self.adapters)) or self.provider
+        return f"{self.modules[0]}-{self.modules[1]}-{device}{suffix}"
 
     @property
     def debug(self) -> bool:
