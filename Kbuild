@@ -11,6 +11,28 @@ CFLAGS_rds_rust/sys/shim.o := -I$(src)/rds_rust/sys
 rds-branch-asm := $(objtree)/rust/kernel/generated_arch_static_branch_asm.rs
 rustflags-y += $(if $(wildcard $(rds-branch-asm)),--cfg static_branch_asm)
 
+# What rds_rust/sys/compat.rs has a stand-in for: an option, and the item whose absence sets it.
+# The compiler is asked, since a distribution's headers hold no Rust source to search.
+rds-probes := lacks_network_errors=error::code::ENOTCONN lacks_this_module=module::this_module
+rds-features := rds_rust/sys/features
+targets += $(rds-features)
+RUSTFLAGS_rds_rust/lib.o := @$(obj)/$(rds-features)
+
+# The first probe must pass, so that a compiler that cannot run is not taken for an answer.
+quiet_cmd_rds_probe = PROBE   $@
+      cmd_rds_probe = mkdir -p $(@D); \
+	has() { echo "$(pound)![no_std] pub use kernel::$$1;" | $(RUSTC) $(KBUILD_RUSTFLAGS) \
+		--cap-lints=allow --crate-type=rlib --sysroot=/dev/null -L $(objtree)/rust \
+		--extern kernel --emit=metadata=$(tmp-target) --out-dir $(@D) -; }; \
+	has prelude; \
+	for probe in $(rds-probes); do \
+		has $${probe$(pound)*=} 2>/dev/null || echo --cfg=$${probe%=*}; \
+	done >$@; \
+	rm -f $(tmp-target)
+
+$(obj)/$(rds-features): $(objtree)/rust/libkernel.rmeta FORCE
+	$(call if_changed,rds_probe)
+
 rds-bindings := rds_rust/sys/bindings_generated.rs
 rds-uapi := rds_rust/sys/uapi_generated.rs
 targets += $(rds-bindings) $(rds-uapi)
@@ -35,6 +57,6 @@ $(obj)/$(rds-bindings): $(src)/rds_rust/sys/shim.c $(src)/rds_rust/sys/bindgen_p
 $(obj)/$(rds-uapi): $(src)/rds_rust/sys/uapi.h $(src)/rds_rust/sys/uapi_parameters FORCE
 	$(call if_changed_dep,rds_bindgen)
 
-$(obj)/rds_rust/lib.o: $(obj)/$(rds-bindings) $(obj)/$(rds-uapi)
+$(obj)/rds_rust/lib.o: $(obj)/$(rds-bindings) $(obj)/$(rds-uapi) $(obj)/$(rds-features)
 export RDS_RUST_BINDINGS := $(abspath $(obj)/$(rds-bindings))
 export RDS_RUST_UAPI := $(abspath $(obj)/$(rds-uapi))

@@ -10,6 +10,7 @@ use crate::{
     },
     sys::{
         self,
+        compat::EADDRINUSE,
         lock::{
             new_bh_lock,
             BhLock, //

@@ -32,7 +32,7 @@ pub(crate) type Map = PortMap<KVec<u8>>;
 ///
 /// Context: process; it sleeps.
 pub(crate) fn new_map() -> Result<Map> {
-    Ok(PortMap::new(KVec::zeroed(MAP_BYTES, GFP_KERNEL)?))
+    Ok(PortMap::new(KVec::from_elem(0, MAP_BYTES, GFP_KERNEL)?))
 }
 
 /// A [`LocalCongestion`] whose lock is held.
@@ -53,7 +53,7 @@ impl LocalCongestion {
     ///
     /// Context: process; it sleeps.
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let ports = LocalPorts::new(KVec::zeroed(MAP_BYTES, GFP_KERNEL)?);
+        let ports = LocalPorts::new(KVec::from_elem(0, MAP_BYTES, GFP_KERNEL)?);
         let this = pin_init!(Self {
             ports <- new_bh_lock!(ports, c"rds local address"),
         });

@@ -20,6 +20,7 @@ use crate::{
     },
     session::backlog::Backlog,
     stats::Counter,
+    sys::compat::ENOBUFS,
     sys::net::sock::{
         Timeout,
         WaitQueue, //

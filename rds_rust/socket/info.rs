@@ -16,6 +16,7 @@ use crate::{
     },
     stats,
     sys::{
+        compat::ENOPROTOOPT,
         net::option::OptionOut,
         uapi::*, //
     },

@@ -35,6 +35,10 @@ use crate::{
     session::congestion::LocalCongestion,
     sys::{
         cleanup::CleanupQueue,
+        compat::{
+            ENOTCONN,
+            ESOCKTNOSUPPORT, //
+        },
         counted::CountedRef,
         lock::{
             new_bh_lock,

@@ -9,6 +9,14 @@ use super::{
 use crate::{
     netns::Name,
     proto::address::Address,
+    sys::compat::{
+        EADDRNOTAVAIL,
+        EDESTADDRREQ,
+        ENOPROTOOPT,
+        ENOTCONN,
+        EOPNOTSUPP,
+        EPROTOTYPE, //
+    },
     sys::net::{
         address::{
             self,

@@ -41,6 +41,7 @@ use crate::{
     },
     stats::Counter,
     sys::{
+        compat::EOPNOTSUPP,
         memlock::Term,
         pinned::{
             self,

@@ -17,6 +17,10 @@ use crate::{
         }, //
     },
     sys::{
+        compat::{
+            ENOPROTOOPT,
+            EOPNOTSUPP, //
+        },
         net::{
             address,
             option::{
@@ -52,6 +56,8 @@ const TRANS_LOOPBACK: i32 = 3;
 
 const SET_TOS: u32 = SIOCRDSSETTOS as u32;
 const GET_TOS: u32 = SIOCRDSGETTOS as u32;
+const NEXT_SIZE: u32 = FIONREAD as u32;
+const QUEUED_SIZE: u32 = TIOCOUTQ as u32;
 
 pub(super) fn set(
     socket: &Socket,
@@ -144,7 +150,7 @@ pub(super) fn ioctl(socket: &Socket, command: u32, argument: UserPtr) -> Result 
             argument(1).writer().write(&tos)
         }
         // As for UDP, the size of the next message.
-        bindings::FIONREAD => {
+        NEXT_SIZE => {
             let reader = socket.reader.lock();
             let next = socket
                 .state
@@ -156,7 +162,7 @@ pub(super) fn ioctl(socket: &Socket, command: u32, argument: UserPtr) -> Result 
             drop(reader);
             put_size(next as usize)
         }
-        bindings::TIOCOUTQ => put_size(socket.account.usage().bytes),
+        QUEUED_SIZE => put_size(socket.account.usage().bytes),
         _ => Err(ENOIOCTLCMD),
     }
 }

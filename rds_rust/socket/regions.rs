@@ -24,6 +24,7 @@ use crate::{
     },
     sys::{
         cleanup::Deferred,
+        compat::EOPNOTSUPP,
         memlock::Term,
         net::sock::WaitQueue,
         pinned::{

@@ -35,6 +35,10 @@ use crate::{
         }, //
     },
     stats::Counter,
+    sys::compat::{
+        ENOTCONN,
+        EOPNOTSUPP, //
+    },
     sys::net::{
         message::{
             flags::*,

@@ -13,6 +13,10 @@ use crate::{
     },
     stats::Counter,
     sys::{
+        compat::{
+            ECONNABORTED,
+            EREMOTEIO, //
+        },
         net::message::Incoming,
         uapi::{
             rds_rdma_notify,

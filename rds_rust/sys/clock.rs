@@ -26,7 +26,8 @@ pub(crate) fn since_epoch() -> Delta {
 
 /// A timeout in whole milliseconds, rounded up so that it does not end early. A negative one is 0.
 pub(super) fn to_msecs(timeout: Delta) -> u32 {
-    u32::try_from(timeout.as_millis_ceil().max(0)).unwrap_or(u32::MAX)
+    let micros = u64::try_from(timeout.as_micros_ceil()).unwrap_or(0);
+    u32::try_from(micros.div_ceil(1000)).unwrap_or(u32::MAX)
 }
 
 /// A timeout in jiffies, rounded as by [`to_msecs`].

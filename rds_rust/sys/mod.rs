@@ -22,6 +22,7 @@ mod bindings;
 pub(crate) mod bytes;
 pub(crate) mod cleanup;
 pub(crate) mod clock;
+pub(crate) mod compat;
 pub(crate) mod counted;
 pub(crate) mod counters;
 pub(crate) mod debugfs;

@@ -2,5 +2,6 @@
 
 /* The input of bindgen for uapi.rs. */
 
+#include <asm/ioctls.h>
 #include <linux/sockios.h>
 #include <uapi/linux/rds.h>

@@ -15,6 +15,10 @@ use crate::{
         Violation, //
     },
     session::delivery::Refusal,
+    sys::compat::{
+        EADDRINUSE,
+        EADDRNOTAVAIL, //
+    },
     trace, //
 };
 use kernel::{

@@ -25,7 +25,10 @@ use crate::{
         }, //
     },
     stats::Counter,
-    sys::clock::LocalInstant, //
+    sys::{
+        clock::LocalInstant,
+        compat::ENOBUFS, //
+    }, //
 };
 use kernel::prelude::*;
 

@@ -5,6 +5,7 @@
 //! Context: any.
 
 use super::bindings;
+use crate::sys::compat::EAFNOSUPPORT;
 use core::net::{
     SocketAddr,
     SocketAddrV4,

@@ -20,6 +20,10 @@ use super::{
         WaitQueue, //
     },
 };
+use crate::sys::compat::{
+    EAFNOSUPPORT,
+    THIS_MODULE, //
+};
 use core::{
     marker::PhantomData,
     mem::ManuallyDrop,
@@ -156,8 +160,7 @@ struct Ops<P>(PhantomData<P>);
 #[expect(clippy::missing_safety_doc, reason = "stated once, on the type")]
 impl<P: Protocol> Ops<P> {
     /// This module, which each socket pins.
-    const OWNER: *mut bindings::module =
-        kernel::module::this_module::<crate::LocalModule>().as_ptr();
+    const OWNER: *mut bindings::module = THIS_MODULE;
 
     /// What `sock_register()` is given.
     const FAMILY: &'static bindings::net_proto_family = &bindings::net_proto_family {

@@ -156,7 +156,7 @@ impl<T: PerNet> Registration<T> {
                 exit: Some(Self::exit),
                 id: context.id.get(),
                 size: size_of::<Slot<T>>(),
-                ..pin_init::zeroed()
+                ..Default::default()
             });
             to_result(bindings::register_pernet_subsys(context.operations.get()))
                 .inspect_err(|_| CONTEXT.clear::<Context<T::Shared>>())?;

@@ -18,6 +18,7 @@ use super::{
     },
     static_text, //
 };
+use crate::sys::compat::EADDRNOTAVAIL;
 use core::{
     net::SocketAddr,
     ptr,

@@ -19,6 +19,7 @@ use super::{
     queue_pair::Depths,
     static_text, //
 };
+use crate::sys::compat::ECONNREFUSED;
 use core::net::SocketAddr;
 use kernel::{
     error::to_result,

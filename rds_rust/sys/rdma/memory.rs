@@ -16,6 +16,7 @@ use super::{
     domain::Domain,
     quarantine::QuarantinedPages, //
 };
+use crate::sys::compat::EOPNOTSUPP;
 use core::mem::ManuallyDrop;
 use kernel::{
     alloc::Flags,
@@ -75,7 +76,7 @@ impl MappedMemory {
             true => Direction::DMA_BIDIRECTIONAL,
             false => Direction::DMA_TO_DEVICE,
         };
-        let mut list = KVec::<bindings::scatterlist>::zeroed(count, flags)?;
+        let mut list = KVec::from_elem(bindings::scatterlist::default(), count, flags)?;
         // SAFETY: The list has `count` entries, and the pages stay pinned while it is mapped.
         let mapped = unsafe {
             bindings::sg_init_table(list.as_mut_ptr(), count as u32);

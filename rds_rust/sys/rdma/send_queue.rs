@@ -37,6 +37,7 @@ pub(super) const TO_DEVICE: bindings::dma_data_direction =
 
 /// The C structure of a request of any kind. Each starts with an `ib_send_wr`.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub(super) union WorkRequest {
     /// A SEND, and the common part of the others.
     pub(super) send: bindings::ib_send_wr,
@@ -49,6 +50,7 @@ pub(super) union WorkRequest {
 }
 
 /// A work request, with room for what it points to. The device copies all of it when it is posted.
+#[derive(Clone, Copy)]
 pub(super) struct Request {
     /// The request itself.
     pub(super) wr: WorkRequest,
@@ -147,7 +149,7 @@ impl SendQueue {
             head: 0,
             tail: 0,
             completed: 0,
-            chain: KVVec::zeroed(CHAIN, GFP_KERNEL)?,
+            chain: KVVec::from_elem(pin_init::zeroed(), CHAIN, GFP_KERNEL)?,
             staged: 0,
             sinks,
         })

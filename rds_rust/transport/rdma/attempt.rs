@@ -25,6 +25,7 @@ use crate::{
     stats::Counter,
     sys::{
         cleanup::Deferred,
+        compat::ECANCELED,
         counted::CountedRef,
         rdma::{
             cm::{

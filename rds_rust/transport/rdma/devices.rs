@@ -12,6 +12,10 @@ use crate::{
         rdma::TransportType, //
     },
     sys::{
+        compat::{
+            EADDRNOTAVAIL,
+            EOPNOTSUPP, //
+        },
         counted::{
             Counted,
             CountedRef, //

@@ -42,6 +42,7 @@ use crate::{
     proto::address::Address,
     sys::{
         cleanup::CleanupQueue,
+        compat::ENETDOWN,
         counted::{
             Counted,
             CountedRef, //

@@ -9,8 +9,8 @@ from pathlib import Path, PurePath
 _UPPER_LAYERS = ("socket", "netns", "connection", "transport", "session")
 # These use nothing else of the module. The leaves are the other files beside lib.rs.
 _BASE_LAYERS = ("proto", "sys")
-# The module! macro defines LocalModule, at the top of the crate.
-_KERNEL = ("kernel", "LocalModule")
+# The module! macro defines the last two, at the top of the crate.
+_KERNEL = ("kernel", "LocalModule", "THIS_MODULE")
 # Who may name what is behind the seam. Regions and RDMA operations are part of the socket
 # interface, and the tracepoints report on queue pairs.
 _BEHIND_THE_SEAM: dict[tuple[str, ...], tuple[str, ...]] = {

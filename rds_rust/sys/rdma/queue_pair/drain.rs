@@ -11,15 +11,13 @@ use super::{
 use crate::sys::{
     bindings,
     clock,
+    compat::ESHUTDOWN,
     rdma::{
         cm::Handler,
         quarantine::BARRIER_ID, //
     }, //
 };
-use kernel::{
-    prelude::*,
-    time::Delta, //
-};
+use kernel::time::Delta;
 
 /// Flushing is the device's own work, so only one that has died takes this long.
 const DRAIN_TIMEOUT: Delta = Delta::from_secs(1);

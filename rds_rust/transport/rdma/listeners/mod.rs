@@ -22,6 +22,7 @@ use super::{
 use crate::{
     proto::address::Address,
     sys::{
+        compat::EADDRNOTAVAIL,
         net::Net,
         rdma::device::Limits,
         work::{
