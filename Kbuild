@@ -37,8 +37,11 @@ rds-bindings := rds_rust/sys/bindings_generated.rs
 rds-uapi := rds_rust/sys/uapi_generated.rs
 targets += $(rds-bindings) $(rds-uapi)
 
+# GCC's flags name no target, and libclang would take the host's.
+rds-bindgen-target = $(if $(CONFIG_CC_IS_CLANG),,--target=$(shell $(CC) -dumpmachine))
+
 # libclang gets only the flags that affect layout, since the rest may be GCC's.
-rds-bindgen-cflags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) \
+rds-bindgen-cflags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(rds-bindgen-target) \
 	-include $(srctree)/include/linux/compiler_types.h \
 	$(filter -D% -std=% -fms-% -fshort-wchar -funsigned-char -m64 -m%-endian --target=%, \
 		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS)) \
