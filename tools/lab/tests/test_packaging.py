@@ -154,8 +154,11 @@ class FixedSiw(MockKernel):
     def test_patches_that_the_source_has_are_skipped(self):
         expected = self.build()
         for patch in sorted((CHECKOUT / "siw").glob("*.patch")):
-            done = self.run_command("patch", "-p5", f"-d{self.source}", f"-i{patch}")
-            self.assertEqual(done.returncode, 0, done.stdout)
+            apply = ["patch", "-p5", "--force", f"-d{self.source}", f"-i{patch}"]
+            # Some are only for older kernels.
+            if self.run_command(*apply, "--reverse", "--dry-run").returncode:
+                done = self.run_command(*apply)
+                self.assertEqual(done.returncode, 0, done.stdout)
             self.assertEqual(self.build(), expected, patch.name)
 
     def test_a_source_that_has_moved_on(self):

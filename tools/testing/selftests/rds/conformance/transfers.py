@@ -59,6 +59,8 @@ def each_shape(node: Node, flags: int) -> None:
     link = traffic.establish(node, node.link())
     for size in node.scaled((1, PAGE - 1, PAGE, PAGE + 1, 64 * KIB, MIB), (1, 64 * KIB)):
         transfer(node, link, flags, [(0, size)])
+    # A few bytes on either side of a boundary between pages of any size.
+    transfer(node, link, flags, [(64 * KIB - 3, 20)], start=64 * KIB - 3)
     transfer(node, link, flags, [(4095, 10000)], start=1, skip=4097)
     transfer(node, link, flags, [(5, 1), (9000, 5000), (100, 4096), (20000, 3)], start=4000)
     transfer(node, link, flags, [(n * 200, 131) for n in range(node.scaled(1024, 40))], start=77)
