@@ -28,6 +28,12 @@ def ensure_bootstrap_tools() -> None:
         install("mmdebstrap", "debian-archive-keyring", "uidmap")
 
 
+def accepts_expired_indexes() -> bool:
+    """Whether this machine's apt is set to, as it is where the mirror is a snapshot."""
+    query = ["apt-config", "shell", "check", "Acquire::Check-Valid-Until/b"]
+    return "false" in subprocess.run(query, stdout=subprocess.PIPE, text=True, check=False).stdout
+
+
 def install(*packages: str) -> None:
     advice = f"install these packages and try again: {' '.join(packages)}"
     if os.geteuid() != 0 or not shutil.which("apt-get"):

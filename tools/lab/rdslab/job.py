@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 """What to run, and in which guests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+from .target import DEFAULT, Target
 
 PROVIDERS = ("rxe", "siw")
 MODULE_NAMES = {"rust": "rds_rust", "c": "rds_rdma"}
@@ -25,11 +27,17 @@ class Job:
     stock_siw: bool = False
     # The profile of each guest's strict adapter, if there is one.
     adapters: tuple[str, ...] = ()
+    target: Target = DEFAULT
+    # For guest 2, if it differs.
+    second_arch: str | None = None
 
     @property
     def guests(self) -> dict[int, str]:
         """Each guest's number, and the module that it loads."""
         return dict(enumerate(self.modules[:1] if self.solo else self.modules, start=1))
 
-    def kernel_of(self, guest: int) -> str:
-        return self.second_kernel if guest == 2 and self.second_kernel else self.kernel
+    def kernel_of(self, guest: int) -> tuple[str, Target]:
+        if guest == 1:
+            return self.kernel, self.target
+        arch = self.second_arch or self.target.arch
+        return self.second_kernel or self.kernel, replace(self.target, arch=arch)

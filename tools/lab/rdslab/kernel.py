@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import cache, patches, process, root, source
+from . import arm64, cache, patches, process, root, source
 from .console import LabError, step
 from .root import Mount, Root
 from .source import Source
+from .target import DEFAULT, Target
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,11 @@ _DEBIAN_PARAMETERS = ("preempt=full", "mitigations=off", "cryptomgr.notests")
 @dataclass(frozen=True)
 class Kernel:
     flavour: Flavour
+    target: Target
+    # The toolchains and QEMU.
     root: Root
+    # What a guest boots from. It is `root`, unless the guest is foreign.
+    guest_root: Root
     source: Source
     entry: cache.Entry
 
@@ -69,7 +74,8 @@ class Kernel:
         return (self.build_dir / "include/config/kernel.release").read_text().strip()
 
     def copy_boot_files(self, directory: Path) -> None:
-        shutil.copy(self.build_dir / "arch/x86/boot/bzImage", directory)
+        image = "vmlinuz" if self.packaged else "arch/x86/boot/bzImage"
+        shutil.copy(self.build_dir / image, directory / "vmlinuz")
         if self.packaged:
             shutil.copy(self.build_dir / "initrd", directory)
 
@@ -81,21 +87,28 @@ class Kernel:
         return ["make", "--no-print-directory", f"-j{jobs}", *self.flavour.make_flags, *arguments]
 
 
-def ensure(name: str) -> Kernel:
+def tools_for(target: Target) -> Root:
+    return arm64.tools(target.suite) if target.foreign else root.ensure(target.suite)
+
+
+def ensure(name: str, target: Target = DEFAULT) -> Kernel:
     """Build the named kernel if it is stale, and before it whatever it needs."""
     flavour = FLAVOURS[name]
-    tools = root.ensure()
-    tree = source.ensure(tools)
+    if target.foreign and not flavour.packaged:
+        raise LabError(f"there is no {name} kernel for {target.arch}, only the fast one")
+    tools = tools_for(target)
+    tree = source.ensure(tools, target)
+    guest_root = arm64.guest_root(target.suite) if target.foreign else tools
     inputs = [*tools.versions("bindgen", "binutils", "clang", "gcc", "rustc"), str(tree.path)]
 
     def described_by(*more: str) -> Kernel:
         directory = cache.directory("kernels") / f"{name}-{cache.key(*inputs, *more)}"
-        return Kernel(flavour, tools, tree, cache.Entry(directory))
+        return Kernel(flavour, target, tools, guest_root, tree, cache.Entry(directory))
 
     if flavour.packaged and (binary := tree.binary):
-        kernel = described_by()
         recipe = [path.read_text() for path in sorted(_DEBIAN.iterdir())]
-        kernel.entry.ensure(lambda: _prepare(kernel, binary), cache.key(*recipe))
+        kernel = described_by(target.arch, *recipe)
+        kernel.entry.ensure(lambda: _prepare(kernel, binary))
         return kernel
     wanted = [
         line
@@ -126,6 +139,7 @@ def _prepare(kernel: Kernel, binary: Path) -> None:
     with step("preparing to build modules for Debian's kernel", "about 2 min"):
         kernel.build_dir.mkdir(exist_ok=True)
         mounts = [*kernel.mounts(writable=True), Mount(_DEBIAN, "/lab"), Mount(binary, "/src")]
+        mounts.append(Mount(kernel.guest_root.path, "/out"))
         command = kernel.root.command(["/lab/prepare", "/src", *kernel.make()], mounts)
         process.run_logged(command, kernel.entry.log)
 

@@ -20,6 +20,8 @@ def accelerator(kernel: Kernel) -> str:
     choice = os.environ.get("RDS_LAB_ACCEL") or "auto"
     if choice not in ("auto", "kvm", "tcg"):
         raise LabError(f"RDS_LAB_ACCEL is '{choice}'; it takes auto, kvm or tcg")
+    if kernel.target.foreign:
+        return "tcg"
     if choice != "auto":
         return choice
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):

@@ -18,16 +18,27 @@ GUEST_ROOT = "/run/guest"
 _SHARE = "/run/share"
 _EXPORT_OPTIONS = "security_model=none,multidevs=remap"
 _KERNEL_PARAMETERS = (
-    "console=ttyS0",
     "printk.time=1",
     "printk.devkmsg=on",
     "oops=panic",
     "panic=-1",
-    # The check times the timer against a loop, and fails when the host is busy.
-    "no_timer_check",
     "rootfstype=9p",
     "rootflags=trans=virtio,version=9p2000.L,cache=loose,msize=512000",
     "ro",
+)
+
+
+@dataclass(frozen=True)
+class _Board:
+    command: tuple[str, ...]
+    # For the kernel.
+    parameters: tuple[str, ...]
+
+
+# This CPU can have pages of 16 KiB, and lacks pointer authentication, which is slow to emulate.
+_ARM64 = _Board(
+    ("qemu-system-aarch64", "-M", "virt,gic-version=3", "-accel", "tcg", "-cpu", "neoverse-n1"),
+    ("console=ttyAMA0",),
 )
 
 
@@ -42,16 +53,17 @@ class Machine:
 
     def command(self, parameters: Sequence[str], devices: Sequence[str]) -> list[str]:
         mounts = [
-            Mount(self.kernel.root.path, GUEST_ROOT),
+            Mount(self.kernel.guest_root.path, GUEST_ROOT),
             Mount(self.kernel.source.path, f"{GUEST_ROOT}/linux"),
             Mount(self.stage, f"{GUEST_ROOT}/lab"),
             Mount(self.stage / "lib/modules", f"{GUEST_ROOT}/usr/lib/modules"),
             Mount(self.share, _SHARE, writable=True),
         ]
         parameters = [*self.kernel.parameters, *self.parameters, *parameters]
+        board = _ARM64 if self.kernel.target.foreign else _x86(self.accelerator)
         argv = [
-            *_machine(self.accelerator, self.cpus, "/dev/root", parameters),
-            *("-m", "2G", "-kernel", f"{GUEST_ROOT}/lab/bzImage"),
+            *_machine(board, self.cpus, "/dev/root", parameters),
+            *("-m", "2G", "-kernel", f"{GUEST_ROOT}/lab/vmlinuz"),
             *(("-initrd", f"{GUEST_ROOT}/lab/initrd") if self.kernel.packaged else ()),
             *("-fsdev", f"local,id=share,path={_SHARE},{_EXPORT_OPTIONS}"),
             *("-device", "virtio-9p-pci,fsdev=share,mount_tag=share"),
@@ -64,17 +76,26 @@ def stock(release: str, accelerator: str, cpus: int) -> list[str]:
     """Boot the Debian kernel that is installed in the guest's root, with its console on stdio."""
     # The initramfs would wait for a root device whose name starts with /dev.
     return [
-        *_machine(accelerator, cpus, "root", ["loglevel=5", "init=/lab/stock/init"]),
+        *_machine(_x86(accelerator), cpus, "root", ["loglevel=5", "init=/lab/stock/init"]),
         *("-m", "4G", "-serial", "stdio", "-kernel", f"{GUEST_ROOT}/boot/vmlinuz-{release}"),
         *("-initrd", f"{GUEST_ROOT}/boot/initrd.img-{release}"),
     ]
 
 
-def _machine(accelerator: str, cpus: int, root_tag: str, parameters: Sequence[str]) -> list[str]:
+def _x86(accelerator: str) -> _Board:
+    # The check times the timer against a loop, and fails when the host is busy.
+    return _Board(
+        ("qemu-system-x86_64", "-M", "q35", *_ACCELERATORS[accelerator]),
+        ("console=ttyS0", "no_timer_check"),
+    )
+
+
+def _machine(board: _Board, cpus: int, root_tag: str, parameters: Sequence[str]) -> list[str]:
+    parameters = [*board.parameters, *_KERNEL_PARAMETERS, f"root={root_tag}", *parameters]
     return [
-        *("qemu-system-x86_64", "-M", "q35", *_ACCELERATORS[accelerator], "-smp", str(cpus)),
+        *(*board.command, "-smp", str(cpus)),
         *("-nodefaults", "-display", "none", "-no-reboot"),
-        *("-append", " ".join([*_KERNEL_PARAMETERS, f"root={root_tag}", *parameters])),
+        *("-append", " ".join(parameters)),
         *("-fsdev", f"local,id=root,path={GUEST_ROOT},readonly=on,{_EXPORT_OPTIONS}"),
         *("-device", f"virtio-9p-pci,fsdev=root,mount_tag={root_tag}"),
     ]

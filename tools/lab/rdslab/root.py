@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import cache, host, process
+from . import cache, host, process, target
 from .console import step
 
-SUITE = "trixie"
+SUITE = target.STABLE
 
 # The root is read-only once it is built, so these must exist beforehand.
 _MOUNT_POINTS = ("kernel", "lab", "linux", "out", "src", "usr/lib/modules")
@@ -61,12 +61,13 @@ class Root:
         return process.contained([*enter, *argv])
 
 
-def ensure() -> Root:
+def ensure(suite: str = SUITE, packages: Sequence[str] = ()) -> Root:
+    """Without `packages`, it has those of the file of that name."""
     host.check()
-    packages = _packages()
-    name = f"{SUITE}-{cache.key(*packages, *_MOUNT_POINTS)}"
+    packages = packages or _packages()
+    name = f"{suite}-{cache.key(*packages, *_MOUNT_POINTS)}"
     entry = cache.Entry(cache.directory("roots") / name)
-    entry.ensure(lambda: bootstrap(entry, packages))
+    entry.ensure(lambda: bootstrap(entry, packages, suite=suite))
     return Root(entry.path)
 
 
@@ -75,18 +76,23 @@ def _packages() -> list[str]:
     return sorted(name for line in lines for name in line.partition("#")[0].split())
 
 
-def bootstrap(entry: cache.Entry, packages: Sequence[str], options: Sequence[str] = ()) -> None:
+def bootstrap(
+    entry: cache.Entry, packages: Sequence[str], options: Sequence[str] = (), suite: str = SUITE
+) -> None:
     host.ensure_bootstrap_tools()
-    with step(f"installing Debian {SUITE} in {entry.path}", "about 2 min"):
+    with step(f"installing Debian {suite} in {entry.path}", "about 2 min"):
         cache.remove_tree(entry.path)
         mmdebstrap = ["mmdebstrap", "--variant=apt", f"--include={','.join(packages)}", *options]
+        # The index of unstable expires after a week, and mmdebstrap ignores the host's settings.
+        if suite == target.UNSTABLE and host.accepts_expired_indexes():
+            mmdebstrap.append('--aptopt=Acquire::Check-Valid-Until "false"')
         mirror = [named] if (named := os.environ.get("RDS_LAB_MIRROR")) else []
         if os.geteuid() == 0:
-            command = process.contained([*mmdebstrap, SUITE, str(entry.path), *mirror])
+            command = process.contained([*mmdebstrap, suite, str(entry.path), *mirror])
         else:
             entry.path.mkdir()
             command = ["bash", "-o", "pipefail", "-c", _UNPACK_AS_USER, str(entry.path)]
-            command += [*mmdebstrap, "--mode=unshare", "--format=tar", SUITE, "-", *mirror]
+            command += [*mmdebstrap, "--mode=unshare", "--format=tar", suite, "-", *mirror]
         process.run_logged(command, entry.log)
         for mount_point in _MOUNT_POINTS:
             (entry.path / mount_point).mkdir(exist_ok=True)

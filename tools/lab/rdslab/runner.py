@@ -30,13 +30,13 @@ def run(job: Job, sink: OutputSink = print_prefixed) -> list[str]:
     end_marker = f"lab-end-{secrets.token_hex(8)}"
     with ExitStack() as stack:
         machines = {}
-        for name in dict.fromkeys(map(job.kernel_of, job.guests)):
-            test_kernel = kernel.ensure(name)
+        for choice in dict.fromkeys(map(job.kernel_of, job.guests)):
+            test_kernel = kernel.ensure(*choice)
             files = stack.enter_context(cache.scratch())
             stage.populate(files, job, test_kernel, end_marker)
             accelerator = "icount" if job.solo else kvm.accelerator(test_kernel)
             parameters = adapter.KERNEL_PARAMETERS if job.adapters else ()
-            machines[name] = qemu.Machine(
+            machines[choice] = qemu.Machine(
                 test_kernel, files, job.share, accelerator, job.cpus, parameters
             )
         guests = [Guest(number, sink, end_marker) for number in job.guests]

@@ -7,8 +7,10 @@ from pathlib import Path
 
 from . import cache, process
 from .console import LabError, step
-from .root import SUITE, Mount, Root
+from .root import Mount, Root
+from .target import DEFAULT, STABLE, Target
 
+# The default of the stable suite. That of unstable is whichever series it has at the time.
 SERIES = "7.3"
 
 
@@ -24,31 +26,47 @@ class Source:
         return Mount(self.path, "/linux")
 
 
-def ensure(root: Root) -> Source:
+def ensure(root: Root, target: Target = DEFAULT) -> Source:
     if named := os.environ.get("RDS_LAB_KERNEL_SRC"):
+        if target.linux or target.foreign:
+            raise LabError(
+                "--linux and --arch choose among Debian's kernels: unset RDS_LAB_KERNEL_SRC"
+            )
         return _user_tree(Path(named).resolve())
     # A symbolic link to the point release that was current when it was fetched.
-    series = cache.Entry(cache.directory("sources") / f"debian-{SERIES}")
-    series.ensure(lambda: _fetch(root, series))
+    series = cache.Entry(cache.directory("sources") / f"debian-{_name_of(target)}")
+    series.ensure(lambda: _fetch(root, target, series))
     tree = series.path.parent / series.path.readlink()
-    return Source(tree, binary=_binary_of(tree))
+    return Source(tree, binary=_binary_of(tree, target))
 
 
-def _binary_of(tree: Path) -> Path:
-    return tree.with_name(f"{tree.name}-binary")
+def _series_of(target: Target) -> str:
+    return target.linux or (SERIES if target.suite == STABLE else "")
 
 
-def _fetch(root: Root, series: cache.Entry) -> None:
-    with step(f"fetching Debian's Linux {SERIES}", "about 1 min"), cache.scratch() as work:
+def _name_of(target: Target) -> str:
+    suite = "" if target.suite == STABLE else target.suite
+    return "-".join(
+        filter(None, (suite, _series_of(target), target.arch if target.foreign else ""))
+    )
+
+
+def _binary_of(tree: Path, target: Target) -> Path:
+    return tree.with_name(f"{tree.name}-binary" + (f"-{target.arch}" if target.foreign else ""))
+
+
+def _fetch(root: Root, target: Target, series: cache.Entry) -> None:
+    doing = f"fetching Debian's Linux {_name_of(target)}"
+    with step(doing, "about 1 min"), cache.scratch() as work:
         command = root.command(
-            ["/lab/fetch-source", SUITE, SERIES],
+            ["/lab/fetch-source", target.suite, _series_of(target), target.arch],
             [Mount(cache.LAB, "/lab"), Mount(work, "/out", writable=True)],
             cwd="/out",
             network=True,
         )
         process.run_logged(command, series.log)
         tree = series.path.with_name(f"linux-{(work / 'version').read_text().strip()}")
-        for fetched, kept in ((work / "linux", tree), (work / "binary", _binary_of(tree))):
+        for fetched, kept in ((work / "linux", tree), (work / "binary", _binary_of(tree, target))):
             if not kept.exists():
                 fetched.rename(kept)
         series.path.unlink(missing_ok=True)

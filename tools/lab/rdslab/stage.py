@@ -23,7 +23,8 @@ _SYSTEM_PATHS = (
 def populate(stage: Path, job: Job, kernel: Kernel, end_marker: str) -> None:
     """Fill the directory that the guests of this kernel see as /lab."""
     name = kernel.flavour.name
-    guests = {guest: loads for guest, loads in job.guests.items() if job.kernel_of(guest) == name}
+    choice = name, kernel.target
+    guests = {guest: loads for guest, loads in job.guests.items() if job.kernel_of(guest) == choice}
     shutil.copytree(cache.LAB / "guest", stage, dirs_exist_ok=True)
     _copy_kernel(stage, kernel, job, with_rust="rust" in guests.values())
     _write(stage / "command", f"exec {shlex.join(job.command)}\n")

@@ -5,11 +5,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import cache, kernel, process, root
+from . import cache, kernel, process
 from .root import Mount
+from .target import DEFAULT, Target
 
 
-def run(argv: Sequence[str], flavour: str | None = None) -> int:
+def run(argv: Sequence[str], flavour: str | None = None, target: Target = DEFAULT) -> int:
     """Run `argv` with the checkout at /src, its cached output at /out, and maybe a kernel."""
     mounts = [
         Mount(cache.CHECKOUT, "/src", writable=True),
@@ -20,10 +21,11 @@ def run(argv: Sequence[str], flavour: str | None = None) -> int:
     if "TERM" in os.environ:
         env["TERM"] = os.environ["TERM"]
     if flavour:
-        mounts += kernel.ensure(flavour).mounts()
+        mounts += kernel.ensure(flavour, target).mounts()
         env["KDIR"] = "/kernel"
     here = Path.cwd()
     inside = here.relative_to(cache.CHECKOUT) if here.is_relative_to(cache.CHECKOUT) else ""
-    command = root.ensure().command(argv, mounts, cwd=f"/src/{inside}", env=env, network=True)
+    tools = kernel.tools_for(target)
+    command = tools.command(argv, mounts, cwd=f"/src/{inside}", env=env, network=True)
     with process.started(command, interactive=True) as child:
         return child.wait()

@@ -87,6 +87,9 @@ class Guests(LabRun):
             ["--cpus", "0", "--", "true"],
             ["--solo", "--cpus", "2", "--", "true"],
             ["--solo", "--second-kernel", "fast", "--", "true"],
+            ["--solo", "--second-arch", "arm64", "--", "true"],
+            ["--solo", "--arch", "arm64", "--", "true"],
+            ["--linux", "../7.2", "--", "true"],
             ["--"],
         ):
             with self.subTest(options):

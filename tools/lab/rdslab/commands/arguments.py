@@ -2,9 +2,12 @@
 """Argument types that the commands share."""
 
 import argparse
+import re
 from pathlib import Path
 
 from ..job import MODULE_NAMES, Job
+from ..source import SERIES
+from ..target import ARCHES, SUITES, Target
 
 _MAX_SECONDS = 1e7
 
@@ -50,6 +53,22 @@ def add_modules(parser: argparse.ArgumentParser) -> None:
         metavar="|".join(pairs),
         help="RDS module of each guest",
     )
+
+
+def add_target(parser: argparse.ArgumentParser) -> None:
+    def series(text: str) -> str:
+        if not re.fullmatch(r"[0-9]+\.[0-9]+", text):
+            raise argparse.ArgumentTypeError(f"{text} is not a series of Linux, such as {SERIES}")
+        return text
+
+    add = parser.add_argument
+    add("--linux", type=series, metavar="X.Y", help=f"series, if not {SERIES} or unstable's own")
+    add("--suite", choices=SUITES, default=Target.suite, help="source of the kernel and the tools")
+    add("--arch", choices=ARCHES, default=Target.arch, help="flavour of Debian's kernel")
+
+
+def target(options: argparse.Namespace) -> Target:
+    return Target(options.suite, options.linux, options.arch)
 
 
 def add_selection(

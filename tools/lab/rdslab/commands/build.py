@@ -4,11 +4,14 @@
 import argparse
 
 from .. import kernel, module, programs
+from ..target import NATIVE
+from . import arguments
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kernel", choices=kernel.FLAVOURS, default="fast", help="test kernel")
+    arguments.add_target(parser)
     extent = parser.add_mutually_exclusive_group()
     extent.add_argument("--clippy", action="store_true", help="use Clippy; warnings are errors")
     extent.add_argument(
@@ -19,9 +22,11 @@ def main() -> int:
     )
     options = parser.parse_args()
     if options.programs:
+        if options.arch != NATIVE:
+            parser.error(f"--programs builds only for {NATIVE}")
         print(programs.build())
         return 0
-    test_kernel = kernel.ensure(options.kernel)
+    test_kernel = kernel.ensure(options.kernel, arguments.target(options))
     if options.no_module:
         print(test_kernel.build_dir)
     else:

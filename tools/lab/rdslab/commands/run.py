@@ -7,6 +7,7 @@ from .. import adapter, runner
 from ..console import EXIT_FAILED, say
 from ..job import MAX_CPUS, PROVIDERS, Job
 from ..kernel import FLAVOURS
+from ..target import ARCHES, NATIVE
 from . import arguments
 
 
@@ -43,6 +44,8 @@ def _parse() -> Job:
     arguments.add_modules(parser)
     add("--kernel", choices=FLAVOURS, default=Job.kernel, help="test kernel")
     add("--second-kernel", choices=FLAVOURS, help="another test kernel for guest 2")
+    arguments.add_target(parser)
+    add("--second-arch", choices=ARCHES, help="another flavour for guest 2")
     add("--cpus", type=arguments.count, default=Job.cpus, metavar="N", help="CPUs of each guest")
     add("--timeout", type=arguments.seconds, default=Job.timeout, metavar="S", help="limit for CMD")
     add("--share", type=arguments.directory, default=".", metavar="DIR", help="working directory")
@@ -57,8 +60,10 @@ def _parse() -> Job:
         parser.error(f"the test kernels have at most {MAX_CPUS} CPUs")
     if options.solo and options.cpus != 1:
         parser.error("the instruction clock of --solo needs a single CPU")
-    if options.solo and options.second_kernel:
+    if options.solo and (options.second_kernel or options.second_arch):
         parser.error("--solo has no second guest")
+    if options.solo and options.arch != NATIVE:
+        parser.error(f"the instruction clock of --solo needs --arch {NATIVE}")
     for name in options.adapter or ():
         if (provider := adapter.PROVIDER_OF[name]) != options.provider:
             parser.error(f"--adapter {name} needs --provider {provider}")
@@ -76,4 +81,6 @@ def _parse() -> Job:
         second_kernel=options.second_kernel,
         stock_siw=options.stock_siw,
         adapters=options.adapter or (),
+        target=arguments.target(options),
+        second_arch=options.second_arch,
     )

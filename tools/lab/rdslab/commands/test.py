@@ -9,7 +9,7 @@ import time
 from contextlib import AbstractContextManager, nullcontext
 from multiprocessing.pool import ThreadPool
 
-from .. import cache, process, root, tally
+from .. import arm64, cache, process, root, tally, target
 from ..console import EXIT_FAILED, duration, say
 from . import arguments
 
@@ -32,11 +32,12 @@ _FULL: Suites = {
     "kselftest": [f"{_SELFTESTS}/run_installed", "--full"],
     "lab": [*_QUICK["lab"], "--full"],
     "selftests": [f"{_SELFTESTS}/run_all"],
+    "ports": [f"{_SELFTESTS}/run_all", "--ports"],
     "soak": [f"{_SELFTESTS}/run_soak", "--faults", "50"],
     "mutations": ["tools/lab/shell", "--", "tools/sim/mutate"],
 }
-# The other suites keep about one core busy each. This one boots two configurations itself.
-_RUNS_ALONE = "selftests"
+# The other suites keep about one core busy each. These boot two configurations themselves.
+_RUN_ALONE = ("selftests", "ports")
 
 
 def main() -> int:
@@ -54,14 +55,16 @@ def _main(suites: Suites, description: str | None) -> int:
     begun = time.monotonic()
     # Now, since a suite's user namespace has too few ids to install it.
     root.ensure()
+    if "ports" in suites and {"lab", "ports"} & set(chosen):
+        root.ensure(target.UNSTABLE)
+        arm64.guest_root(target.STABLE)
     os.chdir(cache.CHECKOUT)
     os.environ["PYTHONUNBUFFERED"] = "1"
-    paired = [(name, suites[name]) for name in chosen if name != _RUNS_ALONE]
-    with _debug_kernel_meanwhile() if _RUNS_ALONE in chosen else nullcontext():
+    paired = [(name, suites[name]) for name in chosen if name not in _RUN_ALONE]
+    with _debug_kernel_meanwhile() if "selftests" in chosen else nullcontext():
         with ThreadPool(2) as pool:
             results = pool.starmap(_run, paired, chunksize=1)
-        if _RUNS_ALONE in chosen:
-            results.append(_run(_RUNS_ALONE, suites[_RUNS_ALONE]))
+        results += [_run(name, suites[name]) for name in _RUN_ALONE if name in chosen]
     for summary, _ in results:
         say(summary)
     say(f"all suites, {duration(time.monotonic() - begun)}")
@@ -80,7 +83,7 @@ def _run(name: str, command: list[str]) -> tuple[str, tally.Tally]:
     """Returns a line that sums the suite up, and its tally."""
     say(f"running the {name} suite")
     begun = time.monotonic()
-    prefix = "" if name == _RUNS_ALONE else f"{name}: "
+    prefix = "" if name in _RUN_ALONE else f"{name}: "
     lines = []
     with process.started(process.contained(command), output=subprocess.PIPE) as suite:
         assert suite.stdout is not None
