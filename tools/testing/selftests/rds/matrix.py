@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from lib.case import Case, plan
 from lib.config import Config
-from suites import SUITES
+from suites import DATAGRAMS, RDMA_OPERATIONS, SUITES
 
 NATIVE = Config(("rust", "rust"), "rxe")
 NATIVE_IWARP = Config(("rust", "rust"), "siw")
@@ -24,6 +24,31 @@ CONFIGS = (
     Config(("c", "rust"), "rxe"),
     Config(("c", "c"), "rxe"),
 )
+
+# The options of tools/lab/run for each port. The last two name the pages of guests 1 and 2.
+PORT_OPTIONS = {
+    "": (),
+    "7.2": ("--linux", "7.2"),
+    "unstable": ("--suite", "unstable"),
+    "arm64": ("--arch", "arm64"),
+    "16k-4k": ("--arch", "arm64-16k", "--second-arch", "amd64"),
+    "4k-16k": ("--second-arch", "arm64-16k"),
+}
+_DATA_PATHS = DATAGRAMS + RDMA_OPERATIONS
+# The suites of each, less the slowest cases. Guest 2 lends most regions, and guest 1 uses them.
+PORTS = {
+    NATIVE._replace(port="7.2"): SUITES,
+    NATIVE._replace(port="arm64"): _DATA_PATHS,
+    NATIVE._replace(port="unstable"): SUITES,
+    NATIVE._replace(port="16k-4k"): (*_DATA_PATHS, "isolation.cgroups", "isolation.memlock"),
+    NATIVE_IWARP._replace(port="7.2"): (
+        *_DATA_PATHS,
+        *("faults.freed_regions", "faults.siw_listeners"),
+    ),
+    NATIVE_IWARP._replace(port="4k-16k"): _DATA_PATHS,
+    NATIVE._replace(port="4k-16k"): RDMA_OPERATIONS,
+    CLASSIC._replace(port="16k-4k"): _DATA_PATHS,
+}
 
 # What a quick run leaves out. Each takes from five seconds to a minute or more.
 _SLOW = (
@@ -149,6 +174,14 @@ def quick(patterns: Sequence[str]) -> Plans:
         plans[config] = [case for case in cases if case not in planned or case in plans[config]]
         planned.update(plans[config])
     return plans
+
+
+def ports(patterns: Sequence[str]) -> Plans:
+    """The cases for other kernels, compilers and architectures."""
+    return {
+        config: [case for case in plan(suites, config, patterns) if not _is_among(case, _SLOW)]
+        for config, suites in PORTS.items()
+    }
 
 
 def _tells_most(case: Case, config: Config) -> bool:

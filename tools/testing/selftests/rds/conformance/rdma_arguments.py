@@ -8,7 +8,7 @@ from errno import EAGAIN, EFAULT, EINVAL, EMSGSIZE, ENOTCONN, EOPNOTSUPP
 
 from conformance.pins import balanced, wait_until_unpinned
 from lib import abi, check, cmsg, device, memory, raw, rdma, require, traffic
-from lib.abi import MIB, PAGE, RDMA_READ, RDMA_WRITE, SOL_RDS
+from lib.abi import MIB, OWN_PAGE, PAGE, RDMA_READ, RDMA_WRITE, SOL_RDS
 from lib.case import case
 from lib.config import not_iwarp
 from lib.lab import ABSENT, LOOPBACK
@@ -27,8 +27,8 @@ def live_link(node: Node) -> Link:
 
 
 def protect_last_page(buffer: Buffer, protection: int) -> Span:
-    last = ctypes.c_void_p(buffer.address + buffer.size - PAGE)
-    raw.call("mprotect", last, ctypes.c_size_t(PAGE), protection)
+    last = ctypes.c_void_p(buffer.address + buffer.size - OWN_PAGE)
+    raw.call("mprotect", last, ctypes.c_size_t(OWN_PAGE), protection)
     return buffer.span()
 
 
@@ -36,11 +36,11 @@ def protect_last_page(buffer: Buffer, protection: int) -> Span:
 @balanced
 def bad_regions(node: Node) -> None:
     link = live_link(node)
-    large, holed, read_only = Buffer(MIB + 2 * PAGE), Buffer(4 * PAGE), Buffer(4 * PAGE)
+    large, holed, read_only = Buffer(MIB + 2 * OWN_PAGE), Buffer(4 * OWN_PAGE), Buffer(4 * OWN_PAGE)
     for span, code, what in (
         (large.span(0, 0), EINVAL, "empty"),
-        ((2**64 - PAGE, 2 * PAGE), EINVAL, "wrapping"),
-        (large.span(), EMSGSIZE, "258 pages"),
+        ((2**64 - OWN_PAGE, 2 * OWN_PAGE), EINVAL, "wrapping"),
+        (large.span(), EMSGSIZE, "two pages over the largest"),
         ((raw.BAD_ADDRESS, 8), EFAULT, "unmapped"),
         (protect_last_page(holed, PROT_NONE), EFAULT, "partly inaccessible"),
         (protect_last_page(read_only, mmap.PROT_READ), EFAULT, "partly read-only"),
@@ -50,15 +50,15 @@ def bad_regions(node: Node) -> None:
         with check.fails(code, f"RDS_GET_MR, {what}"):
             rdma.get_mr(link.sock, span)
     with check.fails(EFAULT, "nowhere to store the cookie"):
-        cmsg.send(link, [rdma.map_request(large.span(0, PAGE), 0, raw.BAD_ADDRESS)])
+        cmsg.send(link, [rdma.map_request(large.span(0, OWN_PAGE), 0, raw.BAD_ADDRESS)])
 
 
 @case(local=True, debug=True)
 @balanced
 def bad_transfers(node: Node) -> None:
     link = live_link(node)
-    large, holed, read_only = Buffer(MIB + PAGE), Buffer(4 * PAGE), Buffer(4 * PAGE)
-    good = large.span(0, PAGE)
+    large, holed, read_only = Buffer(MIB + OWN_PAGE), Buffer(4 * OWN_PAGE), Buffer(4 * OWN_PAGE)
+    good = large.span(0, OWN_PAGE)
     for spans, flags, code, what in (
         ([], RDMA_WRITE, EINVAL, "no pieces"),
         ([good, large.span(0, 0)], RDMA_WRITE, EINVAL, "an empty piece"),
@@ -72,7 +72,7 @@ def bad_transfers(node: Node) -> None:
         with check.fails(code, what):
             Transfer(COOKIE, spans, flags).send(link)
     with check.fails(EINVAL, "longer than the remote side"):
-        Transfer(COOKIE, [good], RDMA_WRITE, remote=(0, PAGE - 1)).send(link)
+        Transfer(COOKIE, [good], RDMA_WRITE, remote=(0, OWN_PAGE - 1)).send(link)
     with check.fails(EFAULT, "an unreadable vector"):
         cmsg.send(link, [cmsg.words(abi.CMSG_RDMA_ARGS, COOKIE, 0, 8, raw.BAD_ADDRESS, 1, 0, 0)])
 

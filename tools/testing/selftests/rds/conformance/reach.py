@@ -10,7 +10,7 @@ import socket
 from conformance.namespaces import HOSTS, delete_devices, join, namespaces
 from conformance.pins import balanced
 from lib import abi, addresses, check, lab, raw, rdma, require, traffic
-from lib.abi import PAGE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_READ_ONLY, RDMA_WRITE
+from lib.abi import OWN_PAGE, PAGE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_READ_ONLY, RDMA_WRITE
 from lib.case import case
 from lib.config import native, rxe, with_rust
 from lib.node import Link, Node
@@ -19,21 +19,21 @@ from lib.rdma import Buffer, Transfer
 OWNER, INITIATOR = 1, 2
 VLAN_HOST = "203.0.113.1"
 # The address but for its offset in the page, and the low byte of the key.
-RANDOM_BITS = 0xFFFFF000_000000FF
+RANDOM_BITS = (2**32 - OWN_PAGE) << 32 | 0xFF
 
 
 @case(native, local=True)
 @balanced
 def cookies_are_random(node: Node) -> None:
     """A sound module fails this less than once in 10^17 runs."""
-    sock, buffer = node.bind(), Buffer(PAGE)
+    sock, buffer = node.bind(), Buffer(OWN_PAGE)
     cookies = []
     for _ in range(64):
         cookies.append(rdma.get_mr(sock, buffer.span(100)))
         rdma.free_mr(sock, cookies[-1])
     varied = functools.reduce(operator.or_, (cookie ^ cookies[0] for cookie in cookies))
     check.equal(hex(varied & RANDOM_BITS), hex(RANDOM_BITS), "bits that varied")
-    check.equal({cookie >> 32 & PAGE - 1 for cookie in cookies}, {100}, "offsets in the page")
+    check.equal({cookie >> 32 & OWN_PAGE - 1 for cookie in cookies}, {100}, "offsets in the page")
 
 
 @case(with_rust, debug=True)

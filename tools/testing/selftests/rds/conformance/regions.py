@@ -11,7 +11,7 @@ from errno import EINVAL, EPERM
 from conformance import differences
 from conformance.pins import balanced, wait_until_unpinned
 from lib import abi, check, cmsg, info, lab, memory, raw, rdma, traffic
-from lib.abi import KIB, MIB, PAGE, RDMA_FENCE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_WRITE
+from lib.abi import KIB, MIB, OWN_PAGE, PAGE, RDMA_FENCE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_WRITE
 from lib.case import case
 from lib.config import in_lab, two_kernels
 from lib.node import Link, Node
@@ -159,7 +159,7 @@ def killed_process_releases_its_pages(node: Node) -> None:
     ready, tell_ready = os.pipe()
     child = os.fork()
     if child == 0:
-        own, buffer = Link(node.bind(), link.peer), Buffer(64 * PAGE)
+        own, buffer = Link(node.bind(), link.peer), Buffer(64 * OWN_PAGE)
         for _ in range(4):
             rdma.offer(own, buffer.span())
         Transfer(1, [buffer.span()], RDMA_READ).send(Link(own.sock, (lab.ABSENT, 4000)))
@@ -176,7 +176,7 @@ def killed_process_releases_its_pages(node: Node) -> None:
 @balanced
 def pins_count_against_memlock(node: Node) -> None:
     link = Link(node.bind(), (node.peer_host, 9))
-    buffer, other, level = Buffer(48 * PAGE), Buffer(48 * PAGE), memory.pinned_pages()
+    buffer, other, level = Buffer(48 * OWN_PAGE), Buffer(48 * OWN_PAGE), memory.pinned_pages()
     hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
     traffic.ping(link.sock, node.peer_host)
 
@@ -186,7 +186,7 @@ def pins_count_against_memlock(node: Node) -> None:
     privileged = rdma.offer(link, buffer.span())
     rdma.free_mr(link.sock, privileged)
 
-    resource.setrlimit(resource.RLIMIT_MEMLOCK, (64 * PAGE, hard))
+    resource.setrlimit(resource.RLIMIT_MEMLOCK, (64 * OWN_PAGE, hard))
     for _ in range(2):
         traffic.ping(link.sock, node.peer_host)
         wait_until_unpinned(node, level)

@@ -25,7 +25,7 @@ def take() -> Counter[str]:
     for row in map(str.split, lab.read("/proc/vmallocinfo").splitlines()):
         pages = sum(int(word[6:]) for word in row if word.startswith("pages="))
         if pages:
-            found[f"vmalloc {row[2].partition('+')[0]}"] += pages * abi.PAGE
+            found[f"vmalloc {row[2].partition('+')[0]}"] += pages * abi.OWN_PAGE
     left_out = (info["SReclaimable"] + info["KernelStack"]) * abi.KIB
     found[PAGES] = memory.kernel_bytes() + left_out - found.total()
     return found

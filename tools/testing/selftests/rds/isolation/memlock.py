@@ -10,7 +10,7 @@ from errno import EAGAIN, ENOMEM
 
 from conformance.pins import balanced
 from lib import abi, check, cmsg, lab, rdma, sockets, traffic, wire
-from lib.abi import KIB, MIB, PAGE
+from lib.abi import KIB, MIB, OWN_PAGE, PAGE
 from lib.case import case
 from lib.config import native, two_namespaces, with_rust
 from lib.node import Link, Node
@@ -65,7 +65,7 @@ def non_blocking_write_is_told_of_room(node: Node) -> None:
         return
     cookie, other = rdma.take_offer(link), node.bind()
     *first, last = [Buffer(SIZE, pattern) for pattern in range(FIT + 1, 0, -1)]
-    lent, huge = Buffer(PAGE), Buffer(LIMIT + PAGE)
+    lent, huge = Buffer(OWN_PAGE), Buffer(LIMIT + OWN_PAGE)
     with wire.cut(), ordinary_user():
         # Pages that are pinned already cost nothing more.
         for buffer in first * 2:
@@ -87,15 +87,15 @@ def non_blocking_write_is_told_of_room(node: Node) -> None:
 @case(with_rust, local=True)
 @balanced
 def each_page_counts_once(node: Node) -> None:
-    sock, buffer = node.bind(), Buffer(LIMIT + PAGE)
+    sock, buffer = node.bind(), Buffer(LIMIT + OWN_PAGE)
     with ordinary_user():
-        cookies = [rdma.get_mr(sock, buffer.span(at, PAGE)) for at in range(0, LIMIT, PAGE)]
+        cookies = [rdma.get_mr(sock, buffer.span(at, OWN_PAGE)) for at in range(0, LIMIT, OWN_PAGE)]
         whole = rdma.get_mr(sock, buffer.span(0, LIMIT))
         rdma.free_mr(sock, cookies[0])
         with check.fails(ENOMEM, "a page too many"):
-            rdma.get_mr(sock, buffer.span(LIMIT, PAGE))
+            rdma.get_mr(sock, buffer.span(LIMIT, OWN_PAGE))
         rdma.free_mr(sock, whole)
-        rdma.get_mr(sock, buffer.span(LIMIT, PAGE))
+        rdma.get_mr(sock, buffer.span(LIMIT, OWN_PAGE))
 
 
 @case(with_rust)

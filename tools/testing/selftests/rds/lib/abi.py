@@ -1,9 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """Numbers from <linux/rds.h> and <asm/socket.h> that Python does not supply."""
 
+import mmap
+
 KIB = 1024
 MIB = 1024 * KIB
+# A size that both nodes agree on, whatever their own pages are.
 PAGE = 4096
+OWN_PAGE = mmap.PAGESIZE
 MAX_MESSAGE = MIB
 
 AF_RDS = 21

@@ -33,10 +33,13 @@ class Config(NamedTuple):
     site: Site = Site.LAB
     # The driver that each node's software device acts as, if any.
     adapters: tuple[str, ...] = ()
+    # Another kernel, compiler or architecture than the lab's usual: a key of matrix.PORT_OPTIONS.
+    port: str = ""
 
     @property
     def name(self) -> str:
         suffix = "-debug" if self.debug else ""
+        suffix += f"-{self.port}" if self.port else ""
         device = "-".join(dict.fromkeys(self.adapters)) or self.provider
         return f"{self.modules[0]}-{self.modules[1]}-{device}{suffix}"
 

@@ -25,7 +25,8 @@ def kernel_bytes() -> int:
     # Pages on the per-CPU free lists are free, but MemFree leaves them out.
     zones = lab.read("/proc/zoneinfo").splitlines()
     per_cpu = sum(int(line.split()[1]) for line in zones if line.lstrip().startswith("count:"))
-    return (info["MemTotal"] - sum(info[name] for name in others)) * abi.KIB - per_cpu * abi.PAGE
+    taken = (info["MemTotal"] - sum(info[name] for name in others)) * abi.KIB
+    return taken - per_cpu * abi.OWN_PAGE
 
 
 def wait_until_below(limit: int) -> None:
