@@ -19,13 +19,18 @@ PROVIDER_OF = {
     "cxgb4": "siw",
     "hfi1": "rxe",
 }
-# Every mapping goes through a bounce buffer, of which there are 512 MiB.
-KERNEL_PARAMETERS = ("swiotlb=262144,force",)
+# Every mapping goes through a bounce buffer, of which there are 256 MiB.
+KERNEL_PARAMETERS = ("swiotlb=131072,force",)
 
 _SOURCE = cache.LAB / "adapter"
 _PROVIDER_MODULES = ("rdma_rxe.ko", "siw.ko")
-# What the providers call in ib_core to register a device, or to find their own.
-_INTERCEPTED = ("ib_register_device", "ib_device_get_by_netdev", "ib_unregister_driver")
+# What the providers call to register a device, to find their own, and to number a region.
+_INTERCEPTED = (
+    "ib_register_device",
+    "ib_device_get_by_netdev",
+    "ib_unregister_driver",
+    "__xa_alloc_cyclic",
+)
 
 
 def install(kernel: Kernel, modules: Path) -> None:

@@ -9,7 +9,7 @@ import textwrap
 import time
 from collections.abc import Callable, Sequence
 
-from lib import device, info, ktap, lab, module, require, sockets, stock_siw, sysctl, wire
+from lib import adapter, device, info, ktap, lab, module, require, sockets, stock_siw, sysctl, wire
 from lib.case import Case
 from lib.config import Config, in_lab, iwarp
 from lib.control import Channel, Switchboard
@@ -32,10 +32,14 @@ class Runner:
         wire.install()
 
     def _agree_on_config(self) -> Config:
-        own = "rust" if lab.runs_rust() else "c", lab.setting("PROVIDER"), lab.setting("KERNEL")
+        own = (
+            "rust" if lab.runs_rust() else "c",
+            *(lab.setting("PROVIDER"), lab.setting("KERNEL"), adapter.at_boot()),
+        )
         other = self.peer.swap(own)
         first, second = (own, other) if lab.is_first() else (other, own)
-        config = Config((first[0], second[0]), first[1], first[2], require.site())
+        adapters = (first[3], second[3]) if first[3] else ()
+        config = Config((first[0], second[0]), first[1], first[2], require.site(), adapters)
         if first[1] == second[1]:
             return config
         # A software device facing an adapter.
