@@ -82,6 +82,7 @@ counters! {
     DrainFailed = "ib_drain_failed",
     RegionAlloc = "ib_rdma_mr_alloc",
     RegionFree = "ib_rdma_mr_free",
+    RegionFreeFailed = "ib_rdma_mr_free_failed",
     AtomicCswp = "ib_atomic_cswp",
     AtomicFadd = "ib_atomic_fadd",
 }

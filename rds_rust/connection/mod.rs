@@ -235,6 +235,11 @@ impl Connection {
         self.lock().fail(Cause::Reset);
     }
 
+    /// Connects anew at once, if it has been trying in vain.
+    pub(crate) fn port_came_up(&self) {
+        self.lock().port_came_up();
+    }
+
     /// Has the worker end the link, and make no other until [`Self::resume`].
     pub(crate) fn suspend(&self) {
         self.lock().set_service(Service::Suspended);

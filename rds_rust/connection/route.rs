@@ -9,8 +9,10 @@ use crate::{
         Usage, //
     },
     session::backlog::Backlog,
+    sys::compat::ENOTCONN,
     transport::{
         loopback,
+        rdma::SelfConnection,
         Message, //
     }, //
 };
@@ -98,6 +100,20 @@ impl Route {
         }
         message.header.sequence = self.lock().take_sequence();
         loopback::send(self.host.ports(), &self.key, message)
+    }
+}
+
+impl SelfConnection for Route {
+    fn send(&self, message: Message) -> Result {
+        Self::send(self, message)
+    }
+
+    fn send_if_up(&self, message: Message) -> Result {
+        let mut state = self.lock();
+        match state.is_up() {
+            true => state.queue(message),
+            false => Err(ENOTCONN),
+        }
     }
 }
 

@@ -176,14 +176,21 @@ impl<S: Member> Namespace<S> {
         let mut users = this.users.lock();
         if users.listeners.is_none() {
             this.connections.resume();
-            let host = this.clone();
-            let listeners = Listeners::new(&this.transports, move |incoming| {
+            let (host, woken) = (this.clone(), this.clone());
+            let take = move |incoming: transport::Incoming<'_>| {
                 let key = incoming.key();
                 let route =
                     host.connections
                         .route(host.clone(), key, key.role_of_listener(), Owner::Peers);
                 route.ok()?.offer(incoming)
-            });
+            };
+            let wake = move || {
+                woken
+                    .connections
+                    .iter(None)
+                    .for_each(|one| one.port_came_up())
+            };
+            let listeners = Listeners::new(&this.transports, take, wake);
             users.listeners = Some(listeners.inspect_err(|_| this.connections.suspend())?);
         }
         users.count += 1;

@@ -17,11 +17,13 @@ use super::{
 const IDLE_ATTEMPTS: u32 = 8;
 /// A link that lasted this long was sound, even if it carried nothing.
 const SOUND_AFTER: Duration = Duration::from_millis(1000);
-/// How long an attempt usually waits for an answer. The connection manager repeats a lost request
+/// How long an attempt waits at first for an answer. The connection manager repeats a lost request
 /// only after four seconds, so a new attempt finds a returning fabric sooner.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(1500);
-/// One attempt in so many waits until its deadline, for the sake of a peer that is merely slow.
-const FULL_TIMEOUT_EVERY: u32 = 16;
+/// Unanswered attempts come in rounds of so many. For the sake of a peer that is merely slow, the
+/// second waits twice as long and the third until its deadline. After that the fabric is likelier
+/// to be down, so the rest are brief again.
+const ROUND: u32 = 8;
 /// For this long an attempt may just be slower than the peer's next request, and a link faster than
 /// its last.
 const YOUNG: Duration = Duration::from_millis(200);
@@ -159,6 +161,10 @@ pub(crate) struct Lifecycle {
     limit: Instant,
     /// When an attempt that has had no answer is given up, if that is before its deadline.
     answer_by: Option<Instant>,
+    /// How long the first attempt of a round waits for an answer.
+    answer_timeout: Duration,
+    /// The attempts of this round that have timed out.
+    unanswered: u32,
     /// Attempts since the last sound link.
     failures: u32,
     idle_attempts: u32,
@@ -184,6 +190,8 @@ impl Lifecycle {
             time: Instant::default(),
             limit: Instant::default(),
             answer_by: None,
+            answer_timeout: ANSWER_TIMEOUT,
+            unanswered: 0,
             failures: 0,
             idle_attempts: 0,
             crossed: false,
@@ -294,8 +302,11 @@ impl Lifecycle {
 
     /// The step that was just taken is lost for good if the fabric is down.
     fn expect_prompt_answer(&mut self, now: Instant) {
-        let waits_in_full = self.failures % FULL_TIMEOUT_EVERY == FULL_TIMEOUT_EVERY - 1;
-        self.answer_by = (!waits_in_full).then_some(now + ANSWER_TIMEOUT);
+        self.answer_by = match self.unanswered {
+            1 => Some(now + self.answer_timeout + self.answer_timeout),
+            2 => None,
+            _ => Some(now + self.answer_timeout),
+        };
         self.young_until = now + YOUNG;
     }
 
@@ -340,10 +351,28 @@ impl Lifecycle {
     pub(crate) fn opened(&mut self, now: Instant, origin: Origin) {
         if self.is_own {
             (self.peer_origin, self.verifies) = (Some(origin), false);
+            // The next request may take twice as long as this one, which left when it was young.
+            let taken = (now + YOUNG).saturating_duration_since(self.young_until);
+            self.answer_timeout = ANSWER_TIMEOUT.max(Duration::from_millis(2 * taken.as_millis()));
         }
         self.phase = Phase::Up;
         self.time = now;
-        self.idle_attempts = IDLE_ATTEMPTS;
+        (self.idle_attempts, self.unanswered) = (IDLE_ATTEMPTS, 0);
+    }
+
+    /// A local port has come up, so earlier failures say little, and a request that is on its way
+    /// was probably lost. Returns whether something has become due.
+    pub(crate) fn port_came_up(&mut self, now: Instant) -> bool {
+        // An attempt that is given up now counts as the last of its round.
+        self.unanswered = match self.phase {
+            Phase::Down if self.failures > 0 => 0,
+            Phase::Resolving | Phase::Connecting if now >= self.young_until => ROUND - 1,
+            _ => return false,
+        };
+        (self.time, self.limit) = (now, now);
+        // The peer may not know that the last link has ended, so even an idle one connects.
+        (self.failures, self.idle_attempts) = (0, IDLE_ATTEMPTS);
+        true
     }
 
     /// Ends an attempt or a link. After a reset, or a link that lasted or made progress, the next
@@ -358,6 +387,9 @@ impl Lifecycle {
             (Reason::Reset | Reason::Local, _) | (_, false) => {}
             // This module would have answered.
             (_, true) => self.peer_origin = Some(Origin::Unproven),
+        }
+        if ending.reason == Reason::HandshakeTimeout {
+            self.unanswered = (self.unanswered + 1) % ROUND;
         }
         self.failed_locally = ending.reason == Reason::Local;
         self.phase = Phase::Down;

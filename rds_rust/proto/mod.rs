@@ -46,7 +46,8 @@ pub(crate) struct Header {
     pub(crate) dest_port: u16,
     /// A memory region that the sender offers, or 0.
     pub(crate) cookie: u64,
-    /// The key of the receiver's region that the sender has just read or written.
+    /// The key of the receiver's region that the sender has just read or written, or else its
+    /// [`region::touched_key`].
     pub(crate) used_key: Option<u32>,
 }
 

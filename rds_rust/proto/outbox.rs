@@ -9,6 +9,7 @@ use super::{
         Flags,
         Requests, //
     },
+    region::touched_key,
     wire::native::record_len,
     Header,
     Violation, //
@@ -89,8 +90,8 @@ impl<B> Message<B> {
         }
     }
 
-    /// A silent message whose operation registers a region. The region holds its device, so the
-    /// message must not wait for a link that may never come.
+    /// A silent message whose operation registers or invalidates a region. The region holds its
+    /// device, so the message must not wait for a link that may never come.
     pub(crate) fn registration(body: B) -> Self {
         Self {
             operation: Operation::Waiting,
@@ -104,16 +105,17 @@ impl<B> Message<B> {
     /// The caller keeps the operations themselves in the body.
     pub(crate) fn attach(&mut self, cookie: Option<Cookie>, requests: &Requests) {
         self.header.cookie = cookie.map_or(0, |cookie| cookie.0);
-        if requests.targets().next().is_none() {
+        let Some(first) = requests.targets().next() else {
             return;
-        }
+        };
+        let key = first.cookie.key();
         self.operation = Operation::Waiting;
         self.wants_ack = true;
-        let transfer = requests.transfer.map(|transfer| transfer.target);
         let is_silent = requests.targets().all(|t| t.flags.has(Flags::SILENT));
-        if !is_silent || self.header.len > 0 {
-            self.header.used_key = transfer.map(|target| target.cookie.key());
-        } else {
+        let is_delivered = !is_silent || self.header.len > 0;
+        let uses_up = is_delivered && requests.transfer.is_some();
+        self.header.used_key = Some(if uses_up { key } else { touched_key(key) });
+        if !is_delivered {
             // A completion does not prove an operation to have succeeded: on iWARP that of a write
             // says only that TCP has it. So a probe follows it, and is acknowledged.
             (self.header.source_port, self.header.dest_port) = (0, 0);

@@ -4,6 +4,15 @@
 
 use super::control::Cookie;
 
+/// What a message has for a used key after an atomic or a silent operation, and the other way round.
+///
+/// Behind a bounce buffer, the owner must learn that the region has been touched. Its real key would
+/// also use a `USE_ONCE` region up. This one has the same index, so no other region has it, and the
+/// C module and version 0.1.0 pass over it.
+pub(crate) fn touched_key(key: u32) -> u32 {
+    key ^ 0x80
+}
+
 /// What an operation does to a region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum AccessKind {

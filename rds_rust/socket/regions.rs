@@ -11,7 +11,10 @@ use super::{
     Socket, //
 };
 use crate::{
-    connection::Host,
+    connection::{
+        Host,
+        Route, //
+    },
     netns::Namespace,
     proto::{
         address::Address,
@@ -19,8 +22,7 @@ use crate::{
             Cookie,
             Flags,
             MapRequest, //
-        },
-        MAX_MESSAGE, //
+        }, //
     },
     sys::{
         cleanup::Deferred,
@@ -33,10 +35,12 @@ use crate::{
             UserRange, //
         }, //
     },
-    transport::rdma::Registration, //
+    transport::rdma::{
+        Registration,
+        MAX_REGION_PAGES, //
+    }, //
 };
 use kernel::{
-    page::PAGE_SIZE,
     prelude::*,
     rbtree::{
         RBTree,
@@ -45,11 +49,8 @@ use kernel::{
     uaccess::UserSlice, //
 };
 
-/// The largest message, starting anywhere in a page.
-const MAX_PAGES: usize = MAX_MESSAGE / PAGE_SIZE + 1;
-
 struct Region {
-    registration: Deferred<Registration>,
+    registration: Deferred<Registration<Route>>,
     flags: Flags,
     /// It is a use-once region that has been used, and is left for the reader to free.
     is_spent: bool,
@@ -122,7 +123,7 @@ impl<'a> Lending<'a> {
     pub(super) fn new(socket: &Socket, request: &'a MapRequest) -> Result<Self> {
         let local = socket.bound()?.rdma_address().ok_or(EOPNOTSUPP)?;
         let range = UserRange::new(request.address, request.len)?;
-        if range.pages() > MAX_PAGES {
+        if range.pages() > MAX_REGION_PAGES {
             return Err(EMSGSIZE);
         }
         Ok(Self {
@@ -146,9 +147,9 @@ impl<'a> Lending<'a> {
     /// Opens `memory`, which has been pinned as [`Self::wanted`], to peers.
     pub(super) fn register(self, socket: &Socket, memory: Deferred<UserMemory>) -> Result<Cookie> {
         let (namespace, user) = (&socket.namespace, socket.sock.uid());
-        let send = |key, message| Namespace::route(namespace, key, user)?.send(message);
+        let connect = |key| Namespace::route(namespace, key, user);
         let registration =
-            Registration::new(namespace.transports().rdma(), self.local, &memory, send);
+            Registration::new(namespace.transports().rdma(), self.local, &memory, connect);
         memory.release();
         let registration = registration?;
 
@@ -185,15 +186,16 @@ impl Socket {
     }
 
     /// When this returns, no peer can use the region. Fails with `EINVAL` if there is none, or if
-    /// it has been used up.
+    /// it has been used up, and with `EIO` if the device has failed to close it.
     pub(super) fn free_region(&self, cookie: Cookie) -> Result {
         let mut state = self.state.lock();
         let region = state.regions.by_key.remove(&cookie.key());
         let has_deferred = state.regions.has_deferred;
         drop(state);
         let was_live = region.as_ref().is_some_and(|region| !region.is_spent);
+        let revoked = region.as_ref().map(|region| region.registration.revoke());
         self.release(region, has_deferred);
-        was_live.then_some(()).ok_or(EINVAL)
+        revoked.filter(|_| was_live).ok_or(EINVAL)?
     }
 
     pub(super) fn free_regions(&self) {

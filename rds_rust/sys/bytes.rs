@@ -2,6 +2,7 @@
 
 //! Shared, immutable bytes in memory that a device can reach.
 
+use super::numa;
 use core::{
     mem::MaybeUninit,
     ops::{
@@ -12,7 +13,10 @@ use core::{
     slice, //
 };
 use kernel::{
-    alloc::Flags,
+    alloc::{
+        Flags,
+        NumaNode, //
+    },
     iov::IovIterSource,
     prelude::*,
     sync::Arc, //
@@ -36,11 +40,12 @@ unsafe impl Send for Block {}
 unsafe impl Sync for Block {}
 
 impl Block {
-    /// Allocates at least `capacity` bytes, which are not initialised.
+    /// Allocates at least `capacity` bytes, which are not initialised, for use near `node`.
     ///
     /// Context: any that `flags` allows.
-    pub(super) fn new(capacity: usize, flags: Flags) -> Result<Arc<Self>> {
-        let (start, _, capacity) = KVec::<u8>::with_capacity(capacity, flags)?.into_raw_parts();
+    pub(super) fn new(capacity: usize, flags: Flags, node: NumaNode) -> Result<Arc<Self>> {
+        let bytes: KVec<u8> = numa::with_capacity(capacity, flags, node)?;
+        let (start, _, capacity) = bytes.into_raw_parts();
         let start = NonNull::new(start).ok_or(ENOMEM)?;
         Ok(Arc::new(Self { start, capacity }, flags)?)
     }
@@ -144,11 +149,16 @@ impl Appender {
     ///
     /// Context: any that `flags` allows.
     pub(crate) fn new(capacity: usize, flags: Flags) -> Result<Self> {
+        Self::on_node(capacity, flags, NumaNode::NO_NODE)
+    }
+
+    /// Like [`Self::new`], on `node` if that has the memory.
+    pub(crate) fn on_node(capacity: usize, flags: Flags, node: NumaNode) -> Result<Self> {
         if u32::try_from(capacity).is_err() {
             return Err(ENOMEM);
         }
         Ok(Self {
-            block: Block::new(capacity, flags)?,
+            block: Block::new(capacity, flags, node)?,
             taken: 0,
             filled: 0,
         })

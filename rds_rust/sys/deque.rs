@@ -86,6 +86,11 @@ impl<T> Deque<T> {
         self.get_mut(self.len.checked_sub(1)?)
     }
 
+    /// The number of items.
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
     /// The items, oldest first.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
         (0..).map_while(|index| self.get(index))

@@ -31,6 +31,7 @@ pub(crate) mod list;
 pub(crate) mod lock;
 pub(crate) mod memlock;
 pub(crate) mod net;
+mod numa;
 pub(crate) mod parameters;
 pub(crate) mod pinned;
 pub(crate) mod rdma;

@@ -388,16 +388,24 @@ struct rds_rust_limits {
 	u32 max_region_pages;		/* The pages that one fast registration covers. */
 	u32 max_initiator_depth;	/* Reads and atomics in flight from a queue pair. */
 	u32 max_responder_resources;	/* Those in flight towards it. */
-	u32 comp_vectors;		/* The number of completion interrupts. */
+	u32 near_vectors;		/* So many completion interrupts, from 0, are on its node. */
+	int node;			/* Its NUMA node, or NUMA_NO_NODE. */
+	enum rdma_driver_id driver;	/* Its driver. */
 	bool iwarp;			/* It is an iWARP device. */
 	bool unfixed_siw;		/* It is siw, without the patches in siw/. */
-	bool rxe;			/* It is rxe. */
 	bool regions;			/* It has fast registration. */
-	bool atomics, masked_atomics;	/* It has these operations. */
+	bool invalidation;		/* IB_WR_LOCAL_INV ends all access to a region. */
+	bool atomics, masked_atomics;	/* It posts these operations. */
+	bool atomic_access;		/* Its regions can allow peers' atomics. */
+	bool inline_data, fences;	/* These send flags work. */
 };
 
+/* As advertised. Drivers spread their interrupts by cpumask_local_spread(), nearest CPU first. */
 void rds_rust_device_limits(struct ib_device *device, struct rds_rust_limits *limits)
 {
+	int node = ibdev_to_node(device);
+	u32 near_cpus = node == NUMA_NO_NODE ? 0 : cpumask_weight(cpumask_of_node(node));
+
 	*limits = (struct rds_rust_limits) {
 		.max_qp_wr = device->attrs.max_qp_wr,
 		.max_cqe = device->attrs.max_cqe,
@@ -407,14 +415,19 @@ void rds_rust_device_limits(struct ib_device *device, struct rds_rust_limits *li
 		.max_region_pages = device->attrs.max_fast_reg_page_list_len,
 		.max_initiator_depth = device->attrs.max_qp_init_rd_atom,
 		.max_responder_resources = device->attrs.max_qp_rd_atom,
-		.comp_vectors = device->num_comp_vectors,
+		.near_vectors = min_not_zero(near_cpus, (u32)device->num_comp_vectors),
+		.node = node,
+		.driver = device->ops.driver_id,
 		.iwarp = device->node_type == RDMA_NODE_RNIC,
 		.unfixed_siw = device->ops.driver_id == RDMA_DRIVER_SIW &&
 			       !strnstr(device->node_desc, KBUILD_MODNAME, IB_DEVICE_NODE_DESC_MAX),
-		.rxe = device->ops.driver_id == RDMA_DRIVER_RXE,
 		.regions = device->attrs.device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS,
 		.atomics = device->attrs.atomic_cap != IB_ATOMIC_NONE,
 		.masked_atomics = device->attrs.masked_atomic_cap != IB_ATOMIC_NONE,
+		.atomic_access = device->attrs.atomic_cap != IB_ATOMIC_NONE,
+		.invalidation = true,
+		.inline_data = true,
+		.fences = true,
 	};
 }
 
@@ -439,13 +452,15 @@ u32 rds_rust_mr_lkey(struct ib_mr *mr) { return mr->lkey; }
 u32 rds_rust_mr_rkey(struct ib_mr *mr) { return mr->rkey; }
 u64 *rds_rust_mr_iova(struct ib_mr *mr) { return &mr->iova; }
 void rds_rust_mr_set_key(struct ib_mr *mr, u8 key) { ib_update_fast_reg_key(mr, key); }
+struct page *rds_rust_sg_page(const struct scatterlist *sg) { return sg_page((void *)sg); }
 u64 rds_rust_sg_dma_address(const struct scatterlist *sg) { return sg_dma_address(sg); }
 u32 rds_rust_sg_dma_len(const struct scatterlist *sg) { return sg_dma_len(sg); }
 
-struct ib_cq *rds_rust_create_cq(struct ib_device *device, ib_comp_handler handler, void *context,
+struct ib_cq *rds_rust_create_cq(struct ib_device *device, ib_comp_handler handler,
+				 void (*event)(struct ib_event *, void *), void *context,
 				 const struct ib_cq_init_attr *attr)
 {
-	return ib_create_cq(device, handler, NULL, context, attr);
+	return ib_create_cq(device, handler, event, context, attr);
 }
 
 int rds_rust_qp_to_error(struct ib_qp *qp)
@@ -503,9 +518,29 @@ int rds_rust_dma_map_sg(struct ib_device *device, struct scatterlist *sg, int co
 }
 
 void rds_rust_dma_unmap_sg(struct ib_device *device, struct scatterlist *sg, int count,
-			   enum dma_data_direction direction)
+			   enum dma_data_direction direction, bool sync)
 {
-	ib_dma_unmap_sg(device, sg, count, direction);
+	ib_dma_unmap_sg_attrs(device, sg, count, direction, sync ? 0 : DMA_ATTR_SKIP_CPU_SYNC);
+}
+
+/* Maps the whole page of an entry, whose segment is then its own part of that. */
+int rds_rust_dma_map_page(struct ib_device *device, struct scatterlist *sg,
+			  enum dma_data_direction direction)
+{
+	u64 address = ib_dma_map_page(device, sg_page(sg), 0, PAGE_SIZE, direction);
+
+	sg_dma_address(sg) = address + sg->offset;
+	sg_dma_len(sg) = sg->length;
+	return ib_dma_mapping_error(device, address);
+}
+
+/* Undoes that for the segment at this address, without a sync. */
+void rds_rust_dma_unmap_page(struct ib_device *device, u64 address,
+			     enum dma_data_direction direction)
+{
+	if (!ib_uses_virt_dma(device))
+		dma_unmap_page_attrs(device->dma_device, ALIGN_DOWN(address, PAGE_SIZE), PAGE_SIZE,
+				     direction, DMA_ATTR_SKIP_CPU_SYNC);
 }
 
 void rds_rust_dma_sync_sg_for_cpu(struct ib_device *device, struct scatterlist *sg, int count,
@@ -545,6 +580,7 @@ void **rds_rust_id_context(struct rdma_cm_id *id) { return &id->context; }
 rdma_cm_event_handler *rds_rust_id_handler(struct rdma_cm_id *id) { return &id->event_handler; }
 struct ib_device *rds_rust_id_device(struct rdma_cm_id *id) { return id->device; }
 struct ib_qp *rds_rust_id_qp(struct rdma_cm_id *id) { return id->qp; }
+u32 rds_rust_id_port(struct rdma_cm_id *id) { return id->port_num; }
 u32 rds_rust_id_interface(struct rdma_cm_id *id) { return id->route.addr.dev_addr.bound_dev_if; }
 const void *rds_rust_id_source(struct rdma_cm_id *id) { return &id->route.addr.src_addr; }
 const void *rds_rust_id_destination(struct rdma_cm_id *id) { return &id->route.addr.dst_addr; }
@@ -600,6 +636,7 @@ ALLOW_ERROR_INJECTION(rds_rust_post_send, ERRNO);
 ALLOW_ERROR_INJECTION(rds_rust_post_recv, ERRNO);
 ALLOW_ERROR_INJECTION(rds_rust_dma_map, ERRNO);
 ALLOW_ERROR_INJECTION(rds_rust_dma_map_sg, ERRNO);
+ALLOW_ERROR_INJECTION(rds_rust_dma_map_page, ERRNO);
 ALLOW_ERROR_INJECTION(rds_rust_alloc_mr, ERRNO);
 ALLOW_ERROR_INJECTION(rds_rust_map_mr_sg, ERRNO);
 ALLOW_ERROR_INJECTION(rds_rust_qp_to_error, ERRNO);

@@ -55,6 +55,10 @@ pub(crate) enum Cause {
     AddressMoved,
     /// The link's device is being removed.
     DeviceRemoved,
+    /// It has reported a fatal error.
+    DeviceFailed,
+    /// The link's port has gone down.
+    PortDown,
     /// An administrator asked for it.
     Reset,
     /// A cancelled RDMA operation was slow to finish, and nothing else can stop it.
@@ -80,6 +84,8 @@ pub(crate) enum Action {
     PostReceive,
     /// Sending.
     Post,
+    /// Taking completions.
+    Poll,
 }
 
 impl Action {
@@ -98,6 +104,7 @@ impl Action {
             Self::PostReceives => "post receives",
             Self::PostReceive => "post a receive",
             Self::Post => "post",
+            Self::Poll => "poll",
         }
     }
 }
@@ -131,7 +138,9 @@ impl From<Cause> for Reason {
         };
         match cause {
             Cause::Reset | Cause::Cancelled => Self::Reset,
-            Cause::DeviceRemoved | Cause::AddressMoved => Self::Local,
+            Cause::DeviceRemoved | Cause::DeviceFailed | Cause::PortDown | Cause::AddressMoved => {
+                Self::Local
+            }
             Cause::Failed(_, error) if is_shortage(error.to_errno()) => Self::Local,
             Cause::Event(_, status) if is_shortage(status) => Self::Local,
             Cause::HandshakeTimeout => Self::HandshakeTimeout,
@@ -145,7 +154,9 @@ impl From<Cause> for trace::Cause {
     fn from(cause: Cause) -> Self {
         match cause {
             Cause::Rejected(..) | Cause::Event(..) => Self::CmEvent,
-            Cause::Failed(..) | Cause::AddressMoved => Self::LocalError,
+            Cause::Failed(..) | Cause::AddressMoved | Cause::DeviceFailed | Cause::PortDown => {
+                Self::LocalError
+            }
             Cause::Completion(_) => Self::Completion,
             Cause::Violation(_) => Self::Violation,
             Cause::Refused(_) => Self::Refused,
@@ -177,6 +188,8 @@ impl fmt::Display for Cause {
             Self::Replaced => f.write_str("the peer connected anew"),
             Self::AddressMoved => f.write_str("the address moved to another device"),
             Self::DeviceRemoved => f.write_str("the device was removed"),
+            Self::DeviceFailed => f.write_str("the device failed"),
+            Self::PortDown => f.write_str("the port went down"),
             Self::Reset => f.write_str("reset on request"),
             Self::Cancelled => f.write_str("reset to stop a cancelled RDMA operation"),
             Self::Closed => f.write_str("shutting down"),

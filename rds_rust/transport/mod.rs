@@ -191,14 +191,16 @@ pub(crate) struct Listeners {
 impl Listeners {
     /// Listens, and calls `take` with each request that the protocol admits. That returns whether
     /// it kept the request, and runs as [`Events::progressed`] does, except that it may allocate.
+    /// `wake` is called, in process context, when peers may have become reachable.
     ///
     /// Context: process; it sleeps.
     pub(crate) fn new(
         context: &Context,
         take: impl Fn(Incoming<'_>) -> Option<()> + Send + Sync + 'static,
+        wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self> {
         Ok(Self {
-            _rdma: rdma::Listeners::new(&context.rdma, take)?,
+            _rdma: rdma::Listeners::new(&context.rdma, take, wake)?,
         })
     }
 }

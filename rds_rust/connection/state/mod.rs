@@ -232,6 +232,13 @@ impl<'a> Locked<'a> {
         Some(())
     }
 
+    /// See [`Lifecycle::port_came_up`].
+    pub(super) fn port_came_up(&mut self) {
+        if self.state.lifecycle.port_came_up(time::now()) {
+            self.connection.work.run_now();
+        }
+    }
+
     /// Opens, suspends or closes the connection. One that is closed stays so.
     pub(super) fn set_service(&mut self, service: Service) {
         if self.state.service == Service::Closed {

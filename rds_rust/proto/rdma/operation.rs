@@ -34,7 +34,7 @@ pub(crate) enum Verb {
     Read,
     /// A fetch-and-add or a compare-and-swap.
     Atomic,
-    /// The registration of a local region.
+    /// The registration or the invalidation of a local region.
     Register,
 }
 

@@ -270,6 +270,14 @@ impl<H: Handler> Id<H> {
         self.raw.device_id()
     }
 
+    /// The port of that device.
+    ///
+    /// Context: any.
+    pub(crate) fn port(&self) -> u32 {
+        // SAFETY: The id is valid.
+        unsafe { bindings::rds_rust_id_port(self.raw.0) }
+    }
+
     /// Binds the id to a local address, and returns the device that serves it. Other ids that are
     /// bound in this way can share the port.
     ///

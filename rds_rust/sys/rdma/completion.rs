@@ -6,17 +6,22 @@
 //! is the moment to post receives, acknowledge and wake readers.
 
 use super::{
+    super::numa,
     bindings,
     cm::Handler,
     device::Device, //
 };
 use core::ptr;
 use kernel::{
-    error::from_err_ptr,
+    error::{
+        from_err_ptr,
+        to_result, //
+    },
     prelude::*,
     sync::{
         atomic::{
             Atomic,
+            AtomicFlag,
             Relaxed, //
         },
         Arc, //
@@ -28,8 +33,10 @@ use kernel::{
 
 /// The completions that one `ib_poll_cq()` asks for.
 const BATCH: usize = 16;
+/// How often in a row a queue is polled that claims to have a completion, and gives none.
+const ROUNDS: usize = 4;
 
-/// Spreads queues over a device's interrupts.
+/// Spreads queues over the interrupts that are near a device.
 static NEXT_VECTOR: Atomic<u32> = Atomic::new(0);
 
 /// What the device's interrupt reaches.
@@ -39,6 +46,8 @@ struct Notifier<H> {
     work: Opaque<bindings::work_struct>,
     /// Completed in place of running the work, once that is disabled.
     event: Opaque<bindings::completion>,
+    /// The device has reported an error of the queue, which as a rule is an overrun.
+    has_failed: AtomicFlag,
     /// What is told of completions.
     handler: Arc<H>,
 }
@@ -72,6 +81,8 @@ pub(super) struct CompletionQueue<H: Handler> {
     next: usize,
     /// The last poll emptied the queue, and the queue has not been armed since.
     exhausted: bool,
+    /// Why it cannot be polled any more.
+    error: Option<Error>,
 }
 
 impl<H: Handler> CompletionQueue<H> {
@@ -83,16 +94,17 @@ impl<H: Handler> CompletionQueue<H> {
     ///
     /// The queue is dropped after its queue pair, and before the device.
     pub(super) unsafe fn new(device: &Device, entries: u32, handler: Arc<H>) -> Result<Self> {
-        let batch = KVec::with_capacity(BATCH, GFP_KERNEL)?;
+        let batch = numa::with_capacity(BATCH, GFP_KERNEL, device.node())?;
         let notifier = Notifier {
             work: Opaque::zeroed(),
             event: Opaque::zeroed(),
+            has_failed: AtomicFlag::new(false),
             handler,
         };
         let notifier = KBox::pin(notifier, GFP_KERNEL)?;
         let attributes = bindings::ib_cq_init_attr {
             cqe: entries,
-            comp_vector: NEXT_VECTOR.fetch_add(1, Relaxed) % device.limits().comp_vectors.max(1),
+            comp_vector: NEXT_VECTOR.fetch_add(1, Relaxed) % device.limits().near_vectors.max(1),
             flags: 0,
         };
         // SAFETY: The notifier is pinned, and `drop` stops all use of it before it is freed.
@@ -103,6 +115,7 @@ impl<H: Handler> CompletionQueue<H> {
             bindings::rds_rust_create_cq(
                 device.as_ptr(),
                 Some(Self::interrupt),
+                Some(Self::error),
                 context,
                 &attributes,
             )
@@ -113,6 +126,7 @@ impl<H: Handler> CompletionQueue<H> {
             batch,
             next: 0,
             exhausted: false,
+            error: None,
         })
     }
 
@@ -123,38 +137,62 @@ impl<H: Handler> CompletionQueue<H> {
         self.raw
     }
 
-    /// The next completion. After `None` the queue is armed.
+    /// The next completion. After `None` the handler is called when there may be another.
+    ///
+    /// An error may have cost completions, so every later call gives it too.
     ///
     /// Context: process or bottom half.
     #[inline]
-    pub(super) fn poll(&mut self) -> Option<Entry> {
-        loop {
-            if let Some(entry) = self.batch.get(self.next) {
-                self.next += 1;
-                return Some(Entry {
-                    // SAFETY: Every request is posted with an id.
-                    id: unsafe { entry.__bindgen_anon_1.wr_id },
-                    status: entry.status,
-                    len: entry.byte_len,
-                });
+    pub(super) fn poll(&mut self) -> Result<Option<Entry>> {
+        if self.next == self.batch.len() {
+            if let Some(error) = self.error {
+                return Err(error);
             }
+            self.refill()
+                .inspect_err(|&error| self.error = Some(error))?;
+        }
+        Ok(self.batch.get(self.next).map(|entry| {
+            self.next += 1;
+            Entry {
+                // SAFETY: Every request is posted with an id.
+                id: unsafe { entry.__bindgen_anon_1.wr_id },
+                status: entry.status,
+                len: entry.byte_len,
+            }
+        }))
+    }
+
+    /// Polls for a new batch. If that is empty, the queue is armed or the handler is scheduled.
+    #[inline]
+    fn refill(&mut self) -> Result {
+        self.batch.clear();
+        self.next = 0;
+        if self.notifier.has_failed.load(Relaxed) {
+            return Err(EOVERFLOW);
+        }
+        for _ in 0..ROUNDS {
             if core::mem::take(&mut self.exhausted) {
                 let flags = bindings::IB_CQ_NEXT_COMP | bindings::IB_CQ_REPORT_MISSED_EVENTS;
                 // SAFETY: The queue is valid.
-                if unsafe { bindings::rds_rust_req_notify_cq(self.raw, flags) } <= 0 {
-                    return None;
+                match unsafe { bindings::rds_rust_req_notify_cq(self.raw, flags) } {
+                    1.. => {}
+                    result => return to_result(result),
                 }
             }
-            self.batch.clear();
-            self.next = 0;
             // SAFETY: The vector has room for a batch, and the device fills as many as it says.
             unsafe {
                 let polled =
                     bindings::rds_rust_poll_cq(self.raw, BATCH as c_int, self.batch.as_mut_ptr());
-                self.batch.inc_len(polled.clamp(0, BATCH as c_int) as usize);
+                to_result(polled)?;
+                self.batch.inc_len(BATCH.min(polled as usize));
             }
             self.exhausted = self.batch.len() < BATCH;
+            if !self.batch.is_empty() {
+                return Ok(());
+            }
         }
+        self.schedule();
+        Ok(())
     }
 
     /// Has the handler called, whether or not there is a completion.
@@ -173,13 +211,14 @@ impl<H: Handler> CompletionQueue<H> {
     }
 
     /// After [`Self::disable`]: the next completion, waiting for it as long as `timeout` lasts.
+    /// There is none after an error.
     ///
     /// Context: process; it may sleep.
     pub(super) fn wait(&mut self, timeout: &mut Jiffies) -> Option<Entry> {
         loop {
             // SAFETY: The completion is initialised.
             unsafe { bindings::rds_rust_reinit_completion(self.notifier.event.get()) };
-            let entry = self.poll();
+            let entry = self.poll().ok()?;
             if entry.is_some() || *timeout == 0 {
                 return entry;
             }
@@ -201,6 +240,21 @@ impl<H: Handler> CompletionQueue<H> {
         if !notifier.schedule() {
             // SAFETY: The completion is initialised.
             unsafe { bindings::complete(notifier.event.get()) };
+        }
+    }
+
+    /// The queue's event handler, which may run in a hard interrupt too. Its only event is an error.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::interrupt`].
+    unsafe extern "C" fn error(_: *mut bindings::ib_event, context: *mut c_void) {
+        // SAFETY: By the caller's promise.
+        unsafe {
+            (*context.cast::<Notifier<H>>())
+                .has_failed
+                .store(true, Relaxed);
+            Self::interrupt(ptr::null_mut(), context);
         }
     }
 

@@ -11,10 +11,12 @@ use super::{
         singleton::Singleton, //
     },
     audit::Mappings,
-    bindings, //
+    bindings,
+    drivers, //
 };
 use core::marker::PhantomData;
 use kernel::{
+    alloc::NumaNode,
     error::{
         from_result,
         to_result, //
@@ -68,6 +70,12 @@ impl Device {
     /// What it can do.
     pub(crate) fn limits(&self) -> &Limits {
         &self.limits
+    }
+
+    /// The NUMA node that it is attached to, if it has one.
+    #[inline]
+    pub(crate) fn node(&self) -> NumaNode {
+        NumaNode::new(self.limits.node).unwrap_or(NumaNode::NO_NODE)
     }
 
     /// The name that it had when it was added.
@@ -156,6 +164,7 @@ impl<T: ClientOps> Client<T> {
             let device = unsafe {
                 let mut limits = Limits::default();
                 bindings::rds_rust_device_limits(raw, &mut limits);
+                drivers::correct(&mut limits);
                 Device {
                     raw,
                     limits,

@@ -6,6 +6,7 @@ use super::{
     super::counted::CountedRef,
     bindings,
     device::Device,
+    pool::Pool,
     quarantine::Quarantine, //
 };
 use core::ops::Deref;
@@ -30,6 +31,8 @@ pub(crate) struct Domain {
     raw_device: *mut bindings::ib_device,
     /// The domain's `local_dma_lkey`.
     local_key: u32,
+    /// Its regions that nobody holds.
+    pub(super) pool: Pin<KBox<Pool>>,
     /// Only one on the kernel's own siw has it.
     pub(super) quarantine: Option<Arc<Quarantine>>,
     /// Holds off the device's removal.
@@ -42,11 +45,14 @@ unsafe impl Send for Domain {}
 unsafe impl Sync for Domain {}
 
 impl Domain {
-    /// Allocates a protection domain.
+    /// Allocates a protection domain, whose regions can cover so many `region_pages` if the device
+    /// allows it.
     ///
     /// Context: process; it may sleep.
-    pub(crate) fn new(device: CountedRef<Device>) -> Result<Self> {
+    pub(crate) fn new(device: CountedRef<Device>, region_pages: usize) -> Result<Self> {
         let raw_device = device.as_ptr();
+        let pages = region_pages.min(device.limits().max_region_pages as usize);
+        let pool = KBox::pin_init(Pool::new(pages), GFP_KERNEL)?;
         // SAFETY: The device is valid for as long as the reference to it.
         let pd = from_err_ptr(unsafe { bindings::rds_rust_alloc_pd(raw_device) })?;
         let mut this = Self {
@@ -54,6 +60,7 @@ impl Domain {
             raw_device,
             // SAFETY: The domain is valid.
             local_key: unsafe { bindings::rds_rust_local_dma_lkey(pd) },
+            pool,
             quarantine: None,
             device,
         };
@@ -101,7 +108,15 @@ impl Drop for Domain {
             if let Some(quarantine) = &self.quarantine {
                 quarantine.close();
             }
-            bindings::rds_rust_dealloc_pd(self.pd)
+            if self.pool.close(&self.device) {
+                bindings::rds_rust_dealloc_pd(self.pd)
+            } else {
+                // Its number must not go to another domain, whose peers the regions would be open to.
+                pr_warn!(
+                    "{}: leaking a protection domain whose regions cannot be deregistered\n",
+                    self.name()
+                );
+            }
         }
     }
 }

@@ -1,205 +1,117 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A process's memory as a device sees it: mapped, and registered for peers.
+//! A process's memory, registered for peers.
 
 use super::{
     super::{
         cleanup::Deferred,
+        compat::EOPNOTSUPP,
         counted::CountedRef,
         pinned::UserMemory,
         random, //
     },
-    bindings::{
-        self,
-        dma_data_direction as Direction, //
-    },
+    bindings,
     domain::Domain,
+    mapping::MappedMemory,
+    pool::RawMr,
     quarantine::QuarantinedPages, //
 };
-use crate::sys::compat::EOPNOTSUPP;
 use core::mem::ManuallyDrop;
 use kernel::{
-    alloc::Flags,
-    error::{
-        from_err_ptr,
-        to_result, //
-    },
+    error::to_result,
     page::PAGE_SIZE,
     prelude::*,
+    sync::atomic::{
+        Atomic,
+        Relaxed, //
+    },
     task::might_sleep, //
 };
 
-/// Some pages of a [`UserMemory`], mapped for a device.
-///
-/// Context: process or bottom half, also to drop it. Its owner drops it only once the device is
-/// done with it.
-///
-/// # Invariants
-///
-/// `list` names pages of `memory` and is mapped in `direction`, which gave `mapped` entries.
-pub(super) struct MappedMemory {
-    /// It is mapped for the device of this domain.
-    domain: CountedRef<Domain>,
-    /// Keeps the pages pinned.
-    memory: Deferred<UserMemory>,
-    /// An entry for each page.
-    list: KVec<bindings::scatterlist>,
-    /// The number of DMA segments, which an IOMMU can make fewer than the pages.
-    mapped: usize,
-    /// The direction of the mapping.
-    direction: Direction,
-}
-
-// SAFETY: A mapping can be used and undone from any thread.
-unsafe impl Send for MappedMemory {}
-// SAFETY: A shared reference only reads the list.
-unsafe impl Sync for MappedMemory {}
-
-impl MappedMemory {
-    /// Maps up to `count` pages from the `first` on. The device may write them if they were pinned
-    /// for that.
-    ///
-    /// Context: process, or bottom half if `flags` allows.
-    pub(super) fn new(
-        domain: &CountedRef<Domain>,
-        memory: &Deferred<UserMemory>,
-        first: usize,
-        count: usize,
-        flags: Flags,
-    ) -> Result<Self> {
-        let count = count.min(memory.page_count().saturating_sub(first));
-        if count == 0 {
-            return Err(EINVAL);
-        }
-        // Mapping both ways keeps the bytes that a bounce buffer's device does not write.
-        let direction = match memory.is_writable() {
-            true => Direction::DMA_BIDIRECTIONAL,
-            false => Direction::DMA_TO_DEVICE,
-        };
-        let mut list = KVec::from_elem(bindings::scatterlist::default(), count, flags)?;
-        // SAFETY: The list has `count` entries, and the pages stay pinned while it is mapped.
-        let mapped = unsafe {
-            bindings::sg_init_table(list.as_mut_ptr(), count as u32);
-            for (entry, (page, extent)) in list.iter_mut().zip(memory.pages(first)) {
-                bindings::rds_rust_sg_set_page(entry, page, extent.len, extent.offset);
-            }
-            bindings::rds_rust_dma_map_sg(
-                domain.raw_device(),
-                list.as_mut_ptr(),
-                count as c_int,
-                direction,
-            )
-        };
-        if mapped <= 0 {
-            return Err(ENOMEM);
-        }
-        domain.audit.mapped();
-        Ok(Self {
-            domain: domain.clone(),
-            memory: memory.clone(),
-            list,
-            mapped: mapped as usize,
-            direction,
-        })
-    }
-
-    /// The number of pages that are mapped.
-    pub(super) fn page_count(&self) -> usize {
-        self.list.len()
-    }
-
-    /// The DMA address and length of each segment.
-    pub(super) fn segments(&self) -> impl Iterator<Item = (u64, u32)> + '_ {
-        // SAFETY: These entries are mapped, by the invariant.
-        self.list.iter().take(self.mapped).map(|entry| unsafe {
-            (
-                bindings::rds_rust_sg_dma_address(entry),
-                bindings::rds_rust_sg_dma_len(entry),
-            )
-        })
-    }
-}
-
-impl Drop for MappedMemory {
-    fn drop(&mut self) {
-        let (list, count) = (self.list.as_mut_ptr(), self.list.len() as c_int);
-        self.domain.audit.unmapped();
-        // SAFETY: The list is mapped by the invariant, and the owner knows that the device is done.
-        unsafe {
-            bindings::rds_rust_dma_unmap_sg(self.domain.raw_device(), list, count, self.direction)
-        }
-    }
-}
-
-/// An `ib_mr` for fast registration.
+/// An `ib_mr` for fast registration, and the memory that it covers.
 ///
 /// Context: process or bottom half, but process to drop it, which revokes its key.
 ///
 /// # Invariants
 ///
-/// `raw` is owned, and is on `_domain`.
+/// `raw` is of `domain`. It is not valid unless it has `memory`, and then covers that.
 pub(super) struct Mr {
     /// The region.
-    raw: *mut bindings::ib_mr,
+    raw: ManuallyDrop<RawMr>,
+    /// What it has been prepared for.
+    memory: Option<MappedMemory>,
+    /// It goes to the pool when it is dropped. It is then of the pool's size, and is not valid.
+    is_reusable: bool,
     /// Keeps its protection domain alive.
-    _domain: CountedRef<Domain>,
+    domain: CountedRef<Domain>,
 }
-
-// SAFETY: A region can be used and freed from any thread.
-unsafe impl Send for Mr {}
-// SAFETY: A shared reference only reads it.
-unsafe impl Sync for Mr {}
 
 impl Mr {
     /// Allocates a region that can cover so many `pages`.
     ///
     /// Context: process; it may sleep.
     pub(super) fn new(domain: &CountedRef<Domain>, pages: usize) -> Result<Self> {
-        // SAFETY: The protection domain lives as long as the device reference.
-        let raw = unsafe { bindings::rds_rust_alloc_mr(domain.pd(), pages.try_into()?) };
-        Ok(Self {
-            raw: from_err_ptr(raw)?,
-            _domain: domain.clone(),
-        })
+        // SAFETY: `drop` gives it to the pool, and it holds the domain until then.
+        let raw = unsafe { RawMr::new(domain, pages) }?;
+        Ok(Self::from_raw(raw, domain))
     }
 
-    /// Points the region at `memory`, under a new key, and returns the address of its first byte.
+    /// Takes over a region of `domain` that is not valid.
+    fn from_raw(raw: RawMr, domain: &CountedRef<Domain>) -> Self {
+        Self {
+            raw: ManuallyDrop::new(raw),
+            memory: None,
+            is_reusable: false,
+            domain: domain.clone(),
+        }
+    }
+
+    /// Points the region at `memory` under a new key, and returns the address of its first byte.
+    /// Fails with `EBUSY` if it may be valid.
+    pub(super) fn prepare(&mut self, memory: MappedMemory) -> Result<u64> {
+        self.prepare_with(memory, self.domain.pool.next_byte(&self.raw))
+    }
+
+    /// Does that with this low byte of the key.
     ///
-    /// Only those two keep a peer from memory that it was not offered. So the byte of the key that
-    /// is ours to choose is random, and so are the address's 32 bits but for the offset in a page.
-    ///
-    /// # Safety
-    ///
-    /// The region is not registered, and is invalidated or dropped before `memory` is.
-    pub(super) unsafe fn prepare(&mut self, memory: &mut MappedMemory) -> Result<u64> {
-        let (list, count) = (memory.list.as_mut_ptr(), memory.mapped as c_int);
-        // SAFETY: The region is idle, and the list has that many mapped entries.
-        unsafe {
-            let mapped = bindings::rds_rust_map_mr_sg(self.raw, list, count);
+    /// Only the key and the address keep a peer from memory that it was not offered. So the
+    /// address's 32 bits are random too, but for the offset in a page.
+    fn prepare_with(&mut self, mut memory: MappedMemory, byte: u8) -> Result<u64> {
+        if self.memory.is_some() {
+            return Err(EBUSY);
+        }
+        let (raw, entries) = (self.raw.as_ptr(), memory.entries());
+        let count = entries.len() as c_int;
+        // SAFETY: The region is not valid by the invariant, and the entries are mapped.
+        let start = unsafe {
+            let mapped = bindings::rds_rust_map_mr_sg(raw, entries.as_mut_ptr(), count);
             to_result(mapped)?;
             if mapped != count {
                 return Err(EINVAL);
             }
-            // It must differ from the last, so that a late request does not find the new memory.
-            let key = u64::from(self.remote_key()) + 1 + random() % 255;
-            bindings::rds_rust_mr_set_key(self.raw, key as u8);
-            let start = bindings::rds_rust_mr_iova(self.raw);
+            bindings::rds_rust_mr_set_key(raw, byte);
+            let start = bindings::rds_rust_mr_iova(raw);
             let in_page = PAGE_SIZE as u64 - 1;
             *start = (u64::from(random() as u32) & !in_page) | (*start & in_page);
-            Ok(*start)
-        }
+            *start
+        };
+        self.memory = Some(memory);
+        Ok(start)
+    }
+
+    /// Lets go of the memory, so that the region can be prepared again.
+    ///
+    /// # Safety
+    ///
+    /// An invalidation of its key has completed successfully.
+    pub(super) unsafe fn invalidated(&mut self) {
+        self.memory = None;
     }
 
     /// The key by which a local SGE names it.
     pub(super) fn local_key(&self) -> u32 {
         // SAFETY: The region is valid.
-        unsafe { bindings::rds_rust_mr_lkey(self.raw) }
-    }
-
-    /// The key by which a peer names it.
-    fn remote_key(&self) -> u32 {
-        // SAFETY: The region is valid.
-        unsafe { bindings::rds_rust_mr_rkey(self.raw) }
+        unsafe { bindings::rds_rust_mr_lkey(self.raw.as_ptr()) }
     }
 
     /// The `IB_WR_REG_MR` request that registers it with these `IB_ACCESS_*` flags. The caller
@@ -207,8 +119,8 @@ impl Mr {
     pub(super) fn registration(&self, access: u32) -> bindings::ib_reg_wr {
         bindings::ib_reg_wr {
             wr: Default::default(),
-            mr: self.raw,
-            key: self.remote_key(),
+            mr: self.raw.as_ptr(),
+            key: self.raw.key(),
             access: access as c_int,
         }
     }
@@ -217,70 +129,105 @@ impl Mr {
 impl Drop for Mr {
     fn drop(&mut self) {
         might_sleep();
-        // SAFETY: The region is ours.
-        unsafe { bindings::rds_rust_dereg_mr(self.raw) };
+        let (pool, memory) = (&self.domain.pool, &mut self.memory);
+        // SAFETY: The field is not used again, and the rest follows from the invariants.
+        unsafe {
+            let raw = ManuallyDrop::take(&mut self.raw);
+            match self.is_reusable {
+                true => _ = pool.put(raw),
+                false => pool.deregister(raw, || memory.take().map(MappedMemory::abandon)),
+            }
+        }
     }
 }
 
-/// The shim's functions that synchronise a scatterlist.
-type SyncList =
-    unsafe extern "C" fn(*mut bindings::ib_device, *mut bindings::scatterlist, c_int, Direction);
+/// The steps in the life of a [`Region`], in their order. It may be dropped after any.
+#[derive(Clone, Copy)]
+enum State {
+    /// No request has named it.
+    New,
+    /// Its registration has been staged.
+    Registering,
+    /// That has completed.
+    Open,
+    /// Its invalidation has been staged.
+    Invalidating,
+    /// That has completed.
+    Invalid,
+}
 
-/// Memory that peers can read, and write if it is writable, once [`QueuePair::register`] has completed.
+/// Memory that peers can read, and write if it is writable, from when [`QueuePair::register`] has
+/// completed until [`QueuePair::invalidate`] has.
 ///
-/// Context: process or bottom half, but process to drop it, which revokes the peers' access.
+/// Context: process or bottom half, but process to drop it. That revokes the peers' access, by a
+/// firmware command unless it has been invalidated.
 ///
 /// # Invariants
 ///
-/// `mr` is prepared for `memory`, and is dropped before it.
+/// `mr` is of its pool's size. In [`State::Invalid`] it is not valid, and no request names it.
 ///
 /// [`QueuePair::register`]: super::queue_pair::QueuePair::register
+/// [`QueuePair::invalidate`]: super::queue_pair::QueuePair::invalidate
 pub(crate) struct Region {
-    /// The region.
+    /// The region and its memory.
     mr: ManuallyDrop<Mr>,
-    /// What it covers.
-    memory: ManuallyDrop<MappedMemory>,
     /// For the device's quarantine, if it has one.
     quarantined: Option<KBox<QuarantinedPages>>,
     /// The address of the first byte, for a peer.
     start: u32,
+    /// A [`State`].
+    state: Atomic<u32>,
 }
 
 impl Region {
-    /// Maps `memory`, and allocates a region for it.
+    /// Maps `memory`, and takes a region for it from the domain's pool.
     ///
-    /// Fails with `EINVAL` unless the memory is one range, with `EOPNOTSUPP` if the device
-    /// has no fast registration, and with `EMSGSIZE` if it cannot cover so much.
+    /// Fails with `EINVAL` unless the memory is one range, with `EOPNOTSUPP` if the device has no
+    /// fast registration, with `EMSGSIZE` if the pool's regions cannot cover so much, and with
+    /// `EIO` while the driver cannot deregister any.
     ///
     /// Context: process; it may sleep.
     pub(crate) fn new(domain: &CountedRef<Domain>, memory: &Deferred<UserMemory>) -> Result<Self> {
-        let (pages, limits) = (memory.page_count(), domain.limits());
-        if !limits.regions {
+        let pages = memory.page_count();
+        if !domain.limits().regions {
             return Err(EOPNOTSUPP);
         } else if memory.contiguous_pages(0) != pages {
             return Err(EINVAL);
-        } else if pages > limits.max_region_pages as usize {
+        } else if pages > domain.pool.pages() {
             return Err(EMSGSIZE);
         }
         let quarantined = match domain.quarantine {
             Some(_) => Some(QuarantinedPages::new(memory.references()?)?),
             None => None,
         };
-        let mut memory = MappedMemory::new(domain, memory, 0, pages, GFP_KERNEL_ACCOUNT)?;
-        let mut mr = Mr::new(domain, pages)?;
-        // SAFETY: The region is new, and goes before the memory both here and in `drop`.
-        let start = unsafe { mr.prepare(&mut memory) }? as u32;
+        let memory = MappedMemory::new(domain, memory, 0, pages, GFP_KERNEL_ACCOUNT)?;
+        let memory = memory.keep_page_offsets()?;
+        // SAFETY: It is the domain's own pool, to which the `Mr` gives the region back.
+        let (raw, byte) = unsafe { domain.pool.take(domain) }?;
+        let mut mr = Mr::from_raw(raw, domain);
+        let start = mr.prepare_with(memory, byte)? as u32;
         Ok(Self {
             mr: ManuallyDrop::new(mr),
-            memory: ManuallyDrop::new(memory),
             quarantined,
             start,
+            state: Atomic::new(State::New as u32),
         })
     }
 
-    /// The `rkey`, for a peer.
+    /// Drops a reference, which is the last unless a queue pair has the region. Fails with `EIO` if
+    /// the driver has failed to end the peers' access.
+    ///
+    /// Context: process; it may sleep.
+    pub(crate) fn free(this: Deferred<Self>) -> Result {
+        let (domain, key) = (this.mr.domain.clone(), this.key());
+        this.release();
+        (!domain.pool.is_stuck(key)).then_some(()).ok_or(EIO)
+    }
+
+    /// The `rkey`, for a peer. No region of its domain gets it again before 65,536 others have been
+    /// freed after this one.
     pub(crate) fn key(&self) -> u32 {
-        self.mr.remote_key()
+        self.mr.raw.key()
     }
 
     /// The address of its first byte, for a peer.
@@ -289,18 +236,19 @@ impl Region {
     }
 
     /// The protection domain that it is in.
-    pub(super) fn domain(&self) -> &Domain {
-        &self.memory.domain
+    pub(crate) fn domain(&self) -> &Domain {
+        &self.mr.domain
     }
 
     /// Whether peers may write it.
     pub(crate) fn allows_writes(&self) -> bool {
-        self.memory.memory.is_writable()
+        let memory = self.mr.memory.as_ref();
+        memory.is_some_and(|mapped| mapped.memory().is_writable())
     }
 
     /// Whether they may use atomics on it.
     pub(crate) fn allows_atomics(&self) -> bool {
-        self.allows_writes() && self.domain().limits().atomics
+        self.allows_writes() && self.domain().limits().atomic_access
     }
 
     /// The request that opens it to peers.
@@ -315,38 +263,60 @@ impl Region {
         self.mr.registration(access)
     }
 
+    /// Whether its registration may be staged, which it may once.
+    pub(super) fn begin_registering(&self) -> bool {
+        self.advance(State::New, State::Registering)
+    }
+
+    /// Whether its invalidation may be staged, which it may once it is open, on some devices.
+    pub(super) fn begin_invalidating(&self) -> bool {
+        self.domain().limits().invalidation && self.advance(State::Open, State::Invalidating)
+    }
+
+    /// Takes note of the end of the request that was begun.
+    ///
+    /// # Safety
+    ///
+    /// That request has completed successfully.
+    pub(super) unsafe fn completed(&self) {
+        if !self.advance(State::Registering, State::Open) {
+            self.advance(State::Invalidating, State::Invalid);
+        }
+    }
+
+    /// Changes the state, if it is `from`.
+    fn advance(&self, from: State, to: State) -> bool {
+        self.state.cmpxchg(from as u32, to as u32, Relaxed).is_ok()
+    }
+
     /// Makes what peers wrote visible to the process, where the device is not coherent.
     pub(crate) fn sync_for_cpu(&self) {
-        self.sync(bindings::rds_rust_dma_sync_sg_for_cpu);
+        self.mr.memory.iter().for_each(MappedMemory::sync_for_cpu);
     }
 
     /// Makes what the process wrote visible to peers.
     pub(crate) fn sync_for_device(&self) {
-        self.sync(bindings::rds_rust_dma_sync_sg_for_device);
-    }
-
-    /// Applies `sync` to the whole mapping.
-    fn sync(&self, sync: SyncList) {
-        let memory = &self.memory;
-        let (list, count) = (memory.list.as_ptr().cast_mut(), memory.list.len() as c_int);
-        // SAFETY: The list is mapped for this device in this direction, and is only read.
-        unsafe { sync(self.domain().raw_device(), list, count, memory.direction) };
+        self.mr
+            .memory
+            .iter()
+            .for_each(MappedMemory::sync_for_device);
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
         might_sleep();
-        let pages = self.memory.memory.clone();
         // SAFETY: The field is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.mr) };
-        let quarantined = self.quarantined.take();
-        if let (Some(pages), Some(quarantine)) = (quarantined, &self.domain().quarantine) {
+        let mut mr = unsafe { ManuallyDrop::take(&mut self.mr) };
+        let pages = mr.memory.as_ref().map(|mapped| mapped.memory().clone());
+        let domain = mr.domain.clone();
+        domain.pool.retire(mr.raw.key());
+        mr.is_reusable = self.state.load(Relaxed) == State::Invalid as u32;
+        drop(mr);
+        if let Some((pages, quarantine)) = self.quarantined.take().zip(domain.quarantine.as_ref()) {
             quarantine.admit(pages);
         }
-        // SAFETY: The field is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.memory) };
         // This is process context, so the pages can be unpinned before the caller goes on.
-        pages.release();
+        pages.into_iter().for_each(Deferred::release);
     }
 }

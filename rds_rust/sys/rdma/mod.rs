@@ -17,7 +17,8 @@
 //!    [`Handler::completions`] says when to poll.
 //! 4. Dropping the queue pair drains and destroys it, and then the id.
 //!
-//! The send queue is counted in *slots*. A slot is one SEND, RDMA operation or registration, and is
+//! The send queue is counted in *slots*. A slot is one SEND, RDMA operation, registration or
+//! invalidation, and is
 //! *retired* when a completion proves that the device is done with it.
 //!
 //! # Locking
@@ -38,9 +39,13 @@ pub(crate) mod cm;
 mod completion;
 pub(crate) mod device;
 pub(crate) mod domain;
+mod drivers;
+mod keys;
 pub(crate) mod listener;
+mod mapping;
 pub(crate) mod memory;
 pub(crate) mod operation;
+mod pool;
 mod quarantine;
 pub(crate) mod queue_pair;
 pub(crate) mod receive;

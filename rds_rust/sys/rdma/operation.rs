@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! RDMA reads and writes, atomics and registrations. Each takes one slot, and all but a write
-//! are always signaled.
+//! RDMA reads and writes, atomics, registrations and invalidations. Each takes one slot, and all
+//! but a write are always signaled.
 //!
 //! Like a SEND, each is only staged, and [`QueuePair::flush`] posts it. The caller counts the free
 //! slots: staging on a full queue is [`PostError::Fatal`].
@@ -14,10 +14,8 @@ use super::{
     },
     bindings,
     cm::Handler,
-    memory::{
-        MappedMemory,
-        Region, //
-    },
+    mapping::MappedMemory,
+    memory::Region,
     queue_pair::QueuePair,
     send_queue::Request,
     PostError, //
@@ -109,6 +107,14 @@ fn set_remote(request: &mut Request, remote: Remote) {
     };
 }
 
+/// What it means for a request that its memory could not be mapped.
+fn mapping_error(error: Error) -> PostError {
+    match error {
+        ENOMEM => PostError::NoMemory,
+        _ => PostError::Fatal(error),
+    }
+}
+
 impl<H: Handler> QueuePair<H> {
     /// Makes room in the chain, and maps up to `count` pages of `memory` from the `first` on.
     fn map(
@@ -118,13 +124,7 @@ impl<H: Handler> QueuePair<H> {
         count: usize,
     ) -> Result<MappedMemory, PostError> {
         self.make_room()?;
-        MappedMemory::new(&self.domain, memory, first, count, atomic()).map_err(|error| {
-            if error == ENOMEM {
-                PostError::NoMemory
-            } else {
-                PostError::Fatal(error)
-            }
-        })
+        MappedMemory::new(&self.domain, memory, first, count, atomic()).map_err(mapping_error)
     }
 
     /// Stages an RDMA WRITE of as much of `memory`, from its page `first` on, as one slot takes. It
@@ -167,6 +167,7 @@ impl<H: Handler> QueuePair<H> {
         if limits.iwarp {
             let count = memory.contiguous_pages(first).min(self.sink_pages);
             let memory = self.map(memory, first, count)?;
+            let memory = memory.keep_page_offsets().map_err(mapping_error)?;
             return self.read_into_sink(memory, from).map_err(PostError::Fatal);
         }
         let memory = self.map(memory, first, self.max_sges.min(limits.max_sge_rd as usize))?;
@@ -199,7 +200,7 @@ impl<H: Handler> QueuePair<H> {
     }
 
     /// An iWARP peer answers a read by writing, so the memory is registered for that one read.
-    fn read_into_sink(&mut self, mut memory: MappedMemory, from: Remote) -> Result<Progress> {
+    fn read_into_sink(&mut self, memory: MappedMemory, from: Remote) -> Result<Progress> {
         self.sends.next_slot()?;
         let sink = self.sends.sinks.pop().ok_or(EBUSY)?;
         let (slot, request) = self.sends.next_slot()?;
@@ -207,13 +208,10 @@ impl<H: Handler> QueuePair<H> {
         let sink = slot.sink.insert(sink);
         let pages = memory.page_count();
         let length = memory.segments().map(|(_, len)| len).sum();
-        // SAFETY: The sink's last read has invalidated it, as this one will before it completes.
-        // Otherwise `release_all` frees it before the memory.
-        let addr = unsafe { sink.prepare(&mut memory) }?;
+        let addr = sink.prepare(memory)?;
         let lkey = sink.local_key();
         request.wr.register =
             sink.registration(bindings::IB_ACCESS_LOCAL_WRITE | bindings::IB_ACCESS_REMOTE_WRITE);
-        slot.memory = Some(memory);
         slot.awaits_completion = true;
         // SAFETY: The request is a registration, and the slot keeps the region and its memory.
         unsafe { self.sends.stage(bindings::IB_WR_REG_MR, 0, 0) };
@@ -286,24 +284,54 @@ impl<H: Handler> QueuePair<H> {
         Ok(())
     }
 
-    /// Stages the registration of `region`, which opens it to every peer of this protection domain.
-    /// The region must be in that domain.
+    /// Whether `region` is in its protection domain.
+    ///
+    /// Context: any.
+    pub(crate) fn serves(&self, region: &Region) -> bool {
+        region.domain().pd() == self.domain.pd()
+    }
+
+    /// Stages the one registration of `region`, which opens it to every peer of this protection
+    /// domain. The queue pair must serve the region.
     ///
     /// Context: process or bottom half.
     pub(crate) fn register(&mut self, region: &Deferred<Region>) -> Result<(), PostError> {
-        if region.domain().pd() != self.domain.pd() {
+        self.stage_for(region, bindings::IB_WR_REG_MR, |request| {
+            request.wr.register = region.registration();
+            region.begin_registering()
+        })
+    }
+
+    /// Stages the invalidation of `region`, whose registration has completed. The queue pair must
+    /// serve the region, and the device's limits have `invalidation`.
+    ///
+    /// Context: process or bottom half.
+    pub(crate) fn invalidate(&mut self, region: &Deferred<Region>) -> Result<(), PostError> {
+        self.stage_for(region, bindings::IB_WR_LOCAL_INV, |request| {
+            request.sges[0].lkey = region.key();
+            region.begin_invalidating()
+        })
+    }
+
+    /// Stages a registration or an invalidation, if `fill` makes its request and allows it.
+    fn stage_for(
+        &mut self,
+        region: &Deferred<Region>,
+        opcode: bindings::ib_wr_opcode,
+        fill: impl FnOnce(&mut Request) -> bool,
+    ) -> Result<(), PostError> {
+        if !self.serves(region) {
             return Err(PostError::Fatal(ENODEV));
         }
         self.make_room()?;
         let (slot, request) = self.sends.next_slot().map_err(PostError::Fatal)?;
-        request.wr.register = region.registration();
+        if !fill(request) {
+            return Err(PostError::Fatal(EINVAL));
+        }
         slot.region = Some(region.clone());
         slot.awaits_completion = true;
-        // SAFETY: The request is a registration, and the slot keeps the region.
-        unsafe {
-            self.sends
-                .stage(bindings::IB_WR_REG_MR, bindings::IB_SEND_SIGNALED, 0)
-        };
+        // SAFETY: The request is filled in for its opcode, and the slot keeps the region.
+        unsafe { self.sends.stage(opcode, bindings::IB_SEND_SIGNALED, 0) };
         self.sends.occupy();
         Ok(())
     }

@@ -4,6 +4,7 @@
 
 mod connect;
 mod drain;
+mod shape;
 
 use super::{
     super::{
@@ -35,9 +36,7 @@ use super::{
     send::SendBuilder,
     send_queue::{
         SendQueue,
-        MAX_INLINE,
-        MAX_SEND_SGES,
-        MAX_SGES, //
+        MAX_SEND_SGES, //
     },
     static_text,
     PostError, //
@@ -48,9 +47,8 @@ use kernel::{
     sync::Arc,
     task::might_sleep, //
 };
+use shape::Shape;
 
-/// Devices do not state how much they take inline, and refuse a queue pair that asks for more.
-const INLINE_SIZES: [usize; 3] = [MAX_INLINE, 64, 0];
 /// The reads that an iWARP connection can have in flight, each into a sink region of its own.
 const SINKS: usize = 8;
 /// The pages that one such read can fill. Its completion is all that shows progress on a slow link.
@@ -82,6 +80,8 @@ pub(crate) enum Completion {
     Retired(u32),
     /// The queue pair is in the error state. See [`QueuePair::failure`].
     Failed,
+    /// The completion queue has failed, and nothing more will be heard of any request.
+    Lost(Error),
 }
 
 /// What [`QueuePair::drain`] found.
@@ -186,7 +186,7 @@ unsafe impl<H: Handler> Sync for QueuePair<H> {}
 
 impl<H: Handler> QueuePair<H> {
     /// Makes the queue pair of an id that has a route or a request. Its queues are as `wanted`, or
-    /// as large as the device allows.
+    /// as large as the device grants.
     ///
     /// Fails with `ENODEV` unless the id is on the device of `domain`, and that takes two SGEs in a request.
     ///
@@ -197,39 +197,28 @@ impl<H: Handler> QueuePair<H> {
             return Err(ENODEV);
         }
         let id = Arc::new(id, GFP_KERNEL)?;
-        // On iWARP a read takes two requests. Each queue has one more for the drain, and on siw the
-        // send queue another for the quarantine's barrier.
-        let requests_per_slot = if limits.iwarp { 2 } else { 1 };
-        let barriers = u32::from(domain.quarantine.is_some());
-        let most = limits.max_qp_wr.min(limits.max_cqe / 2);
-        let most = most.saturating_sub(1 + barriers);
-        let slots = Slots {
-            send: wanted.send.min(most / requests_per_slot),
-            receive: wanted.receive.min(most),
-        };
-        let max_sges = MAX_SGES.min(limits.max_send_sge as usize);
-        let cap = bindings::ib_qp_cap {
-            max_send_wr: slots.send * requests_per_slot + 1 + barriers,
-            max_recv_wr: slots.receive + 1,
-            max_send_sge: max_sges as u32,
-            max_recv_sge: 1,
-            ..Default::default()
-        };
-
+        let shape = Shape::new(&domain, wanted);
         let sink_pages = SINK_PAGES.min(limits.max_region_pages as usize);
         let mut sinks = KVec::new();
         while limits.iwarp && sinks.len() < SINKS {
             sinks.push(Mr::new(&domain, sink_pages)?, GFP_KERNEL)?;
         }
-        let sends = SendQueue::new(slots.send, sinks)?;
-        let receives = ReceiveQueue::new(slots.receive)?;
-        let scratch = Appender::new(kernel::page::PAGE_SIZE, GFP_KERNEL)?;
-        let entries = cap.max_send_wr + cap.max_recv_wr;
+        let node = domain.node();
+        let mut sends = SendQueue::new(shape.slots.send, sinks, node)?;
+        let receives = ReceiveQueue::new(shape.slots.receive, node)?;
+        let scratch = Appender::on_node(kernel::page::PAGE_SIZE, GFP_KERNEL, node)?;
+        let (entries, handler) = (shape.completions(), id.handler().clone());
         // SAFETY: `drop` destroys the queue pair first, and the device is a later field.
-        let completions = unsafe { CompletionQueue::new(&domain, entries, id.handler().clone()) }?;
+        let completions = unsafe { CompletionQueue::new(&domain, entries, handler) }?;
         let membership = domain.quarantine.as_ref().map(Membership::new);
         let membership = membership.transpose()?;
-        let max_inline = Self::create(&id, &domain, &completions, cap)?;
+        let Shape {
+            slots,
+            max_inline,
+            max_sges,
+            ..
+        } = shape.negotiate(|cap| Self::create(&id, &domain, &completions, cap))?;
+        sends.limit(slots.send);
         // SAFETY: The id is valid.
         let raw = unsafe { bindings::rds_rust_id_qp(id.as_ptr()) };
         if let Some(membership) = &membership {
@@ -256,38 +245,27 @@ impl<H: Handler> QueuePair<H> {
         })
     }
 
-    /// Creates the `ib_qp`, with as much inline data as the device grants. Returns how much that
-    /// is.
+    /// Creates the `ib_qp`, and returns what the device has granted for `cap`.
     fn create(
         id: &Id<H>,
         domain: &Domain,
         completions: &CompletionQueue<H>,
         cap: bindings::ib_qp_cap,
-    ) -> Result<usize> {
-        let mut result = Err(EINVAL);
-        for inline in INLINE_SIZES {
-            let mut attributes = bindings::ib_qp_init_attr {
-                event_handler: Some(Self::event),
-                qp_context: id.as_ptr().cast(),
-                send_cq: completions.as_ptr(),
-                recv_cq: completions.as_ptr(),
-                cap: bindings::ib_qp_cap {
-                    max_inline_data: inline as u32,
-                    ..cap
-                },
-                sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
-                qp_type: bindings::IB_QPT_RC,
-                ..Default::default()
-            };
-            // SAFETY: The id has no queue pair, and all that is named is on its device.
-            let created =
-                unsafe { bindings::rds_rust_create_qp(id.as_ptr(), domain.pd(), &mut attributes) };
-            result = to_result(created).map(|()| inline);
-            if result.is_ok() {
-                break;
-            }
-        }
-        result
+    ) -> Result<bindings::ib_qp_cap> {
+        let mut attributes = bindings::ib_qp_init_attr {
+            event_handler: Some(Self::event),
+            qp_context: id.as_ptr().cast(),
+            send_cq: completions.as_ptr(),
+            recv_cq: completions.as_ptr(),
+            cap,
+            sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
+            qp_type: bindings::IB_QPT_RC,
+            ..Default::default()
+        };
+        // SAFETY: The id has no queue pair, and all that is named is on its device.
+        let created =
+            unsafe { bindings::rds_rust_create_qp(id.as_ptr(), domain.pd(), &mut attributes) };
+        to_result(created).map(|()| attributes.cap)
     }
 
     /// The handler of asynchronous events, which may run in a hard interrupt. It tells rdma_cm of
@@ -355,14 +333,17 @@ impl<H: Handler> QueuePair<H> {
         self.completions.schedule();
     }
 
-    /// The next completion. After `None` the completion queue is armed. A caller that stops before
-    /// that calls [`Self::schedule`], or it hears of no more.
+    /// The next completion. After `None` the handler is called for any other. A caller that stops
+    /// before that calls [`Self::schedule`], or it hears of no more.
     ///
     /// Context: process or bottom half.
     #[inline]
     pub(crate) fn poll(&mut self) -> Option<Completion> {
         loop {
-            let entry = self.completions.poll()?;
+            let entry = match self.completions.poll() {
+                Ok(entry) => entry?,
+                Err(error) => return Some(Completion::Lost(error)),
+            };
             if entry.id != BARRIER_ID {
                 return Some(self.complete(entry));
             }

@@ -8,7 +8,8 @@ use super::{
             Block,
             Slice, //
         },
-        counted::CountedRef, //
+        counted::CountedRef,
+        numa, //
     },
     audit,
     bindings,
@@ -20,7 +21,10 @@ use core::{
     slice, //
 };
 use kernel::{
-    alloc::Flags,
+    alloc::{
+        Flags,
+        NumaNode, //
+    },
     error::to_result,
     prelude::*,
     sync::Arc, //
@@ -83,7 +87,7 @@ impl ReceiveBuffer {
     /// Context: process, or bottom half if `flags` allows.
     pub(crate) fn new(domain: &CountedRef<Domain>, len: u32, flags: Flags) -> Result<Self> {
         let len = len as usize;
-        let block = Block::new(len, flags)?;
+        let block = Block::new(len, flags, domain.node())?;
         let (start, mut address) = (block.as_ptr().cast(), 0);
         // SAFETY: The block is `len` bytes from `kmalloc`, and outlives the mapping.
         to_result(unsafe {
@@ -165,16 +169,12 @@ pub(super) struct ReceiveQueue {
 }
 
 impl ReceiveQueue {
-    /// An empty queue for so many buffers.
+    /// An empty queue for so many buffers, on `node`.
     ///
     /// Context: process; it may sleep.
-    pub(super) fn new(slots: u32) -> Result<Self> {
-        let mut ring = KVVec::with_capacity(slots as usize, GFP_KERNEL)?;
-        for _ in 0..slots {
-            ring.push(None, GFP_KERNEL)?;
-        }
+    pub(super) fn new(slots: u32, node: NumaNode) -> Result<Self> {
         Ok(Self {
-            ring,
+            ring: numa::filled(slots as usize, node, || None)?,
             tail: 0,
             len: 0,
             staged: KVec::with_capacity(CHAIN, GFP_KERNEL)?,

@@ -120,7 +120,8 @@ impl<'a> SendBuilder<'a> {
     fn renew_scratch(&mut self) -> Result<(), PostError> {
         self.add_copied()?;
         let capacity = self.remaining.max(PAGE_SIZE).next_power_of_two();
-        *self.scratch = Appender::new(capacity, atomic()).map_err(|_| PostError::NoMemory)?;
+        let scratch = Appender::on_node(capacity, atomic(), self.domain.node());
+        *self.scratch = scratch.map_err(|_| PostError::NoMemory)?;
         Ok(())
     }
 

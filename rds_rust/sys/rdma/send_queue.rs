@@ -5,19 +5,21 @@
 use super::{
     super::{
         bytes::Slice,
-        cleanup::Deferred, //
+        cleanup::Deferred,
+        numa, //
     },
     audit,
     bindings,
     domain::Domain,
+    mapping::MappedMemory,
     memory::{
-        MappedMemory,
         Mr,
         Region, //
     }, //
 };
 use core::ptr;
 use kernel::{
+    alloc::NumaNode,
     error::to_result,
     prelude::*, //
 };
@@ -37,7 +39,6 @@ pub(super) const TO_DEVICE: bindings::dma_data_direction =
 
 /// The C structure of a request of any kind. Each starts with an `ib_send_wr`.
 #[repr(C)]
-#[derive(Clone, Copy)]
 pub(super) union WorkRequest {
     /// A SEND, and the common part of the others.
     pub(super) send: bindings::ib_send_wr,
@@ -50,7 +51,6 @@ pub(super) union WorkRequest {
 }
 
 /// A work request, with room for what it points to. The device copies all of it when it is posted.
-#[derive(Clone, Copy)]
 pub(super) struct Request {
     /// The request itself.
     pub(super) wr: WorkRequest,
@@ -78,9 +78,9 @@ pub(super) struct Slot {
     pub(super) bytes: [Option<Mapped>; MAX_SEND_SGES],
     /// The local memory of a read, a write or an atomic.
     pub(super) memory: Option<MappedMemory>,
-    /// The region through which an iWARP read fills `memory`.
+    /// The region through which an iWARP read fills its memory.
     pub(super) sink: Option<Mr>,
-    /// The region that is being registered.
+    /// The region that is being registered or invalidated.
     pub(super) region: Option<Deferred<Region>>,
     /// Only its own completion retires it: on siw a SEND can overtake a READ.
     pub(super) awaits_completion: bool,
@@ -134,25 +134,26 @@ pub(super) struct SendQueue {
 }
 
 impl SendQueue {
-    /// An empty queue of `capacity` slots.
+    /// An empty queue of `capacity` slots, on `node`.
     ///
     /// Context: process; it may sleep.
-    pub(super) fn new(capacity: u32, sinks: KVec<Mr>) -> Result<Self> {
+    pub(super) fn new(capacity: u32, sinks: KVec<Mr>, node: NumaNode) -> Result<Self> {
         let len = (capacity as usize).next_power_of_two();
-        let mut slots = KVVec::with_capacity(len, GFP_KERNEL)?;
-        for _ in 0..len {
-            slots.push(Slot::default(), GFP_KERNEL)?;
-        }
         Ok(Self {
-            slots,
+            slots: numa::filled(len, node, Slot::default)?,
             capacity,
             head: 0,
             tail: 0,
             completed: 0,
-            chain: KVVec::from_elem(pin_init::zeroed(), CHAIN, GFP_KERNEL)?,
+            chain: numa::filled(CHAIN, node, pin_init::zeroed)?,
             staged: 0,
             sinks,
         })
+    }
+
+    /// Uses no more than `capacity` slots at once.
+    pub(super) fn limit(&mut self, capacity: u32) {
+        self.capacity = self.capacity.min(capacity);
     }
 
     /// The slot that has this number.
@@ -180,7 +181,8 @@ impl SendQueue {
         Ok((slot, self.chain.get_mut(self.staged).ok_or(EOVERFLOW)?))
     }
 
-    /// Adds the request that [`Self::next_slot`] gave to the chain.
+    /// Adds the request that [`Self::next_slot`] gave to the chain. One that invalidates takes the
+    /// key from the place of its first SGE.
     ///
     /// # Safety
     ///
@@ -204,7 +206,7 @@ impl SendQueue {
             ..Default::default()
         };
         send.__bindgen_anon_1.wr_id = self.head.into();
-        if opcode == bindings::IB_WR_RDMA_READ_WITH_INV {
+        if let bindings::IB_WR_RDMA_READ_WITH_INV | bindings::IB_WR_LOCAL_INV = opcode {
             send.ex.invalidate_rkey = request.sges[0].lkey;
         }
         request.wr.send = send;
@@ -263,8 +265,14 @@ impl SendQueue {
             };
             // SAFETY: A later request has completed, so this one is done.
             unsafe { slot.release_bytes(domain) };
-            (slot.memory, slot.region) = (None, None);
-            if let Some(sink) = slot.sink.take() {
+            slot.memory = None;
+            if let Some(region) = slot.region.take() {
+                // SAFETY: The slot awaited its own completion.
+                unsafe { region.completed() };
+            }
+            if let Some(mut sink) = slot.sink.take() {
+                // SAFETY: The slot awaited the completion of the read, which invalidates.
+                unsafe { sink.invalidated() };
                 // It came out of this vector, so there is room.
                 let _ = self.sinks.push_within_capacity(sink);
             }
@@ -284,8 +292,6 @@ impl SendQueue {
         for slot in &mut self.slots {
             // SAFETY: By the caller's promise.
             unsafe { slot.release_bytes(domain) };
-            // The peer can write through a sink, so that goes before its memory.
-            slot.sink = None;
             *slot = Slot::default();
         }
     }

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Tells of the events that can change which RDMA device serves an IP address.
+//! Tells of the events that can change which RDMA device serves an IP address, or whether it works.
 
 use super::{
     super::singleton::Singleton,
     bindings,
-    device::Limits, //
+    device::{
+        DeviceId,
+        Limits, //
+    }, //
 };
 use kernel::{
     error::{
@@ -25,12 +28,27 @@ use kernel::{
     },
 };
 
-/// The callbacks of a [`Watch`].
+/// What has become of a device, or of one of its ports.
+#[derive(Clone, Copy)]
+pub(crate) enum Health {
+    /// The device has failed. It may complete nothing more, not even with an error.
+    Fatal,
+    /// This port has gone down.
+    PortDown(u32),
+    /// A port has come up.
+    PortUp,
+}
+
+/// The callbacks of a [`Watch`]. Calls may overlap.
 ///
-/// Context: process or bottom half. They must not sleep, and calls may overlap.
+/// Context: process or bottom half, so they must not sleep, unless one says more.
 pub(crate) trait Observer: Send + Sync + 'static {
     /// A device has come or is going, or one of its ports or GIDs has changed.
     fn devices_changed(&self);
+    /// The health of a device has changed. [`Self::devices_changed`] follows.
+    ///
+    /// Context: process, on a queue that the whole machine shares; it may sleep briefly.
+    fn health_changed(&self, device: DeviceId, health: Health);
     /// The namespace with this inode number has gained or lost an address.
     fn addresses_changed(&self, net_inode: u32);
 }
@@ -214,9 +232,25 @@ unsafe extern "C" fn remove(raw: *mut bindings::ib_device, data: *mut c_void) {
 /// # Safety
 ///
 /// Called by ib_core, for a handler that [`add`] registered.
-unsafe extern "C" fn device_event(_: *mut bindings::ib_event_handler, _: *mut bindings::ib_event) {
+unsafe extern "C" fn device_event(
+    _: *mut bindings::ib_event_handler,
+    event: *mut bindings::ib_event,
+) {
+    // SAFETY: The event is valid during the call, and one of a port has the port's number.
+    let (device, health) = unsafe {
+        let health = match (*event).event {
+            bindings::IB_EVENT_DEVICE_FATAL => Some(Health::Fatal),
+            bindings::IB_EVENT_PORT_ERR => Some(Health::PortDown((*event).element.port_num)),
+            bindings::IB_EVENT_PORT_ACTIVE => Some(Health::PortUp),
+            _ => None,
+        };
+        (DeviceId((*event).device.addr()), health)
+    };
     // SAFETY: It is set for as long as any handler is registered.
     if let Some(context) = unsafe { CONTEXT.get::<Context>() } {
+        if let Some(health) = health {
+            context.observer.health_changed(device, health);
+        }
         context.observer.devices_changed();
     }
 }

@@ -103,6 +103,10 @@ impl<E: Events> RemovalNotifier for E {
         self.failed(Cause::DeviceRemoved);
     }
 
+    fn device_failed(&self, cause: Cause) {
+        self.failed(cause);
+    }
+
     fn address_moved(&self, address: Address) {
         if self.key().local == address {
             self.failed(Cause::AddressMoved);
@@ -141,8 +145,8 @@ impl<E: Events> Attempt<E> {
         let key = events.key();
         let mut id = Id::new(&context.net()?, events.clone())?;
         let port = handshake::source_port(key.tos, tries.number, tries.failures);
-        let (subscription, domain) =
-            subscribe(context, id.bind(key.local.with_port(port))?, events)?;
+        let device = id.bind(key.local.with_port(port))?;
+        let (subscription, domain) = subscribe(context, device, &id, events)?;
         let to = key.peer.with_port(handshake::port(key.peer.ip));
         id.resolve_address(domain.device(), to, ADDRESS_TIMEOUT)?;
         Ok(Self {
@@ -271,7 +275,7 @@ impl Request {
     ) -> Result<KBox<Link<E>>> {
         let mode = self.reply.mode;
         let (id, depths) = self.request.adopt(events.clone())?;
-        let (subscription, domain) = subscribe(context, self.device, events)?;
+        let (subscription, domain) = subscribe(context, self.device, &id, events)?;
         let qp = queue_pair(context, &**events, id, domain, mode)?;
         let mut link = Link::new(
             context,
@@ -286,14 +290,16 @@ impl Request {
     }
 }
 
-/// Takes a reference to a domain. Its device's removal will then fail the connection's attempt or link.
+/// Takes a reference to a domain. The removal or the failure of its device, or of the port of `id`,
+/// will then fail the connection's attempt or link.
 fn subscribe<E: Events>(
     context: &Context,
     device: DeviceId,
+    id: &Id<E>,
     events: &Arc<E>,
 ) -> Result<(Subscription, CountedRef<Domain>)> {
     let events: Arc<E> = events.clone();
-    context.subscribe(device, events)
+    context.subscribe(device, Some(id.port()), events)
 }
 
 /// Makes a queue pair, in turn with the other connections. If hundreds shared the CPU, all would be

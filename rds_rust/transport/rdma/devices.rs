@@ -5,7 +5,10 @@
 //! Each network namespace has its own protection domain on a device, so that its cookies are of no
 //! use on the connections of another.
 
-use super::Context;
+use super::{
+    Context,
+    MAX_REGION_PAGES, //
+};
 use crate::{
     proto::{
         address::Address,
@@ -31,7 +34,8 @@ use crate::{
             domain::Domain,
             operation::Atomic, //
         }, //
-    }, //
+    },
+    transport::Cause, //
 };
 use kernel::{
     new_mutex,
@@ -58,6 +62,21 @@ pub(super) trait RemovalNotifier: Send + Sync {
     ///
     /// Context: as for [`Self::device_removed`].
     fn address_moved(&self, _address: Address) {}
+
+    /// The device, or the port that it has subscribed to, has stopped working.
+    ///
+    /// Context: as for [`Self::device_removed`].
+    fn device_failed(&self, _cause: Cause) {}
+}
+
+/// What a [`Subscription`] keeps in the table.
+struct User {
+    /// The inode number of its namespace.
+    namespace: u32,
+    /// The port that it uses, if it uses one.
+    port: Option<u32>,
+    /// What it is told through.
+    notifier: Arc<dyn RemovalNotifier>,
 }
 
 /// A device and its users.
@@ -66,8 +85,8 @@ struct Entry {
     device: CountedRef<Device>,
     /// By the inode number of their namespace. Dropping one waits for all that uses it.
     domains: RBTree<u32, Counted<Domain>>,
-    /// By the number of their subscription, each with the inode number of its namespace.
-    notifiers: RBTree<u64, (u32, Arc<dyn RemovalNotifier>)>,
+    /// By the number of their subscription.
+    users: RBTree<u64, User>,
 }
 
 /// What the mutex of [`Devices`] guards.
@@ -117,16 +136,15 @@ impl Devices {
     fn subscribe(
         this: &Arc<Self>,
         device: DeviceId,
-        namespace: u32,
-        notifier: Arc<dyn RemovalNotifier>,
+        user: User,
     ) -> Result<(Subscription, CountedRef<Device>)> {
         let mut table = this.table.lock();
         let number = table.next_number;
         table.next_number += 1;
         let entry = table.entries.get_mut(&device).ok_or(ENODEV)?;
         entry
-            .notifiers
-            .try_create_and_insert(number, (namespace, notifier), GFP_KERNEL)?;
+            .users
+            .try_create_and_insert(number, user, GFP_KERNEL)?;
         let subscription = Subscription {
             devices: this.clone(),
             device,
@@ -135,15 +153,29 @@ impl Devices {
         Ok((subscription, entry.device.clone()))
     }
 
+    /// Calls `visit` for each user of `device`, under the mutex.
+    fn for_each_user(&self, device: DeviceId, visit: impl Fn(&User)) {
+        if let Some(entry) = self.table.lock().entries.get(&device) {
+            entry.users.values().for_each(visit);
+        }
+    }
+
     /// Tells the users of `device` in a `namespace` that it no longer serves `address`.
     fn address_left(&self, device: DeviceId, namespace: u32, address: Address) {
-        let table = self.table.lock();
-        let entry = table.entries.get(&device);
-        for (own, notifier) in entry.iter().flat_map(|entry| entry.notifiers.values()) {
-            if *own == namespace {
-                notifier.address_moved(address);
+        self.for_each_user(device, |user| {
+            if user.namespace == namespace {
+                user.notifier.address_moved(address);
             }
-        }
+        });
+    }
+
+    /// Tells the users of a `port` of `device`, or of the whole device, that it has stopped working.
+    pub(super) fn fail(&self, device: DeviceId, port: Option<u32>) {
+        self.for_each_user(device, |user| match port {
+            None => user.notifier.device_failed(Cause::DeviceFailed),
+            Some(_) if user.port == port => user.notifier.device_failed(Cause::PortDown),
+            Some(_) => {}
+        });
     }
 
     /// The protection domain of a `namespace` on `device`, which is made at its first use.
@@ -154,7 +186,7 @@ impl Devices {
             return Ok(domain.get());
         }
         let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
-        let domain = Counted::new(Domain::new(entry.device.clone())?)?;
+        let domain = Counted::new(Domain::new(entry.device.clone(), MAX_REGION_PAGES)?)?;
         let reference = domain.get();
         entry.domains.insert(node.into_node(namespace, domain));
         Ok(reference)
@@ -180,7 +212,7 @@ impl ClientOps for Devices {
         let entry = Entry {
             device,
             domains: RBTree::new(),
-            notifiers: RBTree::new(),
+            users: RBTree::new(),
         };
         let entries = &mut self.table.lock().entries;
         entries.try_create_and_insert(id, entry, GFP_KERNEL)?;
@@ -191,8 +223,8 @@ impl ClientOps for Devices {
         // The lock is kept, so that a notifier is never called after its subscription has ended.
         let mut table = self.table.lock();
         let entry = table.entries.remove(&device);
-        for (_, notifier) in entry.iter().flat_map(|entry| entry.notifiers.values()) {
-            notifier.device_removed();
+        for user in entry.iter().flat_map(|entry| entry.users.values()) {
+            user.notifier.device_removed();
         }
         // The domains wait for their users, which need the lock to go.
         drop(table);
@@ -203,7 +235,7 @@ impl ClientOps for Devices {
 impl Drop for Subscription {
     fn drop(&mut self) {
         if let Some(entry) = self.devices.table.lock().entries.get_mut(&self.device) {
-            entry.notifiers.remove(&self.number);
+            entry.users.remove(&self.number);
         }
     }
 }
@@ -222,13 +254,18 @@ impl Context {
     pub(super) fn subscribe(
         &self,
         device: DeviceId,
+        port: Option<u32>,
         notifier: Arc<dyn RemovalNotifier>,
     ) -> Result<(Subscription, CountedRef<Domain>)> {
-        let devices = &self.resources.devices;
+        let (devices, namespace) = (&self.resources.devices, self.net.inode());
+        let user = User {
+            namespace,
+            port,
+            notifier,
+        };
         // The reference keeps a later device from getting the same id meanwhile.
-        let (subscription, _device) =
-            Devices::subscribe(devices, device, self.net.inode(), notifier)?;
-        Ok((subscription, devices.domain(device, self.net.inode())?))
+        let (subscription, _device) = Devices::subscribe(devices, device, user)?;
+        Ok((subscription, devices.domain(device, namespace)?))
     }
 
     /// Frees the namespace's protection domains. Its links have ended, and its regions are freed.

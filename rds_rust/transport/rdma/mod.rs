@@ -36,7 +36,11 @@ pub(crate) use operations::{
     Outcome,
     Work, //
 };
-pub(crate) use regions::Registration;
+pub(crate) use regions::{
+    Registration,
+    SelfConnection,
+    MAX_REGION_PAGES, //
+};
 
 use crate::{
     proto::address::Address,
@@ -88,8 +92,8 @@ impl Stack {
     pub(super) fn new() -> Result<Self> {
         let cleanup = Counted::new(CleanupQueue::new()?)?;
         let slow_cleanup = Counted::new(CleanupQueue::new()?)?;
-        let listening = listeners::Registered::new()?;
         let devices = Devices::new()?;
+        let listening = listeners::Registered::new(devices.clone())?;
         Ok(Self {
             _client: Client::register(devices.clone())?,
             devices,

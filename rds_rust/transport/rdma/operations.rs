@@ -48,6 +48,8 @@ pub(crate) enum Work {
     Atomic(Atomic, Deferred<UserMemory>),
     /// The registration of a local region.
     Register(Deferred<Region>),
+    /// The invalidation of one.
+    Invalidate(Deferred<Region>),
 }
 
 /// Who is told how an operation ended.
@@ -62,7 +64,7 @@ pub(crate) trait Outcome: Send {
 pub(crate) struct Operation {
     /// What it does.
     work: Work,
-    /// What it does to the peer's memory, and how far links have taken it. A registration has none.
+    /// What it does to the peer's memory, and how far links have taken it. One on a local region has none.
     history: Option<History>,
     /// Who is told of its end.
     outcome: KBox<dyn Outcome>,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What the regions of one network namespace allow, by which its links answer cookie checks.
+//! They also find there a region that a peer says it has touched.
 
 use crate::{
     proto::{
@@ -11,11 +12,15 @@ use crate::{
         }, //
     },
     sys::{
+        cleanup::Deferred,
         lock::{
             new_bh_lock,
             BhLock, //
         },
-        rdma::device::DeviceId, //
+        rdma::{
+            device::DeviceId,
+            memory::Region, //
+        }, //
     }, //
 };
 use kernel::{
@@ -27,17 +32,17 @@ use kernel::{
     sync::Arc, //
 };
 
-/// A region is found by its whole cookie, so that checks are a poor way to guess one.
-type Key = (DeviceId, Cookie);
+/// A region's device, and its key there.
+type Key = (DeviceId, u32);
 
 /// The regions that peers can use.
 ///
 /// Context: process or bottom half, under any spinlock.
 #[pin_data]
 pub(super) struct Permissions {
-    /// What each allows.
+    /// Each, with what it allows. No reference is taken from here, so that the owner's is the last.
     #[pin]
-    table: BhLock<RBTree<Key, Permission>>,
+    table: BhLock<RBTree<Key, (Deferred<Region>, Permission)>>,
 }
 
 /// Keeps a region among the [`Permissions`] until it is dropped.
@@ -59,11 +64,17 @@ impl Permissions {
         Arc::pin_init(this, GFP_KERNEL)
     }
 
-    /// Lists a region.
+    /// Lists a region of `len` bytes.
     ///
     /// Context: process; it sleeps.
-    pub(super) fn list(this: &Arc<Self>, key: Key, permission: Permission) -> Result<Listing> {
-        let node = RBTreeNode::new(key, permission, GFP_KERNEL_ACCOUNT)?;
+    pub(super) fn list(this: &Arc<Self>, region: &Deferred<Region>, len: u64) -> Result<Listing> {
+        let key = (region.domain().id(), region.key());
+        let permission = Permission {
+            len,
+            writes: region.allows_writes(),
+            atomics: region.allows_atomics(),
+        };
+        let node = RBTreeNode::new(key, (region.clone(), permission), GFP_KERNEL_ACCOUNT)?;
         this.table.lock().insert(node);
         let permissions = this.clone();
         Ok(Listing { permissions, key })
@@ -72,8 +83,18 @@ impl Permissions {
     /// Whether `access` would succeed on a link of `device`.
     pub(super) fn allow(&self, device: DeviceId, access: &Access) -> bool {
         let table = self.table.lock();
-        let permission = table.get(&(device, access.cookie));
-        permission.is_some_and(|permission| permission.allows(access))
+        let found = table.get(&(device, access.cookie.key()));
+        // The whole cookie must match, so that checks are a poor way to guess one.
+        found.is_some_and(|(region, permission)| {
+            access.cookie == Cookie::new(region.key(), region.start()) && permission.allows(access)
+        })
+    }
+
+    /// Makes what peers did to the region with this `key`, if there is one, visible to its process.
+    pub(super) fn sync_for_cpu(&self, device: DeviceId, key: u32) {
+        if let Some((region, _)) = self.table.lock().get(&(device, key)) {
+            region.sync_for_cpu();
+        }
     }
 }
 

@@ -2,8 +2,9 @@
 
 //! Memory that a process opens to its peers.
 //!
-//! Only a connected queue pair can register a region, and any in its protection domain will do. The
-//! one from the local address to itself is used, so a region depends on no peer and outlives links.
+//! Only a connected queue pair can register or invalidate a region, and any in its protection domain
+//! will do. The one from the local address to itself is used, so a region depends on no peer and
+//! outlives links.
 
 use super::{
     devices::{
@@ -31,7 +32,7 @@ use crate::{
             Cookie,
             Status, //
         },
-        region::Permission, //
+        MAX_MESSAGE, //
     },
     stats::Counter,
     sys::{
@@ -50,12 +51,16 @@ use crate::{
 };
 use kernel::{
     new_condvar,
+    page::PAGE_SIZE,
     prelude::*,
     sync::{
         Arc,
         CondVar, //
     }, //
 };
+
+/// The pages of the largest region: the largest message, starting anywhere in a page.
+pub(crate) const MAX_REGION_PAGES: usize = MAX_MESSAGE / PAGE_SIZE + 1;
 
 /// What the spinlock of a [`Holder`] guards.
 #[derive(Default)]
@@ -64,7 +69,7 @@ struct Contents {
     region: Option<Deferred<Region>>,
     /// It goes before the region does, so that no check allows what the device refuses.
     listing: Option<Listing>,
-    /// How its registration ended, once it has.
+    /// How its registration ended, once it has, and later how its invalidation did.
     status: Option<Status>,
     /// It has been freed, or its device is being removed.
     revoked: bool,
@@ -83,21 +88,33 @@ struct Holder {
 
 impl RemovalNotifier for Holder {
     fn device_removed(&self) {
-        self.revoke();
+        // A failure has been logged, and there is nobody else to tell.
+        let _ = self.revoke(|_| ());
     }
 }
 
 impl Holder {
-    /// Deregisters the region, which sleeps.
-    fn revoke(&self) {
+    /// Frees the region unless that has been done, which sleeps. `invalidate` may spare it the
+    /// deregistration. Fails with `EIO` if the device may still let peers in.
+    fn revoke(&self, invalidate: impl FnOnce(&Deferred<Region>)) -> Result {
         let mut contents = self.contents.lock();
         (contents.revoked, contents.listing) = (true, None);
-        let region = contents.region.take();
+        let Some(region) = contents.region.take() else {
+            return Ok(());
+        };
         drop(contents);
-        if let Some(region) = region {
-            region.release();
-            Counter::RegionFree.count();
-        }
+        invalidate(&region);
+        let freed = Region::free(region);
+        Counter::RegionFree.count();
+        freed.inspect_err(|_| Counter::RegionFreeFailed.count())
+    }
+
+    /// A message that has a link do `work`, and report here.
+    fn message(this: &Arc<Self>, work: Work) -> Result<Message> {
+        let outcome = KBox::new(this.clone(), GFP_KERNEL)?;
+        let mut body = Body::default();
+        body.set_operation(Some(Operation::new(work, None, outcome, None)?));
+        Ok(Message::registration(body))
     }
 }
 
@@ -108,19 +125,31 @@ impl Outcome for Arc<Holder> {
     }
 }
 
+/// The connection from a local address to itself.
+///
+/// Context: process, with no spinlock held.
+pub(crate) trait SelfConnection {
+    /// Queues a message for the present link, or if there is none for the next.
+    fn send(&self, message: Message) -> Result;
+    /// Queues a message for the present link, and fails if that is not up.
+    fn send_if_up(&self, message: Message) -> Result;
+}
+
 /// A registered region. Dropping it ends the peers' access and unpins the memory; that sleeps.
-pub(crate) struct Registration {
+pub(crate) struct Registration<C: SelfConnection> {
     /// Has the region.
     holder: Arc<Holder>,
     /// What peers know it by.
     cookie: Cookie,
+    /// Registers and invalidates it.
+    connection: C,
     /// Has it revoked when its device is removed.
     _subscription: Subscription,
 }
 
-impl Registration {
-    /// Registers `memory` on the device of the `local` address, and waits for that. `send` queues a
-    /// message on the connection with the key that it is given.
+impl<C: SelfConnection> Registration<C> {
+    /// Registers `memory` on the device of the `local` address, and waits for that. `connect` gives
+    /// the connection that has a key.
     ///
     /// Fails with `EAGAIN` if the queue pair that was to register it went down, and with
     /// `EADDRNOTAVAIL` if there can be none because the address has no listener.
@@ -130,12 +159,12 @@ impl Registration {
         context: &Context,
         local: Address,
         memory: &Deferred<UserMemory>,
-        send: impl Fn(ConnectionKey, Message) -> Result,
+        connect: impl Fn(ConnectionKey) -> Result<C>,
     ) -> Result<Self> {
         // A link that had failed already, as it has if the address has just moved, takes the first
         // request with it. The second finds the link that replaces it.
-        match Self::request(context, local, memory, &send) {
-            Err(EAGAIN) => Self::request(context, local, memory, &send),
+        match Self::request(context, local, memory, &connect) {
+            Err(EAGAIN) => Self::request(context, local, memory, &connect),
             result => result,
         }
     }
@@ -145,7 +174,7 @@ impl Registration {
         context: &Context,
         local: Address,
         memory: &Deferred<UserMemory>,
-        send: impl Fn(ConnectionKey, Message) -> Result,
+        connect: impl Fn(ConnectionKey) -> Result<C>,
     ) -> Result<Self> {
         let holder = pin_init!(Holder {
             contents <- new_bh_lock!(Contents::default(), c"rds region"),
@@ -154,21 +183,22 @@ impl Registration {
         let holder = Arc::pin_init(holder, GFP_KERNEL_ACCOUNT)?;
         let (device, limits) = context.device(local)?;
         context.check_listener(local, &limits)?;
-        let (subscription, domain) = context.subscribe(device, holder.clone())?;
+        let connection = connect(ConnectionKey {
+            local,
+            peer: local,
+            tos: 0,
+        })?;
+        let (subscription, domain) = context.subscribe(device, None, holder.clone())?;
         let region = Deferred::new(Region::new(&domain, memory)?, context.cleanup())?;
         drop(domain);
         let this = Self {
             holder,
             cookie: Cookie::new(region.key(), region.start()),
+            connection,
             _subscription: subscription,
         };
 
-        let permission = Permission {
-            len: memory.len(),
-            writes: region.allows_writes(),
-            atomics: region.allows_atomics(),
-        };
-        let listing = Permissions::list(&context.permissions, (device, this.cookie), permission)?;
+        let listing = Permissions::list(&context.permissions, &region, memory.len())?;
         let mut contents = this.holder.contents.lock();
         if contents.revoked {
             return Err(ENODEV);
@@ -177,20 +207,8 @@ impl Registration {
         drop(contents);
         Counter::RegionAlloc.count();
 
-        let outcome = KBox::new(this.holder.clone(), GFP_KERNEL)?;
-        let mut body = Body::default();
-        body.set_operation(Some(Operation::new(
-            Work::Register(region),
-            None,
-            outcome,
-            None,
-        )?));
-        let key = ConnectionKey {
-            local,
-            peer: local,
-            tos: 0,
-        };
-        send(key, Message::registration(body))?;
+        let message = Holder::message(&this.holder, Work::Register(region))?;
+        this.connection.send(message)?;
         this.wait().map(|()| this)
     }
 
@@ -208,6 +226,31 @@ impl Registration {
                 return Err(ERESTARTSYS);
             }
         }
+    }
+
+    /// Ends the peers' access and unpins the memory, unless that has been done. Fails with `EIO` if
+    /// the device may still let peers in.
+    ///
+    /// Context: process; it sleeps.
+    pub(crate) fn revoke(&self) -> Result {
+        // A region that could not be invalidated is deregistered.
+        self.holder.revoke(|region| _ = self.invalidate(region))
+    }
+
+    /// Has the present link invalidate the region, if that is registered. It waits for no new link,
+    /// and no longer than this one lasts, so no signal need end the wait.
+    fn invalidate(&self, region: &Deferred<Region>) -> Result {
+        let can = region.domain().limits().invalidation;
+        if !can || self.holder.contents.lock().status.take() != Some(Status::Success) {
+            return Err(EINVAL);
+        }
+        let message = Holder::message(&self.holder, Work::Invalidate(region.clone()))?;
+        self.connection.send_if_up(message)?;
+        let mut contents = self.holder.contents.lock();
+        while contents.status.is_none() {
+            self.holder.reported.wait(&mut contents);
+        }
+        Ok(())
     }
 
     /// What peers know it by.
@@ -230,8 +273,9 @@ impl Registration {
     }
 }
 
-impl Drop for Registration {
+impl<C: SelfConnection> Drop for Registration<C> {
     fn drop(&mut self) {
-        self.holder.revoke();
+        // A failure has been logged and counted.
+        let _ = self.revoke();
     }
 }

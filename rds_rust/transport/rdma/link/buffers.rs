@@ -22,7 +22,10 @@ use crate::{
     }, //
 };
 use kernel::{
-    alloc::Flags,
+    alloc::{
+        Flags,
+        NumaNode, //
+    },
     prelude::*, //
 };
 
@@ -30,8 +33,8 @@ use kernel::{
 pub(crate) enum Allocation {
     /// A receive buffer of this size.
     Receive(CountedRef<Domain>, u32),
-    /// Room for the bytes that SENDs copy.
-    Scratch,
+    /// Room for the bytes that SENDs copy, on this node.
+    Scratch(NumaNode),
 }
 
 /// The result of an [`Allocation`].
@@ -50,7 +53,7 @@ impl Allocation {
             Self::Receive(domain, size) => {
                 ReceiveBuffer::new(&domain, size, flags).map(Memory::Receive)
             }
-            Self::Scratch => Appender::new(FRAME_SIZE, flags).map(Memory::Scratch),
+            Self::Scratch(node) => Appender::on_node(FRAME_SIZE, flags, node).map(Memory::Scratch),
         }
     }
 }
@@ -110,7 +113,8 @@ impl<E: Events> Link<E> {
             let size = self.protocol.receive_size() as u32;
             return Some(Allocation::Receive(self.qp.domain().clone(), size));
         }
-        self.needs_scratch.then_some(Allocation::Scratch)
+        self.needs_scratch
+            .then(|| Allocation::Scratch(self.qp.domain().node()))
     }
 
     /// Puts the worker's memory to use.

@@ -101,8 +101,7 @@ impl<E: Events> Link<E> {
         role: Role,
     ) -> Result<KBox<Self>> {
         let transport = transport_type(qp.domain().limits());
-        // When rxe sends a fenced request again, it waits for ever for any read behind it.
-        let avoid_fence = qp.domain().limits().rxe;
+        let avoid_fence = !qp.domain().limits().fences;
         let settings = sysctl::settings(qp.slots().send, qp.slots().receive, avoid_fence);
         let link = Self {
             key,

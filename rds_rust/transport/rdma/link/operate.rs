@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posts the requests of RDMA transfers, atomics and registrations.
+//! Posts the requests of RDMA transfers, atomics, registrations and invalidations.
 
 use super::{
     super::operations::{
@@ -99,6 +99,12 @@ impl<E: Events> Link<E> {
                 self.protocol.operation_skipped(tracker, whole, outbox);
                 return Ok(None);
             }
+            // Its address has moved to this device. The region is deregistered instead.
+            Some(Work::Invalidate(region)) if !self.qp.serves(region) => {
+                self.protocol.operation_skipped(tracker, whole, outbox);
+                self.qp.schedule();
+                return Ok(None);
+            }
             Some(Work::Read(_)) if !self.qp.can_read() => return Ok(Some(Wait::Read)),
             Some(Work::Read(memory)) => {
                 let progress = self.qp.read(memory, *pages, *remote)?;
@@ -126,6 +132,10 @@ impl<E: Events> Link<E> {
             }
             Some(Work::Register(region)) => {
                 self.qp.register(region)?;
+                (Verb::Register, true, 0)
+            }
+            Some(Work::Invalidate(region)) => {
+                self.qp.invalidate(region)?;
                 (Verb::Register, true, 0)
             }
         };

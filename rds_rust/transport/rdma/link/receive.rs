@@ -9,6 +9,7 @@ use crate::{
             Disposition,
             Fragment, //
         },
+        region,
         Violation, //
     },
     session::{
@@ -121,6 +122,7 @@ impl<E: Events> Link<E> {
                     let status = self.qp.failure().map(|failure| failure.text());
                     return Err(Cause::Completion(status.unwrap_or("unexpected")));
                 }
+                Some(Completion::Lost(error)) => return Err(Cause::Failed(Action::Poll, error)),
                 None => break,
             }
         }
@@ -160,6 +162,10 @@ impl<E: Events> Link<E> {
         while let Some(fragment) =
             link.next_fragment(received.bytes(), &mut arrival, &session.receive_sequence)?
         {
+            if let (Some(key), true) = (fragment.header.used_key, fragment.is_last) {
+                let key = region::touched_key(key);
+                self.permissions.sync_for_cpu(self.qp.domain().id(), key);
+            }
             match fragment.disposition() {
                 Disposition::Deliver => self
                     .partial

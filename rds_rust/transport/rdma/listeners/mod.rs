@@ -42,6 +42,10 @@ use kernel::{
     new_mutex,
     prelude::*,
     sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
         Arc,
         CondVar,
         Mutex, //
@@ -62,6 +66,7 @@ impl Listeners {
     pub(in crate::transport) fn new(
         context: &Context,
         take: impl Fn(transport::Incoming<'_>) -> Option<()> + Send + Sync + 'static,
+        wake: impl Fn() + Send + Sync + 'static,
     ) -> Result<Self> {
         let dispatcher = Dispatcher::new(context, KBox::new(take, GFP_KERNEL)?);
         let mut families = KVec::new();
@@ -70,11 +75,14 @@ impl Listeners {
             families.push(Family::new(Ipv6Addr::UNSPECIFIED.into()), GFP_KERNEL)?;
         }
         let net = context.net()?;
+        let wake: KBox<dyn Fn() + Send + Sync> = KBox::new(wake, GFP_KERNEL)?;
         let supervisor = pin_init!(Supervisor {
             net,
             inode: context.net.inode(),
             registry: context.resources.listening.clone(),
             dispatcher,
+            wake,
+            has_new_port: AtomicFlag::new(false),
             state <- new_mutex!(State { families, runs: 0 }, "rds listeners"),
             has_run <- new_condvar!("rds listeners"),
             work <- DelayedWork::new(kernel::static_lock_class!()),
@@ -114,6 +122,10 @@ struct Supervisor {
     registry: Arc<Registry>,
     /// Where requests go.
     dispatcher: Dispatcher,
+    /// Is told when a port has come up, once that has its listeners.
+    wake: KBox<dyn Fn() + Send + Sync>,
+    /// One has since the last run.
+    has_new_port: AtomicFlag,
     /// The work holds it for a whole run. No handler of rdma_cm may take it.
     #[pin]
     state: Mutex<State>,
@@ -155,6 +167,10 @@ impl WorkItem for Supervisor {
         }
         state.runs += 1;
         this.has_run.notify_all();
+        drop(state);
+        if this.has_new_port.xchg(false, Relaxed) {
+            (this.wake)();
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Finds the listeners of a namespace, and wakes them when devices or addresses change.
 
 use super::{
+    super::devices::Devices,
     allowed::Allowed,
     Supervisor, //
 };
@@ -12,10 +13,14 @@ use crate::sys::{
         BhLock, //
     },
     parameters,
-    rdma::watch::{
-        IwarpDevices,
-        Observer,
-        Watch, //
+    rdma::{
+        device::DeviceId,
+        watch::{
+            Health,
+            IwarpDevices,
+            Observer,
+            Watch, //
+        }, //
     }, //
 };
 use kernel::{
@@ -42,6 +47,8 @@ pub(in super::super) struct Registry {
     pub(super) allowed: Allowed,
     /// The devices that need a real TCP port.
     pub(super) iwarp: Arc<IwarpDevices>,
+    /// Their users are told of failures.
+    devices: Arc<Devices>,
     /// See [`Self::changes`].
     changes: Atomic<u64>,
     /// The namespaces that listen, by their inode numbers.
@@ -81,6 +88,18 @@ impl Observer for Registry {
         }
     }
 
+    fn health_changed(&self, device: DeviceId, health: Health) {
+        match health {
+            Health::Fatal => self.devices.fail(device, None),
+            Health::PortDown(port) => self.devices.fail(device, Some(port)),
+            Health::PortUp => {
+                for supervisor in self.namespaces.lock().values() {
+                    supervisor.has_new_port.store(true, Relaxed);
+                }
+            }
+        }
+    }
+
     fn addresses_changed(&self, net_inode: u32) {
         self.changes.add(1u64, Relaxed);
         if let Some(supervisor) = self.namespaces.lock().get(&net_inode) {
@@ -101,12 +120,13 @@ pub(in super::super) struct Registered {
 
 impl Registered {
     /// Fails with `EINVAL` if the `listen` parameter is wrong.
-    pub(in super::super) fn new() -> Result<Self> {
+    pub(in super::super) fn new(devices: Arc<Devices>) -> Result<Self> {
         let allowed = Allowed::parse(parameters::listen().to_bytes())?;
         let iwarp = IwarpDevices::new()?;
         let registry = pin_init!(Registry {
             allowed,
             iwarp,
+            devices,
             changes: Atomic::new(0),
             namespaces <- new_bh_lock!(RBTree::new(), c"rds listening namespaces"),
         });
