@@ -87,7 +87,6 @@ impl Regions {
     /// A message says that its sender has used the region with this key.
     pub(super) fn used(&mut self, key: u32) -> Option<Spent> {
         let region = self.by_key.get_mut(&key)?;
-        region.registration.sync_for_cpu();
         if !region.flags.has(Flags::USE_ONCE) || region.is_spent {
             return None;
         }

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What the regions of one network namespace allow, by which its links answer cookie checks.
-//! They also find there a region that a peer says it has touched.
+//! They also find there a region that a peer says it has used.
 
 use crate::{
     proto::{
         control::Cookie,
         region::{
+            touched_key,
             Access,
             Permission, //
         }, //
@@ -90,9 +91,12 @@ impl Permissions {
         })
     }
 
-    /// Makes what peers did to the region with this `key`, if there is one, visible to its process.
-    pub(super) fn sync_for_cpu(&self, device: DeviceId, key: u32) {
-        if let Some((region, _)) = self.table.lock().get(&(device, key)) {
+    /// Makes what peers did to a region visible to its process, whichever socket their message is
+    /// for. `used_key` is that of the message, and may name no region.
+    pub(super) fn sync_for_cpu(&self, device: DeviceId, used_key: u32) {
+        let table = self.table.lock();
+        let find = |key| table.get(&(device, key));
+        if let Some((region, _)) = find(used_key).or_else(|| find(touched_key(used_key))) {
             region.sync_for_cpu();
         }
     }

@@ -258,13 +258,6 @@ impl<C: SelfConnection> Registration<C> {
         self.cookie
     }
 
-    /// A peer says that it has used the region.
-    pub(crate) fn sync_for_cpu(&self) {
-        if let Some(region) = &self.holder.contents.lock().region {
-            region.sync_for_cpu();
-        }
-    }
-
     /// The region is about to be offered to a peer again.
     pub(crate) fn sync_for_device(&self) {
         if let Some(region) = &self.holder.contents.lock().region {

@@ -87,7 +87,6 @@ bool completions_inject(const char *fault);
 
 void queue_pairs_intercept(struct ib_device_ops *ops);
 void queue_pairs_complete(const struct ib_wc *wc);
-void queue_pairs_inject_error(void);
 
 void regions_intercept(struct ib_device_ops *ops);
 int regions_register(struct ib_reg_wr *wr);

@@ -55,8 +55,6 @@ static int inject(const char *fault, const struct kernel_param *unused)
 		dispatch(IB_EVENT_PORT_ERR);
 	else if (sysfs_streq(fault, "port_active"))
 		dispatch(IB_EVENT_PORT_ACTIVE);
-	else if (sysfs_streq(fault, "qp_fatal"))
-		queue_pairs_inject_error();
 	else if (!completions_inject(fault))
 		return -EINVAL;
 	return 0;
@@ -64,7 +62,7 @@ static int inject(const char *fault, const struct kernel_param *unused)
 
 static const struct kernel_param_ops inject_ops = { .set = inject };
 module_param_cb(inject, &inject_ops, NULL, 0200);
-MODULE_PARM_DESC(inject, "device_fatal, port_error, port_active, qp_fatal, cq_error, poll or arm");
+MODULE_PARM_DESC(inject, "device_fatal, port_error, port_active, cq_error, poll or arm");
 
 static int query_device(struct ib_device *device, struct ib_device_attr *attr,
 			struct ib_udata *udata)

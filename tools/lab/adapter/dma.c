@@ -125,7 +125,6 @@ u64 dma_to_provider(u64 address)
 	return (uintptr_t)phys_to_virt(dma_to_phys(&platform->dev, address));
 }
 
-/* Each is an error of the driver's user, unless it keeps memory from a region that would not go. */
 void dma_check_none_left(void)
 {
 	guard(spinlock_irqsave)(&lock);

@@ -26,15 +26,10 @@ struct work_queue {
 };
 
 struct queue_pair {
-	struct list_head entry;
-	struct ib_qp *qp;
 	struct ib_qp_cap granted;
 	spinlock_t lock;
 	struct work_queue send, receive;
 };
-
-static DEFINE_MUTEX(lock);
-static LIST_HEAD(connections);
 
 static unsigned int create_delay_ms;
 module_param(create_delay_ms, uint, 0644);
@@ -85,7 +80,6 @@ static int create_qp(struct ib_qp *qp, struct ib_qp_init_attr *attr, struct ib_u
 	if (error || attr->qp_type != IB_QPT_RC)
 		return error;
 
-	state->qp = qp;
 	spin_lock_init(&state->lock);
 	INIT_LIST_HEAD(&state->send.requests);
 	INIT_LIST_HEAD(&state->receive.requests);
@@ -93,8 +87,6 @@ static int create_qp(struct ib_qp *qp, struct ib_qp_init_attr *attr, struct ib_u
 	state->receive.depth = attr->cap.max_recv_wr;
 	cq_state(attr->send_cq)->has_connection = true;
 	cq_state(attr->recv_cq)->has_connection = true;
-	scoped_guard(mutex, &lock)
-		list_add(&state->entry, &connections);
 	if (create_delay_ms)
 		msleep(create_delay_ms);
 	return 0;
@@ -120,13 +112,10 @@ static int destroy_qp(struct ib_qp *qp, struct ib_udata *udata)
 {
 	struct queue_pair *state = qp_state(qp);
 	struct request *request, *next;
-	int error;
+	int error = provider.destroy_qp(qp, udata);
 
-	if (!state->qp)
-		return provider.destroy_qp(qp, udata);
-	scoped_guard(mutex, &lock)
-		list_del(&state->entry);
-	error = provider.destroy_qp(qp, udata);
+	if (qp->qp_type != IB_QPT_RC)
+		return error;
 	list_for_each_entry_safe(request, next, &state->send.requests, entry)
 		retire(&state->send, qp->send_cq, request);
 	list_for_each_entry_safe(request, next, &state->receive.requests, entry)
@@ -220,7 +209,7 @@ static int occupy(struct ib_qp *qp, struct work_queue *queue, struct ib_cq *cq,
 	struct queue_pair *state = qp_state(qp);
 
 	/* ib_core's own queue pair is taken on trust. */
-	if (!state->qp) {
+	if (qp->qp_type != IB_QPT_RC) {
 		release(request);
 		return 0;
 	}
@@ -297,7 +286,7 @@ static int post_one_send(struct ib_qp *qp, const struct ib_send_wr *from)
 			return error;
 		break;
 	default:
-		if (!state->qp)
+		if (qp->qp_type != IB_QPT_RC)
 			to.ud = *ud_wr(from);
 	}
 	if (from->num_sge > max_sges) {
@@ -365,23 +354,6 @@ static int post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr, const struct
 		error = post_one_recv(qp, wr);
 	}
 	return error;
-}
-
-void queue_pairs_inject_error(void)
-{
-	struct queue_pair *state;
-
-	guard(mutex)(&lock);
-	list_for_each_entry(state, &connections, entry) {
-		struct ib_qp *qp = state->qp;
-		struct ib_event event = {
-			.device = qp->device, .element.qp = qp, .event = IB_EVENT_QP_FATAL,
-		};
-
-		/* As in an interrupt. */
-		guard(irqsave)();
-		qp->event_handler(&event, qp->qp_context);
-	}
 }
 
 void queue_pairs_intercept(struct ib_device_ops *ops)

@@ -2,6 +2,7 @@
 """Counting the RDS modules' calls to the kernel's allocators, in a guest with one CPU.
 
 A call belongs to the innermost module on its stack, so the provider's packets do not count.
+Calls that allocate or deregister a memory region are counted too, each one.
 This uses the system call directly, because perf takes longer to start than a sample lasts.
 """
 
@@ -14,7 +15,8 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-_TRACEPOINTS = ("kmalloc", "kmem_cache_alloc", "mm_page_alloc")
+_TRACEPOINTS = ("kmem/kmalloc", "kmem/kmem_cache_alloc", "kmem/mm_page_alloc")
+_REGION_TRACEPOINTS = ("rdma_core/mr_alloc", "rdma_core/mr_dereg")
 # One call in this many is sampled. A prime keeps out of step with the calls of a message.
 _PERIOD = 17
 _RING_BYTES = 4 << 20
@@ -37,14 +39,18 @@ class Trace:
     def __init__(self) -> None:
         self._events = [_open_event(name) for name in _TRACEPOINTS]
         self._rings = [mmap.mmap(event, mmap.PAGESIZE + _RING_BYTES) for event in self._events]
+        self._counters = [_open_event(name) for name in _REGION_TRACEPOINTS]
 
     def start(self) -> None:
         for event in self._events:
             fcntl.ioctl(event, _IOC_ENABLE)
             # The ring keeps the event alive.
             os.close(event)
+        for counter in self._counters:
+            fcntl.ioctl(counter, _IOC_ENABLE)
 
-    def finish(self) -> int:
+    def finish(self) -> dict[str, int]:
+        commands = sum(map(_close_counter, self._counters))
         recorded = [_close_ring(ring) for ring in self._rings]
         rows = [line.split() for line in Path("/proc/modules").read_text().splitlines()]
         modules = sorted((int(row[5], 16), row[0]) for row in rows)
@@ -55,11 +61,11 @@ class Trace:
             caller = next((address for address in stack if address >= starts[0]), None)
             if caller and modules[bisect.bisect(starts, caller) - 1][1].startswith("rds"):
                 calls += _PERIOD
-        return calls
+        return {"allocations": calls, "region_commands": commands}
 
 
 def _open_event(tracepoint: str) -> int:
-    event = int(Path(f"/sys/kernel/tracing/events/kmem/{tracepoint}/id").read_text())
+    event = int(Path(f"/sys/kernel/tracing/events/{tracepoint}/id").read_text())
     sampling = _PERIOD, _SAMPLE_CALLCHAIN, 0, _DISABLED | _EXCLUDE_CALLCHAIN_USER
     attributes = _ATTRIBUTES.pack(_TYPE_TRACEPOINT, _ATTRIBUTES.size, event, *sampling)
     every_task, cpu, no_group, flags = map(ctypes.c_long, (-1, 0, -1, 0))
@@ -72,8 +78,14 @@ def _open_event(tracepoint: str) -> int:
         flags,
     )
     if descriptor < 0:
-        raise OSError(ctypes.get_errno(), f"cannot trace kmem:{tracepoint}")
+        raise OSError(ctypes.get_errno(), f"cannot trace {tracepoint}")
     return descriptor
+
+
+def _close_counter(counter: int) -> int:
+    with open(counter, "rb", buffering=0) as file:
+        count: int = struct.unpack("Q", file.read(8))[0]
+    return count
 
 
 def _close_ring(ring: mmap.mmap) -> bytes:

@@ -90,12 +90,12 @@ def load(guests: Guests, command: list[str], traced: bool, announces: bool) -> d
     if trace:
         trace.start()
     output = finish(process or start(command), announcement)
-    calls = trace.finish() if trace else None
+    calls = trace.finish() if trace else {}
     rises = [
         {name: new[name] - old[name] for name in new}
         for old, new in zip(before, guests.probe("counters"), strict=True)
     ]
-    return {"output": output, "counters": rises, "allocations": calls}
+    return {"output": output, "counters": rises, **calls}
 
 
 def footprint(guests: Guests, command: list[str], tos: int, idle: float) -> dict[str, Any]:

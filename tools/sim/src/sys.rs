@@ -4,6 +4,8 @@
 
 #[path = "../../../rds_rust/sys/deque.rs"]
 pub(crate) mod deque;
+#[path = "../../../rds_rust/sys/rdma/keys.rs"]
+pub(crate) mod keys;
 #[path = "../../../rds_rust/sys/list.rs"]
 pub(crate) mod list;
 #[cfg(feature = "handoffs")]

@@ -9,7 +9,6 @@ use crate::{
             Disposition,
             Fragment, //
         },
-        region,
         Violation, //
     },
     session::{
@@ -163,7 +162,6 @@ impl<E: Events> Link<E> {
             link.next_fragment(received.bytes(), &mut arrival, &session.receive_sequence)?
         {
             if let (Some(key), true) = (fragment.header.used_key, fragment.is_last) {
-                let key = region::touched_key(key);
                 self.permissions.sync_for_cpu(self.qp.domain().id(), key);
             }
             match fragment.disposition() {

@@ -106,6 +106,7 @@ def booted(subject: Subject, built: Path, *, solo: bool) -> Iterator[Bed]:
                 KERNEL,
                 timeout=_LIFETIME_SECONDS,
                 solo=solo,
+                adapters=subject.adapters,
             )
         )
         bed.answer()

@@ -14,7 +14,8 @@ _COUNTERS = {
     "completions": ("ib_tx_cq_event", "ib_rx_cq_event"),
     "ack_frames": ("ib_ack_sent",),
 }
-COUNTS = (*_COUNTERS, "allocations")
+_TRACED = ("allocations", "region_commands")
+COUNTS = (*_COUNTERS, *_TRACED)
 _BULK = "stream --size 1M"
 
 
@@ -51,7 +52,7 @@ class Cell:
     def trace_allocations(self, bed: Bed) -> None:
         """Tracing costs time, so this run gives no figure."""
         answer = self._run(bed, traced=True)
-        self.counts["allocations"] = [answer["allocations"] / _datagrams(answer)]
+        self.counts |= {count: [answer[count] / _datagrams(answer)] for count in _TRACED}
 
     def _run(self, bed: Bed, samples: int = 1, *, traced: bool = False) -> Answer:
         if isinstance(self.tool, Qperf):

@@ -21,6 +21,7 @@ class Subject:
     provider: str = "rxe"
     # The prefix of its qperf tests.
     protocol: str = "rds"
+    adapters: tuple[str, ...] = ()
 
 
 C = Subject("c", ("c", "c"))
@@ -30,7 +31,11 @@ TCP = Subject("tcp", ("c", "c"), protocol="tcp")
 SIW = Subject("rust-siw", ("rust", "rust"), "siw")
 RUST_TO_C = Subject("rust-to-c", ("rust", "c"))
 C_TO_RUST = Subject("c-to-rust", ("c", "rust"))
-SUBJECTS = {subject.name: subject for subject in (C, RUST, VERBS, TCP, SIW, RUST_TO_C, C_TO_RUST)}
+# Only its counts mean anything, since the strict adapter copies and checks every byte.
+MLX5 = Subject("rust-mlx5", ("rust", "rust"), adapters=("mlx5", "mlx5"))
+SUBJECTS = {
+    subject.name: subject for subject in (C, RUST, VERBS, TCP, SIW, RUST_TO_C, C_TO_RUST, MLX5)
+}
 
 
 @dataclass(frozen=True)
@@ -110,8 +115,9 @@ def _timed(
 ) -> list[Row]:
     """A row for each clock. The instruction clock's one guest cannot hold two modules."""
     alike = tuple(subject for subject in subjects if subject not in _MIXED_PAIRS)
+    unchecked = tuple(subject for subject in subjects if not subject.adapters)
     return [
-        Row(work, title, WALL, tool, subjects, seconds[0], measure),
+        Row(work, title, WALL, tool, unchecked, seconds[0], measure),
         Row(work, title, INSTRUCTIONS, tool, alike, seconds[1], measure),
     ]
 
@@ -137,9 +143,9 @@ _ROWS = [
     *_timed("stream-1m", "1 MiB stream", Qperf("bw", 1 << 20),
             "rate", (1.2, 0.3), _STREAMS),
     *_timed("rdma-read", "256 KiB RDMA read", Rdsctl("rdma read --size 256K"),
-            "rate", (0.8, 0.12)),
+            "rate", (0.8, 0.12), (*_MODULES, MLX5)),
     *_timed("rdma-write", "256 KiB RDMA write", Rdsctl("rdma write --size 256K"),
-            "rate", (0.8, 0.12)),
+            "rate", (0.8, 0.12), (*_MODULES, MLX5)),
     *_timed("mixed", "64 B beside bulk, p99", Rdsctl("mixed --size 1M"),
             "p99", (2, 0.15)),
     *_timed("one-socket", "Round trip, 1 socket", Rdsctl("spread"),

@@ -11,9 +11,10 @@ from .targets import Verdict
 _LEGEND = """\
 Above 1x is better than the C module. Spread is (max - min) / median.
 insn is the instructions of both ends and of the provider.
-The last five columns are for each datagram received, at both ends together: send work
-requests, doorbells, completions, acknowledgement frames and RDS's calls to an allocator."""
-_COUNT_HEADINGS = ("WRs", "Bells", "CQEs", "ACKs", "Allocs")
+The last six columns are for each datagram received, at both ends together: send work
+requests, doorbells, completions, acknowledgement frames, RDS's calls to an allocator, and
+calls of ib_alloc_mr and ib_dereg_mr."""
+_COUNT_HEADINGS = ("WRs", "Bells", "CQEs", "ACKs", "Allocs", "MRs")
 
 
 def table(results: list[Result]) -> str:

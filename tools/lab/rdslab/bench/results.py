@@ -28,7 +28,10 @@ class Result:
 def summarise(cells: list[Cell]) -> list[Result]:
     measured = [cell for cell in cells if cell.figures]
     baselines = {cell.row: median(cell.figures) for cell in measured if cell.subject == C}
-    return [_result(cell, baselines.get(cell.row)) for cell in measured]
+    return [
+        _result(cell, None if cell.subject.adapters else baselines.get(cell.row))
+        for cell in measured
+    ]
 
 
 def advantage(figure: float, other: float, *, is_rate: bool) -> float:

@@ -5,7 +5,7 @@ import operator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from .plan import C_TO_RUST, MEMORY, ROWS, RUST, RUST_TO_C, SIW, VERBS, C, Subject
+from .plan import C_TO_RUST, MEMORY, MLX5, ROWS, RUST, RUST_TO_C, SIW, VERBS, C, Subject
 from .results import Result, advantage
 
 Measured = dict[tuple[str, str], Result]
@@ -62,9 +62,10 @@ class _Count:
     row: str
     count: str
     goal: str
+    subject: Subject = RUST
 
     def judge(self, measured: Measured) -> Verdict:
-        value = measured[self.row, RUST.name].per_datagram[self.count]
+        value = measured[self.row, self.subject.name].per_datagram[self.count]
         return _verdict(self.row, f"{self.count.replace('_', ' ')} a datagram", value, self.goal)
 
 
@@ -93,6 +94,9 @@ _TARGETS: list[_Speed | _Scaling | _Size | _Count] = [
     _Count("insn-stream-64", "work_requests", "< 0.1"),
     # None for each datagram. This leaves room for one to a full frame.
     _Count("insn-stream-64", "allocations", "< 0.1"),
+    # Each is a firmware command on an adapter.
+    _Count("insn-rdma-read", "region_commands", "<= 0", MLX5),
+    _Count("insn-rdma-write", "region_commands", "<= 0", MLX5),
 ]
 
 

@@ -76,13 +76,14 @@ impl Letter {
     }
 
     pub(crate) fn header(&self, id: Id) -> Header {
+        let touched = self.atomic.map(|atomic| atomic.region as u32 ^ 0x80);
         Header {
             sequence: 0,
             len: self.len,
             source_port: id + 1,
             dest_port: 4000 + u16::from(self.socket),
             cookie: u64::from(self.has_cookie) * (0x0123_0000_0000 + u64::from(id)),
-            used_key: self.transfer.map(|transfer| transfer.region as u32),
+            used_key: (self.transfer.map(|transfer| transfer.region as u32)).or(touched),
         }
     }
 }

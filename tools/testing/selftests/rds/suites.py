@@ -86,6 +86,7 @@ FAULTS = (
     "faults.failure_modes",
     "faults.misbehaving",
     "faults.takeover",
+    "faults.adapters",
     "faults.freed_regions",
     "faults.quarantine",
     "faults.siw_listeners",

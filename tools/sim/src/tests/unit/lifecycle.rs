@@ -315,21 +315,80 @@ fn an_idle_connection_gives_an_absent_peer_up_until_it_is_needed() {
     assert_eq!(lifecycle.due(now, Pending), Due::Connect);
 }
 
-#[test]
-fn an_unanswered_request_is_made_anew_but_now_and_then_waited_for() {
-    let mut lifecycle = at(Phase::Down);
-    let mut wait = |transport| {
+const TIMEOUT: Ending = Ending {
+    reason: Reason::HandshakeTimeout,
+    progressed: false,
+};
+
+/// Connects to a peer that takes so long to answer, and returns the waits that were too short.
+fn waits_in_vain(lifecycle: &mut Lifecycle, answer: u64, most: usize) -> Vec<u64> {
+    let mut waits = Vec::new();
+    while waits.len() < most {
         lifecycle.connect(t(0), ms(DEADLINE));
-        lifecycle.request_sent(t(0), transport);
-        let due = lifecycle.due(t(0), Pending);
-        lifecycle.ended(t(0), FAILURE, BACKOFF, 0);
-        due
-    };
-    for attempt in 1..=32 {
-        let expected = if attempt % 16 == 0 { DEADLINE } else { 1500 };
-        assert_eq!(wait(TransportType::Ib), Due::After(ms(expected)));
+        lifecycle.request_sent(t(0), TransportType::Ib);
+        let Due::After(wait) = lifecycle.due(t(0), Pending) else {
+            panic!("the attempt has no deadline");
+        };
+        if wait > ms(answer) {
+            lifecycle.linked();
+            lifecycle.opened(t(answer), Privileged);
+            lifecycle.ended(t(answer + 2000), FAILURE, BACKOFF, 0);
+            break;
+        }
+        waits.push(wait.as_millis());
+        lifecycle.ended(t(0) + wait, TIMEOUT, BACKOFF, 0);
     }
-    assert_eq!(wait(TransportType::Iwarp), Due::After(ms(DEADLINE)));
+    waits
+}
+
+#[test]
+fn the_wait_for_an_answer_grows_and_is_then_brief_again() {
+    let round = [1500, 3000, DEADLINE, 1500, 1500, 1500, 1500, 1500];
+    let mut lifecycle = at(Phase::Down);
+    assert_eq!(waits_in_vain(&mut lifecycle, u64::MAX, 16), round.repeat(2));
+    lifecycle.connect(t(0), ms(DEADLINE));
+    lifecycle.request_sent(t(0), TransportType::Iwarp);
+    assert_eq!(lifecycle.due(t(0), Pending), Due::After(ms(DEADLINE)));
+}
+
+#[test]
+fn a_slow_peer_is_waited_for_until_it_is_quick_again() {
+    for (answer, first) in [(2000, &[1500][..]), (4000, &[1500, 3000])] {
+        let mut lifecycle = at(Phase::Down);
+        assert_eq!(waits_in_vain(&mut lifecycle, answer, 9), first);
+        assert_eq!(waits_in_vain(&mut lifecycle, answer, 9), [0; 0]);
+        assert_eq!(waits_in_vain(&mut lifecycle, 10, 9), [0; 0]);
+        assert_eq!(waits_in_vain(&mut lifecycle, u64::MAX, 1), [1500]);
+    }
+}
+
+#[test]
+fn a_port_that_comes_up_ends_a_delay_even_of_an_idle_connection() {
+    let mut lifecycle = at(Phase::Down);
+    assert!(!lifecycle.port_came_up(t(0)), "nothing has been tried");
+    for _ in 0..20 {
+        lifecycle.connect(t(0), ms(DEADLINE));
+        lifecycle.ended(t(0), FAILURE, BACKOFF, 0);
+    }
+    assert_eq!(lifecycle.due(t(1), Pending), Due::After(ms(999)));
+    assert!(lifecycle.port_came_up(t(1)));
+    assert_eq!(lifecycle.due(t(1), Idle), Due::Connect);
+}
+
+#[test]
+fn a_port_that_comes_up_restarts_only_an_attempt_that_is_not_young() {
+    for phase in [Phase::Resolving, Phase::Connecting] {
+        let mut lifecycle = at(phase);
+        assert!(!lifecycle.port_came_up(t(100)));
+        assert!(lifecycle.port_came_up(t(300)));
+        lifecycle.other_handshake_ended(t(300));
+        assert_eq!(lifecycle.due(t(300), Pending), Due::GiveUp);
+        lifecycle.ended(t(300), TIMEOUT, BACKOFF, 0);
+        assert_eq!(waits_in_vain(&mut lifecycle, u64::MAX, 2), [1500, 3000]);
+    }
+    for phase in [Phase::Opening, Phase::Up] {
+        assert!(!at(phase).port_came_up(t(300)));
+    }
 }
 
 #[test]

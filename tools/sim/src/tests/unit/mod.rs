@@ -9,6 +9,7 @@ mod congestion;
 mod control;
 mod credits;
 mod deque;
+mod keys;
 mod lifecycle;
 mod list;
 mod native;

@@ -11,7 +11,7 @@ from faults.trace import Trace
 from lib import abi, check, cmsg, device, module, rdma, require, traffic, wire
 from lib.abi import CMSG_ATOMIC_CSWP, CMSG_ATOMIC_FADD, PAGE
 from lib.case import case
-from lib.config import not_iwarp
+from lib.adapter import with_atomics
 from lib.node import Link, Node
 from lib.rdma import Buffer
 
@@ -34,7 +34,7 @@ def shared_word(node: Node, link: Link, initial: int) -> tuple[Buffer, int]:
     return buffer, rdma.offer(link, buffer.span())
 
 
-@case(ATOMICS, not_iwarp, debug=True)
+@case(ATOMICS, with_atomics, debug=True)
 @balanced
 def fetch_add_and_compare_swap(node: Node) -> None:
     require.that(device.has_atomics(), "a device with atomics")
@@ -77,7 +77,7 @@ def unsupported_kinds_are_refused_at_once(node: Node) -> None:
         check.equal(trace.events((*link.hosts, 0)), [], "changes of the connection's state")
 
 
-@case(ATOMICS, not_iwarp)
+@case(ATOMICS, with_atomics)
 @balanced
 def misaligned_word_is_refused_at_once(node: Node) -> None:
     """A device would answer it by ending the link."""
@@ -113,7 +113,7 @@ def add_through_resets(link: Link, cookie: int, results: Buffer) -> list[int]:
     return statuses
 
 
-@case(ATOMICS, not_iwarp, debug=True, seconds=60)
+@case(ATOMICS, with_atomics, debug=True, seconds=60)
 @balanced
 def never_twice_after_a_reset(node: Node) -> None:
     """Each addition has two bits of the word to itself, which count how often it ran.

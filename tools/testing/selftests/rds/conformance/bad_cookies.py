@@ -11,9 +11,10 @@ from conformance.pins import balanced
 from faults.trace import Trace
 from lib import abi, check, cmsg, device, info, rdma, require, sockets, traffic, wire
 from lib.abi import PAGE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_WRITE
+from lib.adapter import with_atomics
 from lib.case import case
 from lib.child import Child
-from lib.config import native, not_iwarp
+from lib.config import native
 from lib.node import Link, Node
 from lib.rdma import Buffer, Transfer
 
@@ -32,7 +33,7 @@ class Neighbour:
     def __init__(self, node: Node, one: Link, other: Link, atomics: bool) -> None:
         self._node = node
         self._acting, self._serving = (one, other) if node.first else (other, one)
-        self._kinds = 3 if atomics and device.has_atomics() else 2
+        self._kinds = 3 if atomics and with_atomics(node.config) and device.has_atomics() else 2
         self._region = Buffer(2 * PAGE)
         self._region.fill(b"\0")
         rdma.offer(self._serving, self._region.span())
@@ -191,13 +192,13 @@ def right_key_with_the_wrong_address(node: Node) -> None:
     fails_alone(node, lend, misuse)
 
 
-@case(native, not_iwarp)
+@case(native, with_atomics)
 @balanced
 def amid_atomics_in_both_directions(node: Node) -> None:
     fails_alone(node, lend, transfer(RDMA_WRITE, offset=1), resets=None)
 
 
-@case(native, not_iwarp, debug=True, seconds=60)
+@case(native, with_atomics, debug=True, seconds=60)
 @balanced
 def bad_atomics_cost_no_reset(node: Node) -> None:
     require.that(device.has_atomics(), "a device with atomics")

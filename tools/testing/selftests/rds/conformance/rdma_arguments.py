@@ -10,7 +10,7 @@ from conformance.pins import balanced, wait_until_unpinned
 from lib import abi, check, cmsg, device, memory, raw, rdma, require, traffic
 from lib.abi import MIB, OWN_PAGE, PAGE, RDMA_READ, RDMA_WRITE, SOL_RDS
 from lib.case import case
-from lib.config import not_iwarp
+from lib.adapter import with_atomics
 from lib.lab import ABSENT, LOOPBACK
 from lib.node import Link, Node
 from lib.rdma import Buffer, Span, Transfer
@@ -152,7 +152,7 @@ def loopback_has_no_rdma(node: Node) -> None:
         rdma.free_mr(link.sock, 0)
 
 
-@case(not_iwarp, local=True, debug=True)
+@case(with_atomics, local=True, debug=True)
 @balanced
 def bad_atomics(node: Node) -> None:
     require.that(device.has_atomics(), "a device with atomics")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from conformance import differences
 from conformance.pins import balanced
-from lib import abi, addresses, check, cmsg, rdma, sockets, traffic
+from lib import abi, adapter, addresses, check, cmsg, rdma, sockets, traffic
 from lib.abi import KIB, MIB, PAGE, RDMA_FENCE, RDMA_NOTIFY_ME, RDMA_READ, RDMA_SILENT, RDMA_WRITE
 from lib.case import case
 from lib.node import Link, Node
@@ -57,7 +57,8 @@ def transfer(
 
 def each_shape(node: Node, flags: int) -> None:
     link = traffic.establish(node, node.link())
-    for size in node.scaled((1, PAGE - 1, PAGE, PAGE + 1, 64 * KIB, MIB), (1, 64 * KIB)):
+    largest = adapter.largest_region(node.config)
+    for size in node.scaled((1, PAGE - 1, PAGE, PAGE + 1, 64 * KIB, largest), (1, 64 * KIB)):
         transfer(node, link, flags, [(0, size)])
     # A few bytes on either side of a boundary between pages of any size.
     transfer(node, link, flags, [(64 * KIB - 3, 20)], start=64 * KIB - 3)
@@ -67,7 +68,7 @@ def each_shape(node: Node, flags: int) -> None:
     if not node.config.debug:
         # The largest there is: 257 pages on both sides, but siw's regions end at 256.
         start = 0 if node.config.provider == "siw" else 4095
-        transfer(node, link, flags, [(123, MIB)], start=start)
+        transfer(node, link, flags, [(123, largest)], start=start)
 
 
 @case(debug=True, seconds=60)

@@ -25,7 +25,15 @@ def wait_for_phase(path: Path, *wanted: str) -> None:
     check.wait_until(lambda: phases().get(path) in wanted)
 
 
+def _entry(path: Path) -> str:
+    return lab.read(module.REPORT).partition(f"{name(path)}: ")[2].partition("\n<")[0]
+
+
+def endings(path: Path) -> list[str]:
+    """Why its last four attempts or links ended, the latest first."""
+    return re.findall(r"ended \d+ ms ago: (.*)", _entry(path))
+
+
 def ring_is_empty(path: Path) -> bool:
-    entry = lab.read(module.REPORT).partition(f"{name(path)}: ")[2].partition("\n<")[0]
-    ((head, tail),) = re.findall(r"head=(\d+) tail=(\d+)", entry)
+    ((head, tail),) = re.findall(r"head=(\d+) tail=(\d+)", _entry(path))
     return bool(head == tail)

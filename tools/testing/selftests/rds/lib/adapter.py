@@ -4,6 +4,13 @@
 import os
 
 from lib import lab
+from lib.abi import MIB, PAGE
+from lib.config import Config, not_iwarp
+
+PROFILES = {"rxe": ("mlx4", "mlx5", "bnxt_re", "irdma", "hns", "hfi1"), "siw": ("cxgb4",)}
+WITHOUT_ATOMICS = ("mlx5", "cxgb4")
+WITHOUT_ATOMIC_ACCESS = (*WITHOUT_ATOMICS, "irdma")
+WITHOUT_POOL = ("hns", "hfi1")
 
 _PARAMETERS = "/sys/module/lab_adapter/parameters"
 
@@ -13,8 +20,19 @@ def at_boot() -> str:
     return os.environ.get("RDS_ADAPTER", "")
 
 
-def current() -> str:
-    return lab.read(f"{_PARAMETERS}/profile") if at_boot() else ""
+def strict(config: Config) -> bool:
+    """Needs the lab's strict adapter."""
+    return bool(config.adapters)
+
+
+def with_atomics(config: Config) -> bool:
+    """Needs RoCE or InfiniBand, and atomics."""
+    return not_iwarp(config) and not set(config.adapters) & set(WITHOUT_ATOMIC_ACCESS)
+
+
+def largest_region(config: Config) -> int:
+    """In bytes, if it starts at the start of a page."""
+    return 128 * PAGE if "cxgb4" in config.adapters else MIB
 
 
 def get(parameter: str) -> int:

@@ -3,7 +3,7 @@
 
 import os
 
-from lib import addresses, lab, require
+from lib import adapter, addresses, lab, require
 
 SYSFS = "/sys/class/infiniband"
 
@@ -22,7 +22,7 @@ def is_software() -> bool:
 
 def has_atomics() -> bool:
     if is_software():
-        return lab.setting("PROVIDER") == "rxe"
+        return lab.setting("PROVIDER") == "rxe" and adapter.at_boot() not in adapter.WITHOUT_ATOMICS
     return "ATOMIC_NONE" not in lab.output(f"ibv_devinfo -v -d {name()}")
 
 

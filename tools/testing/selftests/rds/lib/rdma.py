@@ -20,7 +20,7 @@ class Buffer:
     def __init__(self, size: int, pattern: int = 0, shared: bool = False) -> None:
         self.memory = mmap.mmap(-1, size, mmap.MAP_SHARED if shared else mmap.MAP_PRIVATE)
         self.memory[:] = pattern_of(size, pattern)
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
+        self.address = address_of(self.memory)
         self.size = size
 
     def span(self, offset: int = 0, length: int | None = None) -> Span:
@@ -34,6 +34,10 @@ class Buffer:
 
     def expect(self, expected: bytes | bytearray, what: str = "buffer") -> None:
         check.same_bytes(self.memory[:], bytes(expected), what)
+
+
+def address_of(memory: mmap.mmap) -> int:
+    return ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
 
 def pattern_of(size: int, pattern: int) -> bytes:
