@@ -5,7 +5,7 @@ from errno import ECONNABORTED
 
 from conformance.pins import balanced
 from faults import frames
-from lib import abi, check, info, module, rdma, sockets, traffic, wire
+from lib import abi, adapter, check, info, module, rdma, sockets, traffic, wire
 from lib.abi import KIB, MIB, RDMA_NOTIFY_ME, RDMA_READ, RDMA_SILENT, RDMA_WRITE
 from lib.case import case
 from lib.config import against_c, native, rxe, with_rust
@@ -50,7 +50,10 @@ def act(link: Link, reset: bool) -> None:
 
 
 def own(link: Link, reset: bool) -> None:
-    """Each part is reused once its message has come, which shows an operation that runs later."""
+    """Each part is reused once its message has come, which shows an operation that runs later.
+
+    Behind bounce buffers, each message brings the whole region back.
+    """
     buffer, theirs = Buffer(COUNT * SIZE, OWNER), rdma.pattern_of(COUNT * SIZE, INITIATOR)
     cookie = rdma.offer(link, buffer.span())
     for n in range(COUNT):
@@ -62,7 +65,8 @@ def own(link: Link, reset: bool) -> None:
         if reset and n == 0:
             module.reset(*link.path)
     traffic.round_trip(link, asking=False)
-    buffer.expect(POISON * buffer.size, "memory that was reused")
+    if not adapter.at_boot():
+        buffer.expect(POISON * buffer.size, "memory that was reused")
     rdma.free_mr(link.sock, cookie)
 
 
