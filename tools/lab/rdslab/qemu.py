@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import adapter
 from .kernel import Kernel
 from .root import Mount
 
@@ -49,7 +50,8 @@ class Machine:
     share: Path
     accelerator: str
     cpus: int = 1
-    parameters: Sequence[str] = ()
+    # It has the strict adapter, and so bounce buffers, and two NUMA nodes if it has the CPUs.
+    strict: bool = False
 
     def command(self, parameters: Sequence[str], devices: Sequence[str]) -> list[str]:
         mounts = [
@@ -59,11 +61,13 @@ class Machine:
             Mount(self.stage / "lib/modules", f"{GUEST_ROOT}/usr/lib/modules"),
             Mount(self.share, _SHARE, writable=True),
         ]
-        parameters = [*self.kernel.parameters, *self.parameters, *parameters]
+        bouncing = adapter.KERNEL_PARAMETERS if self.strict else ()
+        parameters = [*self.kernel.parameters, *bouncing, *parameters]
         board = _ARM64 if self.kernel.target.foreign else _x86(self.accelerator)
         argv = [
             *_machine(board, self.cpus, "/dev/root", parameters),
             *("-m", "2G", "-kernel", f"{GUEST_ROOT}/lab/vmlinuz"),
+            *(_two_nodes(self.cpus) if self.strict and self.cpus > 1 else ()),
             *(("-initrd", f"{GUEST_ROOT}/lab/initrd") if self.kernel.packaged else ()),
             *("-fsdev", f"local,id=share,path={_SHARE},{_EXPORT_OPTIONS}"),
             *("-device", "virtio-9p-pci,fsdev=share,mount_tag=share"),
@@ -80,6 +84,15 @@ def stock(release: str, accelerator: str, cpus: int) -> list[str]:
         *("-m", "4G", "-serial", "stdio", "-kernel", f"{GUEST_ROOT}/boot/vmlinuz-{release}"),
         *("-initrd", f"{GUEST_ROOT}/boot/initrd.img-{release}"),
     ]
+
+
+def _two_nodes(cpus: int) -> list[str]:
+    """The kernel warns if the CPUs of one socket are on different nodes."""
+    argv = ["-smp", f"sockets={cpus}"]
+    for node, (first, end) in enumerate(((0, cpus // 2), (cpus // 2, cpus))):
+        argv += ["-object", f"memory-backend-ram,id=node{node},size=1G"]
+        argv += ["-numa", f"node,memdev=node{node},cpus={first}-{end - 1}"]
+    return argv
 
 
 def _x86(accelerator: str) -> _Board:

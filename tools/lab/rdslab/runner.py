@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from . import adapter, cache, kernel, kvm, qemu, stage
+from . import cache, kernel, kvm, qemu, stage
 from .guest import Guest, OutputSink
 from .job import Job
 
@@ -35,9 +35,8 @@ def run(job: Job, sink: OutputSink = print_prefixed) -> list[str]:
             files = stack.enter_context(cache.scratch())
             stage.populate(files, job, test_kernel, end_marker)
             accelerator = "icount" if job.solo else kvm.accelerator(test_kernel)
-            parameters = adapter.KERNEL_PARAMETERS if job.adapters else ()
             machines[choice] = qemu.Machine(
-                test_kernel, files, job.share, accelerator, job.cpus, parameters
+                test_kernel, files, job.share, accelerator, job.cpus, strict=bool(job.adapters)
             )
         guests = [Guest(number, sink, end_marker) for number in job.guests]
         links = (None,) if job.solo else socket.socketpair()

@@ -4,25 +4,62 @@
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from lib import adapter
 from lib.case import Case, plan
-from lib.config import Config
+from lib.config import Config, native
 from suites import DATAGRAMS, RDMA_OPERATIONS, SUITES
 
 NATIVE = Config(("rust", "rust"), "rxe")
 NATIVE_IWARP = Config(("rust", "rust"), "siw")
 NATIVE_DEBUG = Config(("rust", "rust"), "rxe", "debug")
 CLASSIC = Config(("rust", "c"), "rxe")
+# Between them: no inline data and little, few SGEs, repeated keys, false atomics, a pool and none.
+HARSHEST = NATIVE._replace(adapters=("bnxt_re", "hns"))
 
 # They boot in this order, two at a time. The debug kernel may still be building at the start.
 CONFIGS = (
     NATIVE,
     NATIVE_IWARP,
     NATIVE_DEBUG,
+    HARSHEST,
     Config(("rust", "rust"), "siw", "debug"),
     CLASSIC,
     Config(("rust", "c"), "rxe", "debug"),
     Config(("c", "rust"), "rxe"),
     Config(("c", "c"), "rxe"),
+    *(
+        NATIVE._replace(provider=provider, adapters=(name, name))
+        for provider, names in adapter.PROFILES.items()
+        for name in names
+    ),
+    NATIVE_DEBUG._replace(adapters=("hns", "mlx4")),
+    CLASSIC._replace(adapters=("mlx5", "mlx5")),
+)
+
+# The strict adapter is one device, which no process can open. These suites reach all of its rules.
+_ON_ADAPTERS = (
+    *("datagram.sizes", "datagram.local", "datagram.closing", "datagram.rings"),
+    *RDMA_OPERATIONS,
+    *("datagram.reconnect", "datagram.credits", "datagram.unload", "faults.adapters"),
+)
+_NOT_ON_ADAPTERS = (
+    # With an adapter's identity rxe is given fences, which it can stall on after a loss.
+    "interrupted.loss_between_two_reads_ends_no_link",
+    "reach.cookie_is_void_in_another_namespace",
+    "rings.sweep",
+)
+# What a quick run has on the harshest pair.
+_ON_HARSHEST = (
+    "adapters.*",
+    "atomics.fetch_add_and_compare_swap",
+    "credits.lone_message_waits_for_no_other",
+    "reconnect.in_mid_stream",
+    "regions.use_once_frees_itself",
+    "sizes.large",
+    "transfers.read",
+    "transfers.silent_write_sends_no_message",
+    "transfers.write",
+    "unload.throttled_with_the_peer_gone",
 )
 
 # The options of tools/lab/run for each port. The last two name the pages of guests 1 and 2.
@@ -150,7 +187,15 @@ Plans = dict[Config, list[Case]]
 
 def full(patterns: Sequence[str]) -> Plans:
     """Each case in every configuration to which it applies."""
-    return {config: plan(SUITES, config, patterns) for config in CONFIGS}
+    return {config: _applying(config, patterns) for config in CONFIGS}
+
+
+def _applying(config: Config, patterns: Sequence[str]) -> list[Case]:
+    if not config.adapters:
+        return plan(SUITES, config, patterns)
+    # The C module is there only to open a classic link.
+    suites = _ON_ADAPTERS if native(config) else ("faults.adapters",)
+    return [case for case in plan(suites, config, patterns) if not _is_among(case, _NOT_ON_ADAPTERS)]
 
 
 def quick(patterns: Sequence[str]) -> Plans:
@@ -158,6 +203,7 @@ def quick(patterns: Sequence[str]) -> Plans:
     everything = {
         config: [case for case in cases if not _is_among(case, _SLOW)]
         for config, cases in full(patterns).items()
+        if config == HARSHEST or not config.adapters
     }
     plans = {
         config: [case for case in cases if _tells_most(case, config)]
@@ -188,7 +234,8 @@ def _tells_most(case: Case, config: Config) -> bool:
     """Whether the case runs in this configuration even if another has it too."""
     if config == CLASSIC:
         return case.debug
-    return _is_among(case, {NATIVE_IWARP: _ON_IWARP, NATIVE_DEBUG: _ON_DEBUG}.get(config, ()))
+    repeated = {NATIVE_IWARP: _ON_IWARP, NATIVE_DEBUG: _ON_DEBUG, HARSHEST: _ON_HARSHEST}
+    return _is_among(case, repeated.get(config, ()))
 
 
 def _is_among(case: Case, globs: Sequence[str]) -> bool:
