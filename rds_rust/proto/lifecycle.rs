@@ -20,10 +20,9 @@ const SOUND_AFTER: Duration = Duration::from_millis(1000);
 /// How long an attempt waits at first for an answer. The connection manager repeats a lost request
 /// only after four seconds, so a new attempt finds a returning fabric sooner.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(1500);
-/// Unanswered attempts come in rounds of so many. For the sake of a peer that is merely slow, the
-/// second waits twice as long and the third until its deadline. After that the fabric is likelier
-/// to be down, so the rest are brief again.
-const ROUND: u32 = 8;
+/// If a peer that used to answer promptly has let even a full wait pass, the fabric is probably down.
+/// So the attempts up to this one are brief again. Any more could keep a slow peer behind for ever.
+const LAST_BRIEF_ATTEMPT: u32 = 16;
 /// For this long an attempt may just be slower than the peer's next request, and a link faster than
 /// its last.
 const YOUNG: Duration = Duration::from_millis(200);
@@ -161,9 +160,9 @@ pub(crate) struct Lifecycle {
     limit: Instant,
     /// When an attempt that has had no answer is given up, if that is before its deadline.
     answer_by: Option<Instant>,
-    /// How long the first attempt of a round waits for an answer.
-    answer_timeout: Duration,
-    /// The attempts of this round that have timed out.
+    /// How long the peer last took to answer, if it has.
+    answer_time: Option<Duration>,
+    /// The attempts that have timed out since the last link.
     unanswered: u32,
     /// Attempts since the last sound link.
     failures: u32,
@@ -190,7 +189,7 @@ impl Lifecycle {
             time: Instant::default(),
             limit: Instant::default(),
             answer_by: None,
-            answer_timeout: ANSWER_TIMEOUT,
+            answer_time: None,
             unanswered: 0,
             failures: 0,
             idle_attempts: 0,
@@ -302,11 +301,15 @@ impl Lifecycle {
 
     /// The step that was just taken is lost for good if the fabric is down.
     fn expect_prompt_answer(&mut self, now: Instant) {
-        self.answer_by = match self.unanswered {
-            1 => Some(now + self.answer_timeout + self.answer_timeout),
-            2 => None,
-            _ => Some(now + self.answer_timeout),
+        let twice = |time: Duration| Duration::from_millis(2 * time.as_millis());
+        let first = self.answer_time.map(|time| twice(time).max(ANSWER_TIMEOUT));
+        let wait = match self.unanswered {
+            0 => first.or(Some(ANSWER_TIMEOUT)),
+            1 => Some(twice(first.unwrap_or(ANSWER_TIMEOUT))),
+            3..LAST_BRIEF_ATTEMPT => first.filter(|&first| first == ANSWER_TIMEOUT),
+            _ => None,
         };
+        self.answer_by = wait.map(|wait| now + wait);
         self.young_until = now + YOUNG;
     }
 
@@ -351,10 +354,9 @@ impl Lifecycle {
     pub(crate) fn opened(&mut self, now: Instant, origin: Origin) {
         if self.is_own {
             (self.peer_origin, self.verifies) = (Some(origin), false);
-            // The next request may take twice as long as this one, which left when it was young.
-            let taken = (now + YOUNG).saturating_duration_since(self.young_until);
-            self.answer_timeout = ANSWER_TIMEOUT.max(Duration::from_millis(2 * taken.as_millis()));
         }
+        // The request left, or came, when the attempt was last young.
+        self.answer_time = Some((now + YOUNG).saturating_duration_since(self.young_until));
         self.phase = Phase::Up;
         self.time = now;
         (self.idle_attempts, self.unanswered) = (IDLE_ATTEMPTS, 0);
@@ -363,13 +365,12 @@ impl Lifecycle {
     /// A local port has come up, so earlier failures say little, and a request that is on its way
     /// was probably lost. Returns whether something has become due.
     pub(crate) fn port_came_up(&mut self, now: Instant) -> bool {
-        // An attempt that is given up now counts as the last of its round.
-        self.unanswered = match self.phase {
-            Phase::Down if self.failures > 0 => 0,
-            Phase::Resolving | Phase::Connecting if now >= self.young_until => ROUND - 1,
+        match self.phase {
+            Phase::Down if self.failures > 0 => {}
+            Phase::Resolving | Phase::Connecting if now >= self.young_until => {}
             _ => return false,
-        };
-        (self.time, self.limit) = (now, now);
+        }
+        (self.time, self.limit, self.unanswered) = (now, now, 0);
         // The peer may not know that the last link has ended, so even an idle one connects.
         (self.failures, self.idle_attempts) = (0, IDLE_ATTEMPTS);
         true
@@ -389,7 +390,7 @@ impl Lifecycle {
             (_, true) => self.peer_origin = Some(Origin::Unproven),
         }
         if ending.reason == Reason::HandshakeTimeout {
-            self.unanswered = (self.unanswered + 1) % ROUND;
+            self.unanswered = self.unanswered.saturating_add(1);
         }
         self.failed_locally = ending.reason == Reason::Local;
         self.phase = Phase::Down;

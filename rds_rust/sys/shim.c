@@ -587,6 +587,13 @@ const void *rds_rust_id_destination(struct rdma_cm_id *id) { return &id->route.a
 bool rds_rust_id_has_path(struct rdma_cm_id *id) { return id->route.path_rec; }
 u8 *rds_rust_id_service_level(struct rdma_cm_id *id) { return &id->route.path_rec->sl; }
 
+bool rds_rust_id_takes_qp(struct rdma_cm_id *id)
+{
+	int mask = 0;
+
+	return !rdma_init_qp_attr(id, &(struct ib_qp_attr) { .qp_state = IB_QPS_INIT }, &mask);
+}
+
 /* Exported verbs that are wrapped only so that tests can make them fail */
 
 int rds_rust_resolve_route(struct rdma_cm_id *id, unsigned long timeout_ms)

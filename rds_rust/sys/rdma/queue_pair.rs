@@ -9,6 +9,7 @@ mod shape;
 use super::{
     super::{
         bytes::Appender,
+        compat::ECANCELED,
         counted::CountedRef,
         thread::Thread, //
     },
@@ -246,12 +247,19 @@ impl<H: Handler> QueuePair<H> {
     }
 
     /// Creates the `ib_qp`, and returns what the device has granted for `cap`.
+    ///
+    /// Fails with `ECANCELED` if the peer has withdrawn its request. Slow firmware that went on with
+    /// that would make the peer's next request late too.
     fn create(
         id: &Id<H>,
         domain: &Domain,
         completions: &CompletionQueue<H>,
         cap: bindings::ib_qp_cap,
     ) -> Result<bindings::ib_qp_cap> {
+        // SAFETY: The id is valid, and has a device.
+        if !unsafe { bindings::rds_rust_id_takes_qp(id.as_ptr()) } {
+            return Err(ECANCELED);
+        }
         let mut attributes = bindings::ib_qp_init_attr {
             event_handler: Some(Self::event),
             qp_context: id.as_ptr().cast(),

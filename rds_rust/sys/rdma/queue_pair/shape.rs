@@ -5,6 +5,7 @@
 use super::Slots;
 use crate::sys::{
     bindings::ib_qp_cap,
+    compat::ECANCELED,
     rdma::{
         domain::Domain,
         send_queue::{
@@ -70,7 +71,8 @@ impl Shape {
 
     /// As much of it as fits in `cap`.
     fn within(self, cap: ib_qp_cap) -> Self {
-        let send = cap.max_send_wr.saturating_sub(self.spare_sends) / self.requests_per_slot;
+        let requests = cap.max_send_wr.saturating_sub(self.spare_sends);
+        let send = requests.checked_div(self.requests_per_slot).unwrap_or(0);
         Self {
             slots: Slots {
                 send: self.slots.send.min(send),
@@ -88,8 +90,8 @@ impl Shape {
         cap.max_send_wr + cap.max_recv_wr
     }
 
-    /// Asks `create` for less and less until it succeeds, and returns what can be used of its
-    /// grant. The depth that a device advertises may hold only for the smallest requests.
+    /// Asks `create` for less and less until it succeeds or gives `ECANCELED`, and returns what can
+    /// be used of its grant. The depth that a device advertises may hold only for small requests.
     pub(super) fn negotiate(
         mut self,
         mut create: impl FnMut(ib_qp_cap) -> Result<ib_qp_cap>,
@@ -100,6 +102,7 @@ impl Shape {
                 let asked = Self { max_inline, ..self };
                 match create(asked.cap()) {
                     Ok(granted) => return Ok(asked.within(granted)),
+                    Err(ECANCELED) => return Err(ECANCELED),
                     Err(refusal) => error = refusal,
                 }
             }

@@ -79,8 +79,8 @@ fn a_driver_that_reuses_the_lowest_index_repeats_no_key_and_needs_few_regions() 
 fn every_byte_but_the_last_and_the_freed_can_be_chosen() {
     let mut keys = FreedKeys::new(vec![Row::default(); ROWS]);
     for key in [0x500, 0x53f, 0x540, 0x5ff, 0x611] {
- keys.insert(key);
-}
+        keys.insert(key);
+    }
     let chosen: BTreeSet<u8> = (0..256).filter_map(|n| keys.choose(0x507, n)).collect();
     let missing: Vec<u8> = (0..=255).filter(|byte| !chosen.contains(byte)).collect();
     assert_eq!(missing, [0x00, 0x07, 0x3f, 0x40, 0xff]);

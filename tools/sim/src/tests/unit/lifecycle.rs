@@ -342,10 +342,16 @@ fn waits_in_vain(lifecycle: &mut Lifecycle, answer: u64, most: usize) -> Vec<u64
 }
 
 #[test]
-fn the_wait_for_an_answer_grows_and_is_then_brief_again() {
-    let round = [1500, 3000, DEADLINE, 1500, 1500, 1500, 1500, 1500];
+fn the_wait_for_an_answer_grows_and_is_brief_again_only_for_a_prompt_peer() {
+    let growing = [1500, 3000, DEADLINE];
     let mut lifecycle = at(Phase::Down);
-    assert_eq!(waits_in_vain(&mut lifecycle, u64::MAX, 16), round.repeat(2));
+    let waits = waits_in_vain(&mut lifecycle, u64::MAX, 20);
+    assert_eq!(waits, [&growing[..], &[DEADLINE; 17]].concat());
+    waits_in_vain(&mut lifecycle, 10, 1);
+    let waits = waits_in_vain(&mut lifecycle, u64::MAX, 20);
+    assert_eq!(waits, [&growing[..], &[1500; 13], &[DEADLINE; 4]].concat());
+
+    let mut lifecycle = at(Phase::Down);
     lifecycle.connect(t(0), ms(DEADLINE));
     lifecycle.request_sent(t(0), TransportType::Iwarp);
     assert_eq!(lifecycle.due(t(0), Pending), Due::After(ms(DEADLINE)));
@@ -384,7 +390,7 @@ fn a_port_that_comes_up_restarts_only_an_attempt_that_is_not_young() {
         lifecycle.other_handshake_ended(t(300));
         assert_eq!(lifecycle.due(t(300), Pending), Due::GiveUp);
         lifecycle.ended(t(300), TIMEOUT, BACKOFF, 0);
-        assert_eq!(waits_in_vain(&mut lifecycle, u64::MAX, 2), [1500, 3000]);
+        assert_eq!(waits_in_vain(&mut lifecycle, u64::MAX, 2), [3000, DEADLINE]);
     }
     for phase in [Phase::Opening, Phase::Up] {
         assert!(!at(phase).port_came_up(t(300)));

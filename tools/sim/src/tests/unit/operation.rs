@@ -57,7 +57,10 @@ fn only_an_empty_silent_message_becomes_a_probe() {
     assert_eq!(sent(0, 0), (true, false, Some(7)));
     assert_eq!(sent(1, Flags::SILENT), (true, false, Some(7)));
     assert_eq!(sent(0, Flags::SILENT), (true, true, Some(0x87)));
-    assert_eq!(sent(0, Flags::SILENT | Flags::WRITE), (true, true, Some(0x87)));
+    assert_eq!(
+        sent(0, Flags::SILENT | Flags::WRITE),
+        (true, true, Some(0x87))
+    );
 }
 
 #[test]

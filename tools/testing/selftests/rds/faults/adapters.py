@@ -254,7 +254,6 @@ def slow_peer_is_not_overrun(node: Node) -> None:
         adapter.put("create_delay_ms", 2000)
     node.sync()
     traffic.establish(node, link)
-    adapter.put("create_delay_ms", 0)
     if node.first:
         abandoned = connections.endings(link.path).count("the handshake timed out")
         check.that(1 <= abandoned <= 2, f"one or two attempts are given up, not {abandoned}")

@@ -152,6 +152,8 @@ class Runner:
             if module.loaded("rds"):
                 lab.run("modprobe -r rds")
             module.load()
+        if adapter.at_boot():
+            adapter.put("create_delay_ms", 0)
         if require.may_change_network() and device.is_software() and not device.present():
             device.add()
         if in_lab(self.config) and stock_siw.in_use() and not self._stock_siw:
