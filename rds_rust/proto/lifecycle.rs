@@ -20,9 +20,8 @@ const SOUND_AFTER: Duration = Duration::from_millis(1000);
 /// How long an attempt waits at first for an answer. The connection manager repeats a lost request
 /// only after four seconds, so a new attempt finds a returning fabric sooner.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(1500);
-/// If a peer that used to answer promptly has let even a full wait pass, the fabric is probably down.
-/// So the attempts up to this one are brief again. Any more could keep a slow peer behind for ever.
-const LAST_BRIEF_ATTEMPT: u32 = 16;
+/// One unanswered attempt in so many waits until its deadline, however far off that is.
+const FULL_TIMEOUT_EVERY: u32 = 16;
 /// For this long an attempt may just be slower than the peer's next request, and a link faster than
 /// its last.
 const YOUNG: Duration = Duration::from_millis(200);
@@ -301,15 +300,17 @@ impl Lifecycle {
 
     /// The step that was just taken is lost for good if the fabric is down.
     fn expect_prompt_answer(&mut self, now: Instant) {
-        let twice = |time: Duration| Duration::from_millis(2 * time.as_millis());
-        let first = self.answer_time.map(|time| twice(time).max(ANSWER_TIMEOUT));
-        let wait = match self.unanswered {
-            0 => first.or(Some(ANSWER_TIMEOUT)),
-            1 => Some(twice(first.unwrap_or(ANSWER_TIMEOUT))),
-            3..LAST_BRIEF_ATTEMPT => first.filter(|&first| first == ANSWER_TIMEOUT),
-            _ => None,
+        let last = self.answer_time.map(|time| 2 * time.as_millis());
+        let first = last.unwrap_or(0).max(ANSWER_TIMEOUT.as_millis());
+        let is_prompt = last.is_some_and(|last| last < first);
+        let factor = match self.unanswered {
+            n if n % FULL_TIMEOUT_EVERY == FULL_TIMEOUT_EVERY - 1 => None,
+            // A prompt peer that has let the longest wait pass is probably cut off. The waits grow
+            // again later, or they could keep one that has become slow behind for ever.
+            3..FULL_TIMEOUT_EVERY if is_prompt => Some(1),
+            n => Some(1 << n.min(2)),
         };
-        self.answer_by = wait.map(|wait| now + wait);
+        self.answer_by = factor.map(|factor| now + Duration::from_millis(first * factor));
         self.young_until = now + YOUNG;
     }
 

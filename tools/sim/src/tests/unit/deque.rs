@@ -35,6 +35,7 @@ fn it_behaves_as_a_vecdeque_even_when_memory_is_short() {
             }
             assert!(deque.iter().map(|item| &item.0).eq(&model));
             assert_eq!(Rc::strong_count(&alive) - 1, model.len());
+            assert_eq!(deque.len(), model.len());
             assert_eq!(deque.last_mut().map(|item| item.0), model.back().copied());
             let index = random.below(2 * model.len() + 1);
             assert_eq!(

@@ -349,7 +349,7 @@ fn the_wait_for_an_answer_grows_and_is_brief_again_only_for_a_prompt_peer() {
     assert_eq!(waits, [&growing[..], &[DEADLINE; 17]].concat());
     waits_in_vain(&mut lifecycle, 10, 1);
     let waits = waits_in_vain(&mut lifecycle, u64::MAX, 20);
-    assert_eq!(waits, [&growing[..], &[1500; 13], &[DEADLINE; 4]].concat());
+    assert_eq!(waits, [&growing[..], &[1500; 12], &[DEADLINE; 5]].concat());
 
     let mut lifecycle = at(Phase::Down);
     lifecycle.connect(t(0), ms(DEADLINE));
