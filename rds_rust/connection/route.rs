@@ -12,8 +12,8 @@ use crate::{
     sys::compat::ENOTCONN,
     transport::{
         loopback,
-        rdma::SelfConnection,
-        Message, //
+        Message,
+        SelfConnection, //
     }, //
 };
 use core::ops::Deref;

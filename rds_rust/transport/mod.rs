@@ -23,6 +23,7 @@ pub(crate) use cause::{
     Action,
     Cause, //
 };
+pub(crate) use rdma::SelfConnection;
 
 use crate::{
     proto::{

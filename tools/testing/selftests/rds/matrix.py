@@ -48,6 +48,12 @@ _NOT_ON_ADAPTERS = (
     "reach.cookie_is_void_in_another_namespace",
     "rings.sweep",
 )
+# These lend more than cxgb4 can register.
+_WITH_LARGE_REGIONS = (
+    *("buffers.*_dead_peer", "buffers.kill*", "buffers.linger_*", "buffers.no_word_*"),
+    *("interrupted.go_on_*", "interrupted.silent_write_*cut_short*", "interrupted.*is_repeated*"),
+    "transfers.fenced_read_*",
+)
 # What a quick run has on the harshest pair.
 _ON_HARSHEST = (
     "adapters.*",
@@ -195,7 +201,8 @@ def _applying(config: Config, patterns: Sequence[str]) -> list[Case]:
         return plan(SUITES, config, patterns)
     # The C module is there only to open a classic link.
     suites = _ON_ADAPTERS if native(config) else ("faults.adapters",)
-    return [case for case in plan(suites, config, patterns) if not _is_among(case, _NOT_ON_ADAPTERS)]
+    left_out = _NOT_ON_ADAPTERS + (_WITH_LARGE_REGIONS if "cxgb4" in config.adapters else ())
+    return [case for case in plan(suites, config, patterns) if not _is_among(case, left_out)]
 
 
 def quick(patterns: Sequence[str]) -> Plans:

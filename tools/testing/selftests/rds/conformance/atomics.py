@@ -10,8 +10,8 @@ from conformance.pins import balanced
 from faults.trace import Trace
 from lib import abi, check, cmsg, device, module, rdma, require, traffic, wire
 from lib.abi import CMSG_ATOMIC_CSWP, CMSG_ATOMIC_FADD, PAGE
-from lib.case import case
 from lib.adapter import with_atomics
+from lib.case import case
 from lib.node import Link, Node
 from lib.rdma import Buffer
 

@@ -9,8 +9,8 @@ from errno import EAGAIN, EFAULT, EINVAL, EMSGSIZE, ENOTCONN, EOPNOTSUPP
 from conformance.pins import balanced, wait_until_unpinned
 from lib import abi, check, cmsg, device, memory, raw, rdma, require, traffic
 from lib.abi import MIB, OWN_PAGE, PAGE, RDMA_READ, RDMA_WRITE, SOL_RDS
-from lib.case import case
 from lib.adapter import with_atomics
+from lib.case import case
 from lib.lab import ABSENT, LOOPBACK
 from lib.node import Link, Node
 from lib.rdma import Buffer, Span, Transfer

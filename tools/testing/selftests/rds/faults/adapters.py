@@ -64,7 +64,8 @@ def add_one(node: Node, link: Link, profile: str) -> None:
             cmsg.send(link, [masked])
         with check.fails(EOPNOTSUPP if profile in adapter.WITHOUT_ATOMICS else 0, profile):
             cmsg.send(link, [plain], b"added")
-            rdma.expect_status(link.sock, 0, abi.STATUS_SUCCESS if works else abi.STATUS_REMOTE_ERROR)
+            status = abi.STATUS_SUCCESS if works else abi.STATUS_REMOTE_ERROR
+            rdma.expect_status(link.sock, 0, status)
     elif works:
         traffic.receive_one(link, b"added")
         check.equal(atomics.word(buffer, atomics.WORD), 101, f"the word on {profile}")
