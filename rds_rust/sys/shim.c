@@ -643,7 +643,6 @@ ALLOW_ERROR_INJECTION(rds_rust_post_send, ERRNO);
 ALLOW_ERROR_INJECTION(rds_rust_post_recv, ERRNO);
 ALLOW_ERROR_INJECTION(rds_rust_dma_map, ERRNO);
 ALLOW_ERROR_INJECTION(rds_rust_dma_map_sg, ERRNO);
-ALLOW_ERROR_INJECTION(rds_rust_dma_map_page, ERRNO);
 ALLOW_ERROR_INJECTION(rds_rust_alloc_mr, ERRNO);
 ALLOW_ERROR_INJECTION(rds_rust_map_mr_sg, ERRNO);
 ALLOW_ERROR_INJECTION(rds_rust_qp_to_error, ERRNO);

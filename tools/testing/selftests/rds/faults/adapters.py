@@ -153,6 +153,21 @@ def keys_do_not_repeat_and_the_pool_spares_the_firmware(node: Node) -> None:
                 check.equal(firmware_commands() - before, 0, f"firmware commands on {profile}")
 
 
+@case(native, strict, local=True, debug=True)
+@balanced
+def freeing_waits_for_no_new_link(node: Node) -> None:
+    """The link that would invalidate the region has ended, and the next is slow to come."""
+    sock, buffer, path = node.bind(), Buffer(PAGE), (node.host, node.host, 0)
+    cookie = rdma.get_mr(sock, buffer.span())
+    adapter.put("create_delay_ms", 2000)
+    adapter.put("inject", "port_error")
+    check.wait_until(lambda: connections.phases()[path] != "Up")
+    rdma.free_mr(sock, cookie)
+    check.that(connections.phases()[path] != "Up", "the link is not back yet")
+    adapter.put("create_delay_ms", 0)
+    rdma.free_mr(sock, rdma.get_mr(sock, buffer.span()))
+
+
 @case(native, strict, debug=True)
 @balanced
 def freed_region_is_dead_at_once(node: Node) -> None:
