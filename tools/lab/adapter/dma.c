@@ -99,6 +99,11 @@ static struct mapping *find(u64 address, size_t len)
 	return found;
 }
 
+static bool allows(const struct mapping *mapping, enum dma_data_direction direction)
+{
+	return mapping && (mapping->direction == direction || mapping->direction == DMA_BIDIRECTIONAL);
+}
+
 /* Returns NULL after a breach. */
 struct mapping *dma_hold(u64 address, u32 len, enum dma_data_direction direction)
 {
@@ -106,7 +111,7 @@ struct mapping *dma_hold(u64 address, u32 len, enum dma_data_direction direction
 
 	guard(spinlock_irqsave)(&lock);
 	found = find(address, len);
-	if (!found || (found->direction != direction && found->direction != DMA_BIDIRECTIONAL)) {
+	if (!allows(found, direction)) {
 		breach("%u bytes at %#llx are not mapped in direction %d", len, address, direction);
 		return NULL;
 	}
@@ -182,7 +187,7 @@ static void on_sync(void *unused, struct device *dev, dma_addr_t address, size_t
 		return;
 	guard(spinlock_irqsave)(&lock);
 	found = find(address, len);
-	if (!found || found->direction != direction)
+	if (!allows(found, direction))
 		breach("a sync of %zu bytes matches no mapping", len);
 }
 
