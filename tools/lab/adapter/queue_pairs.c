@@ -316,8 +316,9 @@ static int post_send(struct ib_qp *qp, const struct ib_send_wr *wr, const struct
 	int error = 0;
 
 	for (; wr && !error; wr = wr->next) {
-		*bad = wr;
 		error = post_one_send(qp, wr);
+		if (error)
+			*bad = wr;
 	}
 	return error;
 }
@@ -350,8 +351,9 @@ static int post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr, const struct
 	int error = 0;
 
 	for (; wr && !error; wr = wr->next) {
-		*bad = wr;
 		error = post_one_recv(qp, wr);
+		if (error)
+			*bad = wr;
 	}
 	return error;
 }
