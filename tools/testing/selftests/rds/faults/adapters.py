@@ -72,7 +72,7 @@ def add_one(node: Node, link: Link, profile: str) -> None:
     node.sync()
 
 
-@case(native, strict, debug=True, seconds=120)
+@case(native, strict, seconds=120)
 @balanced
 def each_carries_datagrams_and_operations(node: Node) -> None:
     sizes = [*range(0, 320, 7), 4 * KIB, 20 * KIB, 100 * KIB]
