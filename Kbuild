@@ -22,8 +22,8 @@ RUSTFLAGS_rds_rust/lib.o := @$(obj)/$(rds-features)
 quiet_cmd_rds_probe = PROBE   $@
       cmd_rds_probe = mkdir -p $(@D); \
 	has() { echo "$(pound)![no_std] pub use kernel::$$1;" | $(RUSTC) $(KBUILD_RUSTFLAGS) \
-		--cap-lints=allow --crate-type=rlib --sysroot=/dev/null -L $(objtree)/rust \
-		--extern kernel --emit=metadata=$(tmp-target) --out-dir $(@D) -; }; \
+		-Zunstable-options --cap-lints=allow --crate-type=rlib --sysroot=/dev/null \
+		-L $(objtree)/rust --extern kernel --emit=metadata=$(tmp-target) --out-dir $(@D) -; }; \
 	has prelude; \
 	for probe in $(rds-probes); do \
 		has $${probe$(pound)*=} 2>/dev/null || echo --cfg=$${probe%=*}; \
