@@ -7,7 +7,7 @@ from errno import EAGAIN
 from lib import check, memory, module, queues, sockets, traffic
 from lib.abi import INFO_SEND_MESSAGES, KIB, MIB
 from lib.case import case
-from lib.config import any_fabric, native, two_kernels, with_rust
+from lib.config import any_fabric, native, two_kernels
 from lib.lab import ABSENT
 from lib.node import Link, Node
 
@@ -38,11 +38,13 @@ def leaves_a_server_room_for_the_others(node: Node) -> None:
     check.equal(len(held), BUFFER // SIZE, "messages that still wait for the dead peer")
 
 
-@case(with_rust, any_fabric, two_kernels, local=True)
+@case(native, any_fabric, two_kernels)
 def queue_shrinks_while_a_message_is_left(node: Node) -> None:
-    # The links of earlier cases would give back their grown windows meanwhile.
-    module.unload()
-    module.load()
+    # The links of earlier cases would give back their grown windows meanwhile. After a reload of
+    # this node alone, the peer would make them all again.
+    module.restart_both(node)
+    if not node.first:
+        return
     sock = node.bind()
     sock.sendto(b"left", (ABSENT, 4001))
     before = memory.kernel_bytes()
