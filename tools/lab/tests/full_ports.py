@@ -38,6 +38,7 @@ class Ports(unittest.TestCase):
         self.assertEqual(lines, ["[1] aarch64 4096", "[2] aarch64 4096"])
 
     def test_the_module_builds_without_a_warning(self):
-        for options in (("--linux", "7.2"), ("--suite", "unstable"), ("--arch", "arm64-16k")):
+        # Not on unstable, whose Clippy can gain a lint on any day.
+        for options in (("--linux", "7.2"), ("--arch", "arm64-16k")):
             with self.subTest(options):
                 self.lab("build", "--clippy", *options)
