@@ -158,7 +158,8 @@ class Runner:
             device.add()
         if in_lab(self.config) and stock_siw.in_use() and not self._stock_siw:
             stock_siw.unload()
-        for name, value in self._sysctls.items():
+        # A maximum cannot go below its minimum, which a case may have raised.
+        for name, value in sorted(self._sysctls.items(), key=lambda item: "_min_" not in item[0]):
             if sysctl.get(name) != value:
                 sysctl.put(name, value)
 

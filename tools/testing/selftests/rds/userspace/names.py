@@ -196,8 +196,9 @@ def phases(node: Node) -> None:
     sysctl.put("reconnect_min_delay_ms", LONG_MS)
     check.wait_until(lambda: ": Down\n" in entry(node.host, lab.ABSENT))
     expect_match(entry(node.host, lab.ABSENT), r" ms ago: address error \(status -110\)\n")
+    # That rest may have begun before the sysctl was set. Then one more attempt follows it.
+    check.wait_until(lambda: shown(node.host, lab.ABSENT)["details"]["phase"] == "down")
     details = shown(node.host, lab.ABSENT)["details"]
-    check.equal(details["phase"], "down")
     check.equal(details["drops"][0]["cause"], "address error (status -110)")
     node.sync()
     # Its connections would otherwise rest for that long in later cases.
