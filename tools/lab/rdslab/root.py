@@ -15,6 +15,8 @@ SUITE = target.STABLE
 
 # The root is read-only once it is built, so these must exist beforehand.
 _MOUNT_POINTS = ("kernel", "lab", "linux", "out", "src", "usr/lib/modules")
+# For mount and pivot_root, which every root of the stable suite has.
+_NO_LONGER_ESSENTIAL = {target.UNSTABLE: ("mount", "util-linux-extra")}
 _ENVIRONMENT = {"PATH": "/usr/sbin:/usr/bin", "HOME": "/tmp", "LANG": "C.UTF-8"}
 # By way of a tar, so that the files belong to the user and not to subordinate ids.
 _UNPACK_AS_USER = 'TMPDIR=/var/tmp "$@" | tar -x --same-permissions --exclude="./dev/*" -C "$0"'
@@ -64,7 +66,7 @@ class Root:
 def ensure(suite: str = SUITE, packages: Sequence[str] = ()) -> Root:
     """Without `packages`, it has those of the file of that name."""
     host.check()
-    packages = packages or _packages()
+    packages = packages or [*_packages(), *_NO_LONGER_ESSENTIAL.get(suite, ())]
     name = f"{suite}-{cache.key(*packages, *_MOUNT_POINTS)}"
     entry = cache.Entry(cache.directory("roots") / name)
     entry.ensure(lambda: bootstrap(entry, packages, suite=suite))
