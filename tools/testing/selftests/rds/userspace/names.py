@@ -22,7 +22,7 @@ COUNTERS = """
     conn_reset copy_from_user copy_to_user ib_ack_received ib_ack_sent ib_atomic_cswp
     ib_atomic_fadd ib_connect_classic ib_connect_native ib_connect_raced ib_connect_refused
     ib_drain ib_drain_failed ib_drain_unsignaled ib_listen_closed_stale ib_listen_failed
-    ib_listen_replaced ib_peer_timeout
+    ib_listen_replaced ib_peer_timeout ib_rdma_mr_free_failed
     ib_rdma_mr_alloc ib_rdma_mr_free ib_rx_cq_event ib_rx_refill_from_thread ib_tasklet_call
     ib_tx_cq_event ib_tx_doorbells ib_tx_no_memory ib_tx_packed ib_tx_posted ib_tx_ring_full
     ib_tx_signaled ib_tx_throttle ib_tx_throttle_signaled recv_ack_required
