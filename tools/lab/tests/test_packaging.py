@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What make says to a kernel that will not do, and how it gets a fixed siw.
+"""What make and DKMS say to a kernel that will not do, and how they get a fixed siw.
 
 "make test-install" tries a real kernel.
 """
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -63,7 +64,7 @@ class Refusals(MockKernel):
         self.assertRegex(line, pattern)
 
     def test_a_fit_kernel_reaches_kbuild_with_its_compiler(self):
-        for release in ("7.3", "7.3.0-rc1", "7.3-amd64"):
+        for release in ("7.2", "7.2.0-rc1", "7.3-amd64", "7.4.1+deb13-arm64-16k", "7.10.1", "10.0"):
             self.kernel(release)
             self.assertIn("kbuild ran with LLVM=.", self.make())
         self.kernel(options=(*OPTIONS, "CC_IS_CLANG"))
@@ -75,10 +76,10 @@ class Refusals(MockKernel):
             "/none is not a prepared kernel tree: install", "KDIR=/none", "install"
         )
 
-    def test_other_versions(self):
-        for release in ("6.12.1", "7.30.1", "7.4.0", "17.3.0"):
+    def test_older_versions(self):
+        for release in ("5.4.0", "6.12.1", "7.0.13", "7.1.13-amd64"):
             self.kernel(release)
-            self.expect_one_line(f"Linux {release} is not supported: install Linux 7.3")
+            self.expect_one_line(f"Linux {release} is too old: install Linux 7.2 or later")
 
     def test_each_missing_option(self):
         for option in OPTIONS:
@@ -105,6 +106,42 @@ class Refusals(MockKernel):
             "dpkg-query", "case $4 in *source*) echo 7.3.8-1;; flex) ;; *) echo 7.3.4-1;; esac"
         )
         self.expect_one_line(r"apt install linux-source-7\.3=7\.3\.4-1 flex\.")
+        self.kernel("7.10.2-arm64")
+        self.expect_one_line(r"apt install linux-source-7\.10=")
+
+
+class DkmsBuild(MockKernel):
+    def build(self):
+        """The status, the log, and what reaches the terminal. The shell stands for DKMS."""
+        script = f"""
+            (tools/packaging/dkms-build {self.kdir} {self.top}/metadata $$) 2>&1
+            exit $?
+        """
+        result = self.run_command("sh", "-c", script)
+        return result.returncode, result.stdout, result.stderr.strip()
+
+    def expect_skip(self, cause):
+        status, log, said = self.build()
+        self.assertEqual(status, 77)
+        self.assertRegex(said, f"^rds_rust is not built, .* keeps the C modules. {cause}$")
+        self.assertIn(said, log)
+        return log
+
+    def test_a_refusal_is_a_skip(self):
+        self.kernel("7.1.13")
+        self.expect_skip("Linux 7.1.13 is too old.*")
+
+    def test_a_failed_build_is_a_skip_that_gives_the_first_error(self):
+        self.kernel("7.4.0")
+        for error in ("error[E0425]: gone", "shim.c:1:2: error: gone", "ERROR: modpost: gone"):
+            recipe = f"printf '%s\\n' 'CC error.o' '{error}' 'error: later'; false"
+            (self.kdir / "Makefile").write_text(f"modules:\n\t@{recipe}\n")
+            log = self.expect_skip(f"The build for Linux 7.4.0 failed: {re.escape(error)}")
+            self.assertIn("error: later", log)
+
+    def test_a_good_build_says_nothing(self):
+        self.tool("make", "echo built")
+        self.assertEqual(self.build(), (0, "built\n", ""))
 
 
 class FixedSiw(MockKernel):
@@ -193,6 +230,10 @@ class FixedSiw(MockKernel):
     def test_dkms_is_told_of_what_can_be_built_or_has_been(self):
         both, alone = ["rds_rust", "siw"], ["rds_rust", "tools/packaging/prepare-siw"]
         self.assertEqual(self.named_to_dkms(), both)
+        self.kernel("7.4.0", SIW_OPTIONS)
+        self.assertEqual(self.named_to_dkms(), both)
+        self.kernel("7.1.0", SIW_OPTIONS)
+        self.assertEqual(self.named_to_dkms(), alone)
         self.kernel(options=(*SIW_OPTIONS, "RDMA_SIW"))
         self.assertEqual(self.named_to_dkms(), alone)
         built = self.top / "dkms/rds-rust/0.1.0/7.3.4-amd64/x86_64/module"
