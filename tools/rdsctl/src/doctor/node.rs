@@ -18,8 +18,8 @@ use std::{
 };
 
 const REPLACE_C: &str =
-    "Keep the C module from loading, with \"blacklist rds\" in /etc/modprobe.d \
-    and no mention in /etc/modules-load.d. Then reboot, and run \"modprobe rds_rust\". Unloading \
+    "Install rds_rust for this kernel if \"modinfo rds_rust\" does not find it, and remove any \
+    empty /etc/modprobe.d/rds_rust.conf. Then reboot, and run \"modprobe rds_rust\". Unloading \
     rds_rdma while it has connections can crash the kernel.";
 
 /// Returns the module, if the examination can go on.
