@@ -76,13 +76,17 @@ class Machine:
         return self.kernel.root.command(argv, mounts)
 
 
-def stock(release: str, accelerator: str, cpus: int) -> list[str]:
-    """Boot the Debian kernel that is installed in the guest's root, with its console on stdio."""
+def stock(boot: str, release: str, state: str, accelerator: str, cpus: int) -> list[str]:
+    """Boot a Debian kernel from `boot`, with its console on stdio. The guest can write `state`."""
+    # stock/init starts the other CPUs, for the reason given in guest.py.
+    parameters = ["loglevel=5", "init=/lab/stock/init", "maxcpus=1"]
     # The initramfs would wait for a root device whose name starts with /dev.
     return [
-        *_machine(_x86(accelerator), cpus, "root", ["loglevel=5", "init=/lab/stock/init"]),
-        *("-m", "4G", "-serial", "stdio", "-kernel", f"{GUEST_ROOT}/boot/vmlinuz-{release}"),
-        *("-initrd", f"{GUEST_ROOT}/boot/initrd.img-{release}"),
+        *_machine(_x86(accelerator), cpus, "root", parameters),
+        *("-m", "4G", "-serial", "stdio", "-kernel", f"{boot}/vmlinuz-{release}"),
+        *("-initrd", f"{boot}/initrd.img-{release}"),
+        *("-fsdev", f"local,id=state,path={state},{_EXPORT_OPTIONS}"),
+        *("-device", "virtio-9p-pci,fsdev=state,mount_tag=state"),
     ]
 
 

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""A second Debian root, which has Debian's own kernel and nothing that the package omits."""
+"""A second Debian root, which has Debian's own kernel and no build tool that the package omits."""
 
 import shlex
 from pathlib import Path
@@ -9,7 +9,7 @@ from .root import Root
 
 _PROVISION = cache.LAB / "stock/provision"
 _CONTROL = cache.CHECKOUT / "tools/packaging/debian/rds-rust-dkms.control"
-_PACKAGES = ("initramfs-tools", "iproute2", "kmod", "make")
+_PACKAGES = ("initramfs-tools", "iproute2", "kmod", "make", "systemd")
 
 METADATA = "/var/cache/rds_rust"
 
@@ -32,8 +32,9 @@ def ensure() -> Root:
     return Root(entry.path)
 
 
-def release(stock: Root) -> str:
-    (image,) = (stock.path / "boot").glob("vmlinuz-*")
+def release(boot: Path) -> str:
+    """Of the only kernel in that directory."""
+    (image,) = boot.glob("vmlinuz-*")
     return image.name.removeprefix("vmlinuz-")
 
 

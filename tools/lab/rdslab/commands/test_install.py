@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Install, use and remove rds_rust in a guest that boots Debian's own kernel."""
+"""Install, use and remove rds_rust in a guest that boots Debian's kernel, and then upgrades it."""
 
 import argparse
 import os
@@ -12,6 +12,7 @@ from ..console import EXIT_FAILED, say, step
 from ..root import Mount, Root
 
 _NOT_SOURCE = shutil.ignore_patterns(".*", "__pycache__", "target", "*.deb", "*.ko")
+_STATE = "/run/state"
 # For a guest that hangs. Emulated, DKMS alone takes several minutes.
 _GUEST_SECONDS = 3600
 
@@ -25,8 +26,16 @@ def main() -> int:
         cache.remove_tree(copy / "build")
         (copy / "build/cargo").mkdir(parents=True)
         _build(tools, debian, copy, work / "build.log")
-        with step("installing in the guest", "about 10 min when emulated"):
-            result = _boot(tools, debian, copy)
+        state = work / "state"
+        state.mkdir()
+        with step("installing in the guest", "about 15 min when emulated"):
+            result = _boot(tools, debian, copy, state, upgraded=False)
+        if (state / "changes.tar").exists():
+            with step("booting the kernel that it upgraded to", "about 2 min when emulated"):
+                result += _boot(tools, debian, copy, state, upgraded=True)
+        else:
+            say("the guest left no upgraded system to boot")
+            result += tally.Tally(failed=1)
     print(result)
     return EXIT_FAILED if result.failed else 0
 
@@ -36,7 +45,7 @@ def _build(tools: Root, debian: Root, copy: Path, log: Path) -> None:
     out = Mount(copy, "/out", writable=True)
     with step("building for Debian's kernel", "about 5 min at first"):
         metadata = Mount(stock.metadata_cache(debian), stock.METADATA, writable=True)
-        kdir = f"/lib/modules/{stock.release(debian)}/build"
+        kdir = f"/lib/modules/{stock.release(debian.path / 'boot')}/build"
         make = ["make", f"KDIR={kdir}", f"METADATA={stock.METADATA}", "modules", "deb"]
         with cache.Entry(metadata.source).locked():
             process.run_logged(debian.command(make, [out, metadata], cwd="/out"), log)
@@ -57,16 +66,19 @@ def _cargo_output() -> Path:
     return cache.directory(str(cache.checkout_output()), "packaged-rdsctl")
 
 
-def _boot(tools: Root, debian: Root, copy: Path) -> tally.Tally:
+def _boot(tools: Root, debian: Root, copy: Path, state: Path, *, upgraded: bool) -> tally.Tally:
     mounts = [
         Mount(debian.path, qemu.GUEST_ROOT),
         Mount(cache.LAB, f"{qemu.GUEST_ROOT}/lab"),
         Mount(copy, f"{qemu.GUEST_ROOT}/out"),
         Mount(_cargo_output(), f"{qemu.GUEST_ROOT}/out/build/cargo"),
         Mount(stock.metadata_cache(debian), f"{qemu.GUEST_ROOT}{stock.METADATA}"),
+        Mount(state, _STATE, writable=True),
     ]
+    boot = _STATE if upgraded else f"{qemu.GUEST_ROOT}/boot"
+    release = stock.release(state if upgraded else debian.path / "boot")
     cpus = min(len(os.sched_getaffinity(0)), 4)
-    machine = qemu.stock(stock.release(debian), kvm.accelerator(kernel.ensure("fast")), cpus)
+    machine = qemu.stock(boot, release, _STATE, kvm.accelerator(kernel.ensure("fast")), cpus)
     command = tools.command(["timeout", str(_GUEST_SECONDS), *machine], mounts)
     lines = []
     with process.started(command, output=subprocess.PIPE) as guest:
