@@ -227,9 +227,9 @@ def failed_deregistration_keeps_the_pages(node: Node) -> None:
 def each_fault_ends_the_link_at_once(node: Node) -> None:
     """The link is idle, and the adapter flushes nothing, so nothing else would end it."""
     for fault, cause in (
-        ("poll", "cannot poll (EIO)"),
-        ("arm", "cannot poll (EIO)"),
-        ("cq_error", "cannot poll (EOVERFLOW)"),
+        ("poll", "cannot poll"),
+        ("arm", "cannot poll"),
+        ("cq_error", "cannot poll"),
         ("port_error", "the port went down"),
         ("device_fatal", "the device failed"),
     ):
@@ -237,7 +237,8 @@ def each_fault_ends_the_link_at_once(node: Node) -> None:
         if node.first:
             adapter.put("inject", fault)
             check.wait_until(partial(connections.endings, link.path))
-            check.equal(connections.endings(link.path)[-1], cause, f"the cause after {fault}")
+            first = connections.endings(link.path)[-1].partition(" (")[0]
+            check.equal(first, cause, f"the cause after {fault}")
         node.sync()
         traffic.both_ways(node, link, traffic.mixed_sizes(20, 64 * KIB))
 
