@@ -39,6 +39,10 @@ static size_t used;
 static LIST_HEAD(spares);
 static u64 serial;
 
+static bool any_direction;
+module_param(any_direction, bool, 0444);
+MODULE_PARM_DESC(any_direction, "An unmapping may name another direction than its mapping");
+
 static unsigned int far_buffers;
 module_param(far_buffers, uint, 0644);
 MODULE_PARM_DESC(far_buffers, "Counts receive buffers that are not on the device's NUMA node");
@@ -75,7 +79,8 @@ static void remove(u64 address, size_t len, enum dma_data_direction direction, i
 	guard(spinlock_irqsave)(&lock);
 	for_each_overlap(mapping, address)
 		if (mapping->first == address && mapping->last == address + len - 1 &&
-		    mapping->direction == direction && mapping->entries == entries &&
+		    (mapping->direction == direction || any_direction) &&
+		    mapping->entries == entries &&
 		    (!found || mapping->serial < found->serial))
 			found = mapping;
 	if (!found) {

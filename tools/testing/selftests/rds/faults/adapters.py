@@ -162,8 +162,10 @@ def freeing_waits_for_no_new_link(node: Node) -> None:
     adapter.put("create_delay_ms", 2000)
     adapter.put("inject", "port_error")
     check.wait_until(lambda: connections.phases()[path] != "Up")
+    endings = connections.endings(path)
     rdma.free_mr(sock, cookie)
     check.that(connections.phases()[path] != "Up", "the link is not back yet")
+    check.equal(connections.endings(path), endings, "attempts and links that have ended")
     adapter.put("create_delay_ms", 0)
     rdma.free_mr(sock, rdma.get_mr(sock, buffer.span()))
 
