@@ -18,8 +18,7 @@
 //! 4. Dropping the queue pair drains and destroys it, and then the id.
 //!
 //! The send queue is counted in *slots*. A slot is one SEND, RDMA operation, registration or
-//! invalidation, and is
-//! *retired* when a completion proves that the device is done with it.
+//! invalidation, and is *retired* when a completion proves that the device is done with it.
 //!
 //! # Locking
 //!
