@@ -29,7 +29,7 @@ updates = $(DESTDIR)/lib/modules/$(release)/updates
 modprobe-conf = $(DESTDIR)$(PREFIX)/lib/modprobe.d/rds_rust.conf
 
 .PHONY: modules siw install uninstall deb rdsctl install-rdsctl uninstall-rdsctl deb-rdsctl \
-	rust-analyzer clean demo test test-full test-install soak bench lint docs help
+	rust-analyzer clean demo test test-full test-install soak bench profile lint docs help
 
 modules:
 	$(call stop-on,$(problem))
@@ -83,7 +83,7 @@ clean:
 	rm -rf '$(OUTPUT)' rds_rust.ko rust-project.json rds-rust-dkms_*.deb rdsctl_*.deb
 	$(MAKE) -C samples clean
 
-demo test test-full test-install bench lint docs:
+demo test test-full test-install bench profile lint docs:
 	@tools/lab/$@ $(ARGS)
 
 soak:
@@ -108,5 +108,6 @@ help:
 	@echo "make test-install      install, use and remove it on Debian's own kernel"
 	@echo 'make soak              inject random faults under checked traffic'
 	@echo 'make bench             measure rds_rust beside the C module, raw verbs and TCP'
+	@echo 'make profile ARGS=ROW  split a row of the benchmark by function'
 	@echo 'make lint              check formatting, and run the linters'
 	@echo 'make docs              build the manual as HTML'

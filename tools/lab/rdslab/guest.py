@@ -91,6 +91,8 @@ class Guest:
         inherited = [channel.guest_end for channel in self.channels]
         log, control, output = inherited
         devices = qemu.channels(log=log, control=control, output=output)
+        if machine.sampled:
+            devices += qemu.sampler(self.number)
         if link:
             inherited.append(link.detach())
             # With a page pool, a fault of rxe's own trips lockdep; see kernel-faults.rst.

@@ -30,6 +30,8 @@ class Job:
     target: Target = DEFAULT
     # For guest 2, if it differs.
     second_arch: str | None = None
+    # The share has the plugin that "make profile" uses.
+    sampled: bool = False
 
     @property
     def guests(self) -> dict[int, str]:

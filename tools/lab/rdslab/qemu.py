@@ -52,6 +52,7 @@ class Machine:
     cpus: int = 1
     # It has the strict adapter, and so bounce buffers, and two NUMA nodes if it has the CPUs.
     strict: bool = False
+    sampled: bool = False
 
     def command(self, parameters: Sequence[str], devices: Sequence[str]) -> list[str]:
         mounts = [
@@ -128,6 +129,16 @@ def channels(*, log: int, control: int, output: int) -> list[str]:
         *("-chardev", f"socket,id=output,fd={output}"),
         *("-device", "virtserialport,chardev=output,nr=2"),
     ]
+
+
+def samples_of(guest: int) -> str:
+    return f"samples.{guest}"
+
+
+def sampler(guest: int) -> list[str]:
+    """The plugin of workloads/sampler.c, whose files are all in the share."""
+    files = f"switch={_SHARE}/sampling,output={_SHARE}/{samples_of(guest)}"
+    return ["-plugin", f"{_SHARE}/programs/sampler.so,{files}"]
 
 
 def network(guest: int, link: int, *, page_pool: bool) -> list[str]:

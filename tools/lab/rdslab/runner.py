@@ -35,8 +35,10 @@ def run(job: Job, sink: OutputSink = print_prefixed) -> list[str]:
             files = stack.enter_context(cache.scratch())
             stage.populate(files, job, test_kernel, end_marker)
             accelerator = "icount" if job.solo else kvm.accelerator(test_kernel)
+            accelerator = "tcg" if job.sampled and accelerator == "kvm" else accelerator
+            strict = bool(job.adapters)
             machines[choice] = qemu.Machine(
-                test_kernel, files, job.share, accelerator, job.cpus, strict=bool(job.adapters)
+                test_kernel, files, job.share, accelerator, job.cpus, strict, job.sampled
             )
         guests = [Guest(number, sink, end_marker) for number in job.guests]
         links = (None,) if job.solo else socket.socketpair()

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
-"""What "make bench" runs in the guests. Usage: measure.py solo|pair
+"""What "make bench" runs in the guests. Usage: measure.py solo|pair ADDRESS...
 
 Guest 1 follows the orders that the host leaves in the share as order.0, order.1 and so on, and
 prints a line of JSON for each. Guest 2 runs the servers, and the probes that guest 1 asks for.
+The addresses are those that guest 1 takes on when it has to stand for several hosts.
 """
 
 import fcntl
@@ -22,6 +23,8 @@ import allocations
 import probes
 
 SELF, PEER = os.environ["RDS_SELF"], os.environ["RDS_PEER"]
+# workloads/sampler.c records while this exists.
+SAMPLING = probes.SHARE / "sampling"
 PROBE_PORT = 18636
 SIOCRDSSETTOS = 0x89E0
 POLL_SECONDS = 0.1
@@ -35,11 +38,11 @@ class Guests:
     def __init__(self, *, solo: bool) -> None:
         self._peer = None if solo else reach(PEER, PROBE_PORT).makefile("rw")
 
-    def probe(self, name: str) -> list[Any]:
+    def probe(self, name: str, *arguments: int) -> list[Any]:
         if not self._peer:
-            return [getattr(probes, name)()]
-        print(name, file=self._peer, flush=True)
-        return [getattr(probes, name)(), json.loads(self._peer.readline())]
+            return [getattr(probes, name)(*arguments)]
+        print(json.dumps([name, *arguments]), file=self._peer, flush=True)
+        return [getattr(probes, name)(*arguments), json.loads(self._peer.readline())]
 
 
 def reach(host: str, port: int) -> socket.socket:
@@ -56,8 +59,8 @@ def reach(host: str, port: int) -> socket.socket:
 def serve_probes() -> None:
     with socket.create_server((SELF, PROBE_PORT)) as listener:
         connection = listener.accept()[0]
-    for name in connection.makefile():
-        connection.sendall(f"{json.dumps(getattr(probes, name.strip())())}\n".encode())
+    for name, *arguments in map(json.loads, connection.makefile()):
+        connection.sendall(f"{json.dumps(getattr(probes, name)(*arguments))}\n".encode())
 
 
 def connect(tos: int) -> None:
@@ -81,15 +84,28 @@ def finish(process: subprocess.Popen[bytes], earlier_output: bytes = b"") -> str
     return output.decode()
 
 
-def load(guests: Guests, command: list[str], traced: bool, announces: bool) -> dict[str, Any]:
+def load(
+    guests: Guests,
+    command: list[str],
+    *,
+    announces: bool = False,
+    traced: bool = False,
+    sampled: bool = False,
+    busy_read: int = 0,
+) -> dict[str, Any]:
     """If the command announces the end of its setting up, the counts start there."""
+    guests.probe("set_busy_read", busy_read)
     trace = allocations.Trace() if traced else None
     process = start(command) if announces else None
     announcement = process.stdout.readline() if process and process.stdout else b""
     before = guests.probe("counters")
     if trace:
         trace.start()
+    if sampled:
+        SAMPLING.touch()
     output = finish(process or start(command), announcement)
+    if sampled:
+        SAMPLING.unlink()
     calls = trace.finish() if trace else {}
     rises = [
         {name: new[name] - old[name] for name in new}
@@ -117,16 +133,31 @@ def probe(guests: Guests, name: str) -> dict[str, Any]:
     return {"results": guests.probe(name)}
 
 
-def follow_orders(share: Path, guests: Guests) -> None:
+def add_hosts(_: Guests) -> dict[str, Any]:
+    """As guest/init adds the peer's address to a guest that is alone."""
+    device = os.environ["RDS_NETDEV"]
+    commands = "".join(
+        f"address replace {address}/24 dev {device}\n"
+        f"route replace local {address} dev {device} src {SELF} table local\n"
+        for address in sys.argv[2:]
+    )
+    subprocess.run(["ip", "-batch", "-"], input=commands, text=True, check=True)
+    # The device learns of them in the background.
+    time.sleep(SETTLE_SECONDS)
+    return {}
+
+
+def follow_orders(guests: Guests) -> None:
     actions: dict[str, Callable[..., dict[str, Any]]] = {
         "load": load,
         "footprint": footprint,
         "probe": probe,
+        "add_hosts": add_hosts,
     }
     # So that no sample includes connecting.
     connect(0)
     print(json.dumps({}))
-    for path in (share / f"order.{number}" for number in itertools.count()):
+    for path in (probes.SHARE / f"order.{number}" for number in itertools.count()):
         while not path.exists():
             time.sleep(POLL_SECONDS)
         order = json.loads(path.read_text())
@@ -142,7 +173,6 @@ def follow_orders(share: Path, guests: Guests) -> None:
 def main() -> None:
     solo = sys.argv[1] == "solo"
     second = os.environ["RDS_GUEST"] == "2"
-    share = Path.cwd()
     # The share is uncached, so a program there would be read again for every sample.
     os.chdir(shutil.copytree("programs", "/tmp/programs"))
     os.environ["LD_PRELOAD"] = str(Path("qperf_clock.so").resolve())
@@ -154,7 +184,7 @@ def main() -> None:
     if second:
         serve_probes()
     else:
-        follow_orders(share, Guests(solo=solo))
+        follow_orders(Guests(solo=solo))
 
 
 if __name__ == "__main__":

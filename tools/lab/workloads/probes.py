@@ -4,10 +4,13 @@
 import ctypes
 import os
 import re
+import shutil
 import socket
 import struct
 import subprocess
 from pathlib import Path
+
+SHARE = Path.cwd()
 
 _SOL_RDS = 276
 _RDS_INFO_COUNTERS = 10000
@@ -40,6 +43,14 @@ def kernel_kib() -> int:
     cached_pages = sum(map(int, re.findall(r" count: +(\d+)", zoneinfo)))
     cached_kib = cached_pages * os.sysconf("SC_PAGESIZE") // 1024
     return kib["MemTotal"] - sum(kib[name] for name in _NOT_HELD) - cached_kib
+
+
+def set_busy_read(microseconds: int) -> None:
+    Path("/proc/sys/net/core/busy_read").write_text(str(microseconds))
+
+
+def share_symbols() -> None:
+    shutil.copyfile("/proc/kallsyms", SHARE / f"symbols.{os.environ['RDS_GUEST']}")
 
 
 def empty_pools() -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from .. import cache, programs, runner, toolchain
 from ..console import LabError, say
 from ..job import Job
-from . import qperf
+from . import burst, profile, qperf
 from .plan import KERNEL, Subject
 
 Answer = dict[str, Any]
@@ -21,15 +21,20 @@ Answer = dict[str, Any]
 _WORKLOADS = cache.LAB / "workloads"
 _ORDER_SECONDS = 900
 _LIFETIME_SECONDS = 86_400
+_C_PROGRAMS = (
+    ("burst", "burst", "-pthread"),
+    ("qperf_clock", "qperf_clock.so", f"-shared -fPIC -DSPEEDUP={qperf.SPEEDUP}"),
+    ("sampler", "sampler.so", f"-shared -fPIC -DPERIOD={profile.PERIOD} -DDEPTH={profile.DEPTH}"),
+)
 
 
 def build_programs() -> Path:
     directory = cache.checkout_output() / "bench"
     shutil.copytree(programs.build(), directory, dirs_exist_ok=True)
-    compiler = ["cc", "-O2", "-Wall", "-Werror", "-shared", "-fPIC", f"-DSPEEDUP={qperf.SPEEDUP}"]
-    files = ["/src/tools/lab/workloads/qperf_clock.c", "-o", "/out/bench/qperf_clock.so"]
-    if toolchain.run([*compiler, *files]) != 0:
-        raise LabError("qperf_clock.c did not build")
+    for name, output, flags in _C_PROGRAMS:
+        files = [f"/src/tools/lab/workloads/{name}.c", "-o", f"/out/bench/{output}"]
+        if toolchain.run(["cc", "-O2", "-Wall", "-Werror", *flags.split(), *files]) != 0:
+            raise LabError(f"{name}.c did not build")
     for script in ("qperf-client", "neighbours.py"):
         shutil.copy(_WORKLOADS / script, directory)
     return directory
@@ -38,6 +43,7 @@ def build_programs() -> Path:
 class Bed:
     def __init__(self, job: Job) -> None:
         self.problems: list[str] = []
+        self.share = job.share
         self._job = job
         self._orders = 0
         self._stuck = False
@@ -70,9 +76,9 @@ class Bed:
             self._runner.join()
 
     def _leave(self, order: dict[str, object]) -> None:
-        pending = self._job.share / "pending"
+        pending = self.share / "pending"
         pending.write_text(json.dumps(order))
-        pending.replace(self._job.share / f"order.{self._orders}")
+        pending.replace(self.share / f"order.{self._orders}")
         self._orders += 1
 
     def _run(self) -> None:
@@ -91,12 +97,14 @@ class Bed:
 
 
 @contextmanager
-def booted(subject: Subject, built: Path, *, solo: bool) -> Iterator[Bed]:
+def booted(
+    subject: Subject, built: Path, *, solo: bool, cpus: int = 1, sampled: bool = False
+) -> Iterator[Bed]:
     """Guests whose RDS connection is up. A fault in their kernels is raised at the end."""
     with cache.scratch() as share:
         shutil.copytree(_WORKLOADS, share, dirs_exist_ok=True)
         shutil.copytree(built, share / "programs")
-        command = ("python3", "-B", "measure.py", "solo" if solo else "pair")
+        command = ("python3", "-B", "measure.py", "solo" if solo else "pair", *burst.HOSTS)
         bed = Bed(
             Job(
                 command,
@@ -104,9 +112,11 @@ def booted(subject: Subject, built: Path, *, solo: bool) -> Iterator[Bed]:
                 subject.provider,
                 subject.modules,
                 KERNEL,
+                cpus,
                 timeout=_LIFETIME_SECONDS,
                 solo=solo,
                 adapters=subject.adapters,
+                sampled=sampled,
             )
         )
         bed.answer()

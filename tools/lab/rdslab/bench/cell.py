@@ -3,9 +3,9 @@
 
 from dataclasses import dataclass, field
 
-from . import qperf, rdsctl
+from . import burst, qperf, rdsctl
 from .bed import Answer, Bed
-from .plan import IDLE_SECONDS, Footprint, Qperf, Rdsctl, Row, Subject
+from .plan import IDLE_SECONDS, Burst, Footprint, Qperf, Rdsctl, Row, Subject, Tool
 
 # What carries over to hardware. The C module does not count the first two.
 _COUNTERS = {
@@ -28,7 +28,7 @@ class Cell:
     counts: dict[str, list[float]] = field(default_factory=dict)
 
     @property
-    def tool(self) -> Qperf | Rdsctl | Footprint:
+    def tool(self) -> Tool:
         return self.row.tool_for(self.subject)
 
     @property
@@ -36,37 +36,42 @@ class Cell:
         """Closing a crowd of sockets would outweigh the few datagrams of its samples."""
         return self.subject.protocol == "rds" and not self.row.crowds
 
-    def sample(self, bed: Bed, samples: int = 1) -> None:
-        """rdsctl takes them all in one run, and qperf in a run each."""
+    def sample(self, bed: Bed, samples: int = 1, *, sampled: bool = False) -> list[Answer]:
+        """qperf takes each in a run of its own, and the other tools all in one."""
         if isinstance(self.tool, Qperf):
-            answers = [self._run(bed) for _ in range(samples)]
+            answers = [self._run(bed, sampled=sampled) for _ in range(samples)]
             times = [qperf.nanoseconds_per_message(self.tool, one["output"]) for one in answers]
         else:
-            answers = [self._run(bed, samples)]
+            answers = [self._run(bed, samples, sampled=sampled)]
             times = rdsctl.nanoseconds(self.row, answers[0]["output"])
         self.figures += map(self.row.figure, times)
         for answer in answers if self.has_counts else ():
             for count, value in per_datagram(answer).items():
                 self.counts.setdefault(count, []).append(value)
+        return answers
 
     def trace_allocations(self, bed: Bed) -> None:
         """Tracing costs time, so this run gives no figure."""
         answer = self._run(bed, traced=True)
-        self.counts |= {count: [answer[count] / _datagrams(answer)] for count in _TRACED}
+        self.counts |= {count: [answer[count] / datagrams(answer)] for count in _TRACED}
 
-    def _run(self, bed: Bed, samples: int = 1, *, traced: bool = False) -> Answer:
-        if isinstance(self.tool, Qperf):
-            command = qperf.command(self.tool, self.subject, self.row.seconds)
+    def _run(self, bed: Bed, samples: int = 1, **watching: bool) -> Answer:
+        tool, seconds = self.tool, self.row.seconds
+        if isinstance(tool, Qperf):
+            command = qperf.command(tool, self.subject, seconds)
+            return bed.ask(action="load", command=command, busy_read=tool.busy_read, **watching)
+        if isinstance(tool, Burst):
+            bed.ask(action="add_hosts")
+            command = burst.command(tool, self.subject, seconds, samples)
         else:
-            assert isinstance(self.tool, Rdsctl)
-            command = rdsctl.command(self.tool.arguments, self.row, samples)
-        announces = isinstance(self.tool, Rdsctl)
-        return bed.ask(action="load", command=command, traced=traced, announces=announces)
+            assert isinstance(tool, Rdsctl)
+            command = rdsctl.command(tool.arguments, self.row, samples)
+        return bed.ask(action="load", command=command, announces=True, **watching)
 
 
 def settle_memory(row: Row, bed: Bed) -> None:
     """A guest's first bulk stream leaves megabytes that outlast the module, whichever it is."""
-    bed.ask(action="load", command=rdsctl.command(_BULK, row), traced=False, announces=True)
+    bed.ask(action="load", command=rdsctl.command(_BULK, row), announces=True)
 
 
 def sample_memory(cells: list[Cell], bed: Bed, tos: int) -> None:
@@ -82,11 +87,11 @@ def per_datagram(answer: Answer) -> dict[str, float]:
     """Both ends together. A count is left out unless both ends keep it."""
     guests = answer["counters"]
     return {
-        count: sum(guest[name] for guest in guests for name in names) / _datagrams(answer)
+        count: sum(guest[name] for guest in guests for name in names) / datagrams(answer)
         for count, names in _COUNTERS.items()
         if all(name in guest for guest in guests for name in names)
     }
 
 
-def _datagrams(answer: Answer) -> int:
+def datagrams(answer: Answer) -> int:
     return sum(guest["recv_delivered"] for guest in answer["counters"])

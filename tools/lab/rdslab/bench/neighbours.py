@@ -34,7 +34,7 @@ class Echo:
 def sample(bed: Bed, neighbour: str, seconds: float) -> list[int]:
     """The round trips, in nanoseconds."""
     command = ["python3", "neighbours.py", neighbour, str(seconds)]
-    answer = bed.ask(action="load", command=command, traced=False, announces=False)
+    answer = bed.ask(action="load", command=command)
     times: list[int] = json.loads(answer["output"])
     return times
 

@@ -7,6 +7,7 @@ SOCKET_BUFFER_BYTES = 4 << 20
 # Its configuration is ours, so figures do not move when Debian changes its own.
 KERNEL = "minimal"
 REPEATS = 5
+WARMUP_SHARE = 0.25
 # How long a connection rests after a bulk stream before its memory is read.
 IDLE_SECONDS = 3
 
@@ -44,6 +45,8 @@ class Qperf:
     message_bytes: int
     # Whether RDS needs rdsctl in its place, to fill the send buffer before the sample.
     primed: bool = False
+    # The microseconds of net.core.busy_read.
+    busy_read: int = 0
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,17 @@ class Rdsctl:
 
 
 @dataclass(frozen=True)
+class Burst:
+    arguments: str = ""
+    hosts: int = 1
+
+
+@dataclass(frozen=True)
 class Footprint:
     after_bulk: bool
+
+
+Tool = Qperf | Rdsctl | Burst | Footprint
 
 
 @dataclass(frozen=True)
@@ -63,7 +75,7 @@ class Row:
     work: str
     title: str
     clock: str
-    tool: Qperf | Rdsctl | Footprint
+    tool: Tool
     subjects: tuple[Subject, ...]
     seconds: float
     # "rate", "time" for a message, "p99" of the round trips, or "size".
@@ -88,7 +100,7 @@ class Row:
     def crowds(self) -> bool:
         return isinstance(self.tool, Rdsctl) and self.tool.crowds
 
-    def tool_for(self, subject: Subject) -> Qperf | Rdsctl | Footprint:
+    def tool_for(self, subject: Subject) -> Tool:
         if isinstance(self.tool, Qperf) and self.tool.primed and subject.protocol == "rds":
             return Rdsctl(f"stream --size {self.tool.message_bytes}")
         return self.tool
@@ -122,12 +134,21 @@ def _timed(
     ]
 
 
+def _burst(work: str, title: str, tool: Burst, subjects: tuple[Subject, ...] = _MODULES) -> Row:
+    """One process is both ends, so there is only the instruction clock."""
+    return Row(work, title, INSTRUCTIONS, tool, subjects, 0.1, "rate")
+
+
 def _memory(work: str, title: str, *, after_bulk: bool) -> Row:
     return Row(work, title, MEMORY, Footprint(after_bulk), _MODULES, 0.5, "size")
 
 
 # fmt: off
 _ROWS = [
+    _burst("burst-64", "64 B bursts, 1 port", Burst(), (*_MODULES, TCP)),
+    _burst("burst-ports", "64 B bursts, 16 ports", Burst("-p 16")),
+    _burst("burst-hosts", "64 B bursts, 8 hosts", Burst(hosts=8)),
+    _burst("burst-1k", "1 KiB bursts", Burst("-s 1024")),
     # The send buffer holds 65,536 of these. Filling it takes a slow subject seconds, in which it
     # delivers less, and qperf has no warm-up. So the second row flatters a fast subject.
     *_timed("stream-64", "64 B stream", Qperf("bw", 64, primed=True),
@@ -138,6 +159,8 @@ _ROWS = [
             "rate", (1, 0.05)),
     *_timed("lat-64", "64 B ping-pong, one way", Qperf("lat", 64),
             "time", (0.4, 0.05), _PROTOCOLS + _MIXED_PAIRS),
+    *_timed("busy-64", "The same, busy polling", Qperf("lat", 64, busy_read=1000),
+            "time", (0.4, 0.05)),
     *_timed("stream-8k", "8 KiB stream", Qperf("bw", 8 << 10),
             "rate", (0.8, 0.1), _STREAMS + _MIXED_PAIRS),
     *_timed("stream-1m", "1 MiB stream", Qperf("bw", 1 << 20),

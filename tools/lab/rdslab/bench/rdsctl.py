@@ -5,9 +5,8 @@ import json
 
 from ..console import LabError
 from ..job import ADDRESSES
-from .plan import SOCKET_BUFFER_BYTES, Row
+from .plan import SOCKET_BUFFER_BYTES, WARMUP_SHARE, Row
 
-_WARMUP_SHARE = 0.25
 # Enough for a 99th percentile that is not just the maximum.
 _TIMED_REQUESTS = 200
 
@@ -17,7 +16,7 @@ def command(arguments: str, row: Row, samples: int = 1) -> list[str]:
         arguments += f" --interval {row.seconds / _TIMED_REQUESTS:f}"
     return (
         f"./rdsctl bench {arguments} --json --verbose --buffer {SOCKET_BUFFER_BYTES} "
-        f"--warmup {row.seconds * _WARMUP_SHARE:f} --time {row.seconds:f} "
+        f"--warmup {row.seconds * WARMUP_SHARE:f} --time {row.seconds:f} "
         f"--samples {samples} {ADDRESSES[2]}"
     ).split()
 
