@@ -3,6 +3,7 @@
 
 import contextlib
 import io
+import struct
 import tempfile
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from time import sleep
 from xml.etree import ElementTree
 
 from rdslab import cache, kernel, kernel_log, stage, tally
-from rdslab.bench import cell, chart, plan, qperf, results, targets
+from rdslab.bench import cell, chart, plan, profile, qperf, results, targets, threads
 from rdslab.console import LabError
 from rdslab.tally import Tally
 
@@ -137,7 +138,7 @@ class Bench(unittest.TestCase):
             ("insn-one-socket", plan.RUST, [100]),
             ("insn-sockets", plan.RUST, [110]),
             ("insn-connections", plan.RUST, [130]),
-            ("memory-idle", plan.RUST, [513]),
+            ("memory-idle", plan.RUST, [129]),
         )
         self.assertEqual(
             [(verdict.row, verdict.value, verdict.met) for verdict in targets.judge(summary)],
@@ -146,7 +147,7 @@ class Bench(unittest.TestCase):
                 ("wall-stream-64", 1, True),
                 ("insn-sockets", 1.1, True),
                 ("insn-connections", 1.3, False),
-                ("memory-idle", 513, False),
+                ("memory-idle", 129, False),
             ],
         )
 
@@ -154,3 +155,37 @@ class Bench(unittest.TestCase):
         sender = {"recv_delivered": 0, "ib_ack_sent": 1, "ib_tx_posted": 50}
         receiver = {"recv_delivered": 100, "ib_ack_sent": 9}
         self.assertEqual(cell.per_datagram({"counters": [sender, receiver]}), {"ack_frames": 0.1})
+
+    def test_threads_are_compared_with_one_and_with_c(self):
+        rates = {("c", 1): 10, ("rust", 1): 50, ("c", 2): 15, ("rust", 2): 90}
+        table = threads.table([threads.Scaling(*key, 1, rate, 0) for key, rate in rates.items()])
+        self.assertEqual(table.splitlines()[-1].split()[4:6], ["1.80x", "6.00x"])
+
+
+class Profile(unittest.TestCase):
+    NAMES = ("memcpy", "handle_softirqs", "net_rx_action", "send\t[rds_rust]", "crc\t[rdma_rxe]")
+    COPY, SOFTIRQ, NET, SEND, CRC = ADDRESSES = range(0x1000, 0x1500, 0x100)
+
+    def split(self, *stacks):
+        lines = (f"{at:016x} t {name}" for at, name in zip(self.ADDRESSES, self.NAMES, strict=True))
+        words = [
+            word for stack in stacks for word in (*stack, *[0] * profile.DEPTH)[: profile.DEPTH]
+        ]
+        records = struct.pack(f"{len(words)}Q", *words)
+        return profile.split(records, profile.Symbols("\n".join(lines)), 120)
+
+    def test_the_innermost_module_owns_an_instruction(self):
+        shares = self.split(
+            [self.SEND + 5],
+            [self.COPY, self.SEND],
+            [self.COPY, self.CRC, self.SEND],
+            [self.NET, self.SOFTIRQ, self.SEND],
+        )
+        owners = [profile.RDS, profile.FOR_RDS, profile.PROVIDER, profile.KERNEL]
+        names = ["send", "memcpy", "memcpy", "net_rx_action"]
+        self.assertEqual(shares, dict.fromkeys(zip(owners, names, strict=True), 30))
+        self.assertIn("90  Without the provider", profile.table(shares, 5, list))
+
+    def test_the_start_and_the_finish_of_a_run_are_left_out(self):
+        shares = self.split([self.CRC], [self.SEND], [self.SEND], [0x10], [self.CRC])
+        self.assertEqual(shares, {(profile.RDS, "send"): 80, (profile.USER, ""): 40})

@@ -7,6 +7,7 @@ The addresses are those that guest 1 takes on when it has to stand for several h
 """
 
 import fcntl
+import functools
 import itertools
 import json
 import os
@@ -19,7 +20,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import allocations
+import calls
 import probes
 
 SELF, PEER = os.environ["RDS_SELF"], os.environ["RDS_PEER"]
@@ -89,13 +90,13 @@ def load(
     command: list[str],
     *,
     announces: bool = False,
-    traced: bool = False,
+    traced: str = "",
     sampled: bool = False,
     busy_read: int = 0,
 ) -> dict[str, Any]:
     """If the command announces the end of its setting up, the counts start there."""
     guests.probe("set_busy_read", busy_read)
-    trace = allocations.Trace() if traced else None
+    trace = calls.Trace(traced) if traced else None
     process = start(command) if announces else None
     announcement = process.stdout.readline() if process and process.stdout else b""
     before = guests.probe("counters")
@@ -106,12 +107,12 @@ def load(
     output = finish(process or start(command), announcement)
     if sampled:
         SAMPLING.unlink()
-    calls = trace.finish() if trace else {}
+    counts = trace.finish() if trace else {}
     rises = [
         {name: new[name] - old[name] for name in new}
         for old, new in zip(before, guests.probe("counters"), strict=True)
     ]
-    return {"output": output, "counters": rises, **calls}
+    return {"output": output, "counters": rises, **counts}
 
 
 def footprint(guests: Guests, command: list[str], tos: int, idle: float) -> dict[str, Any]:
@@ -147,12 +148,21 @@ def add_hosts(_: Guests) -> dict[str, Any]:
     return {}
 
 
+@functools.cache
+def serve_locally(guests: Guests) -> dict[str, Any]:
+    """Start a server in guest 1, on the first of its further addresses."""
+    add_hosts(guests)
+    subprocess.Popen(["./rdsctl", "bench", "serve", sys.argv[2]])
+    return {}
+
+
 def follow_orders(guests: Guests) -> None:
     actions: dict[str, Callable[..., dict[str, Any]]] = {
         "load": load,
         "footprint": footprint,
         "probe": probe,
         "add_hosts": add_hosts,
+        "serve_locally": serve_locally,
     }
     # So that no sample includes connecting.
     connect(0)

@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0
 """One subject in one row, and taking its samples."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from ..job import ADDRESSES
 from . import burst, qperf, rdsctl
 from .bed import Answer, Bed
 from .plan import IDLE_SECONDS, Burst, Footprint, Qperf, Rdsctl, Row, Subject, Tool
@@ -51,11 +52,13 @@ class Cell:
         return answers
 
     def trace_allocations(self, bed: Bed) -> None:
-        """Tracing costs time, so this run gives no figure."""
-        answer = self._run(bed, traced=True)
-        self.counts |= {count: [answer[count] / datagrams(answer)] for count in _TRACED}
+        """What a longer run adds is the steady state. Tracing costs time, so it gives no figure."""
+        longer = Cell(replace(self.row, seconds=self.row.seconds * 3), self.subject)
+        short, long = (cell._run(bed, traced="allocations") for cell in (self, longer))
+        added = datagrams(long) - datagrams(short)
+        self.counts |= {count: [max(long[count] - short[count], 0) / added] for count in _TRACED}
 
-    def _run(self, bed: Bed, samples: int = 1, **watching: bool) -> Answer:
+    def _run(self, bed: Bed, samples: int = 1, **watching: object) -> Answer:
         tool, seconds = self.tool, self.row.seconds
         if isinstance(tool, Qperf):
             command = qperf.command(tool, self.subject, seconds)
@@ -65,7 +68,11 @@ class Cell:
             command = burst.command(tool, self.subject, seconds, samples)
         else:
             assert isinstance(tool, Rdsctl)
-            command = rdsctl.command(tool.arguments, self.row, samples)
+            if tool.local:
+                bed.ask(action="serve_locally")
+            host = burst.HOSTS[0] if tool.local else ADDRESSES[2]
+            command = rdsctl.command(tool.arguments, self.row, samples, host)
+            watching["busy_read"] = tool.busy_read
         return bed.ask(action="load", command=command, announces=True, **watching)
 
 

@@ -54,6 +54,9 @@ class Rdsctl:
     arguments: str
     # It is slow to set up and leaves state behind, so it comes last, with its samples in a row.
     crowds: bool = False
+    # Both ends run in guest 1, which has a CPU for each.
+    local: bool = False
+    busy_read: int = 0
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,10 @@ class Row:
     @property
     def crowds(self) -> bool:
         return isinstance(self.tool, Rdsctl) and self.tool.crowds
+
+    @property
+    def cpus(self) -> int:
+        return 2 if isinstance(self.tool, Rdsctl) and self.tool.local else 1
 
     def tool_for(self, subject: Subject) -> Tool:
         if isinstance(self.tool, Qperf) and self.tool.primed and subject.protocol == "rds":
@@ -161,6 +168,11 @@ _ROWS = [
             "time", (0.4, 0.05), _PROTOCOLS + _MIXED_PAIRS),
     *_timed("busy-64", "The same, busy polling", Qperf("lat", 64, busy_read=1000),
             "time", (0.4, 0.05)),
+    # Two guests that spin leave a host with two cores none for the network between them.
+    Row("local", "Round trip on two CPUs", WALL, Rdsctl("spread", local=True),
+        _MODULES, 0.5, "time"),
+    Row("local-busy", "The same, busy polling", WALL, Rdsctl("spread", local=True, busy_read=1000),
+        _MODULES, 0.5, "time"),
     *_timed("stream-8k", "8 KiB stream", Qperf("bw", 8 << 10),
             "rate", (0.8, 0.1), _STREAMS + _MIXED_PAIRS),
     *_timed("stream-1m", "1 MiB stream", Qperf("bw", 1 << 20),

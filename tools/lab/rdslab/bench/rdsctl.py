@@ -11,13 +11,13 @@ from .plan import SOCKET_BUFFER_BYTES, WARMUP_SHARE, Row
 _TIMED_REQUESTS = 200
 
 
-def command(arguments: str, row: Row, samples: int = 1) -> list[str]:
+def command(arguments: str, row: Row, samples: int = 1, host: str = ADDRESSES[2]) -> list[str]:
     if row.measure == "p99":
         arguments += f" --interval {row.seconds / _TIMED_REQUESTS:f}"
     return (
         f"./rdsctl bench {arguments} --json --verbose --buffer {SOCKET_BUFFER_BYTES} "
         f"--warmup {row.seconds * WARMUP_SHARE:f} --time {row.seconds:f} "
-        f"--samples {samples} {ADDRESSES[2]}"
+        f"--samples {samples} {host}"
     ).split()
 
 

@@ -7,6 +7,7 @@ from .cell import COUNTS
 from .neighbours import Echo
 from .results import Result
 from .targets import Verdict
+from .threads import Scaling
 
 _LEGEND = """\
 Above 1x is better than the C module. Spread is (max - min) / median.
@@ -49,6 +50,7 @@ def as_json(
     results: list[Result],
     verdicts: list[Verdict],
     echoes: list[Echo],
+    scalings: list[Scaling],
     failures: list[str],
 ) -> dict[str, object]:
     return {
@@ -56,6 +58,7 @@ def as_json(
         "results": [asdict(result) for result in results],
         "targets": [asdict(verdict) for verdict in verdicts],
         "neighbours": [asdict(echo) for echo in echoes],
+        "threads": [asdict(scaling) for scaling in scalings],
         "failures": failures,
     }
 

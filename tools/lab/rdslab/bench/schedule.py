@@ -10,7 +10,7 @@ from itertools import product
 from multiprocessing.pool import ThreadPool
 
 from ..console import LabError, say, step
-from . import bed, neighbours
+from . import bed, neighbours, threads
 from .cell import Cell, sample_memory, settle_memory
 from .plan import INSTRUCTIONS, MEMORY, WALL, Subject
 
@@ -64,6 +64,27 @@ class Schedule:
                     times.setdefault((neighbour, name), []).extend(sample)
         return [neighbours.summarise(*key, sample) for key, sample in times.items()]
 
+    def with_threads(self, subjects: list[Subject], seconds: float) -> list[threads.Scaling]:
+        """The subjects take turns under each load."""
+        rates: dict[tuple[threads.Load, Subject], list[float]] = {}
+        with (
+            step("measuring several threads", "keep the host quiet"),
+            self._noting("the threads"),
+            ExitStack() as stack,
+        ):
+            booting = partial(bed.booted, built=self._programs, solo=False, cpus=threads.CPUS)
+            beds = {subject: stack.enter_context(booting(subject)) for subject in subjects}
+            for guests in beds.values():
+                guests.ask(action="add_hosts")
+            for _, load, subject in product(range(self._repeats), threads.LOADS, subjects):
+                sample = threads.rate(beds[subject], subject, load, seconds)
+                rates.setdefault((load, subject), []).append(sample)
+            return [
+                threads.summarise(beds[subject], subject, load, seconds, samples)
+                for (load, subject), samples in rates.items()
+            ]
+        return []
+
     def _count_instructions(self, cells: list[Cell]) -> None:
         subject = cells[0].subject
         with self._noting(subject.name), bed.booted(subject, self._programs, solo=True) as guest:
@@ -90,10 +111,11 @@ class Schedule:
         with self._noting("the wall clock"), ExitStack() as stack:
 
             def sample(cell: Cell, samples: int) -> None:
-                key = cell.subject.modules, cell.subject.provider
+                key = cell.subject.modules, cell.subject.provider, cell.row.cpus
                 with self._noting(_name(cell)):
                     if key not in beds:
-                        booting = bed.booted(cell.subject, self._programs, solo=False)
+                        cpus = cell.row.cpus
+                        booting = bed.booted(cell.subject, self._programs, solo=False, cpus=cpus)
                         beds[key] = stack.enter_context(booting)
                     cell.sample(beds[key], samples)
                     _show_progress(cell)
@@ -116,8 +138,8 @@ class Schedule:
             say(self.failures[-1])
 
 
-def _in_parallel(jobs: list[partial[None]], threads: int) -> None:
-    with ThreadPool(threads) as pool:
+def _in_parallel(jobs: list[partial[None]], count: int) -> None:
+    with ThreadPool(count) as pool:
         pool.map(lambda job: job(), jobs, chunksize=1)
 
 

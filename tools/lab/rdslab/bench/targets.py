@@ -54,7 +54,7 @@ class _Size:
     row: str
 
     def judge(self, measured: Measured) -> Verdict:
-        return _verdict(self.row, "KiB", measured[self.row, RUST.name].median, "<= 512")
+        return _verdict(self.row, "KiB", measured[self.row, RUST.name].median, "<= 128")
 
 
 @dataclass(frozen=True)
@@ -71,12 +71,17 @@ class _Count:
 
 # In every other row it is to be no slower than C: a gain on one clock is no loss on the other.
 _LEADS = {
+    "insn-burst-64": ">= 5.5",
+    "insn-burst-ports": ">= 5",
+    "insn-burst-hosts": ">= 3.2",
+    "insn-burst-1k": ">= 3.2",
     "wall-stream-64": ">= 15",
     "wall-cold-64": ">= 15",
     "wall-requests": ">= 5",
-    "insn-lat-64": "> 1",
-    "insn-stream-8k": ">= 1.4",
-    "insn-stream-1m": ">= 1.5",
+    "insn-lat-64": ">= 1.15",
+    "insn-stream-8k": ">= 1.7",
+    "insn-stream-1m": ">= 1.68",
+    "insn-mixed": ">= 1.45",
     "insn-rdma-read": ">= 1.05",
     "insn-rdma-write": ">= 1.05",
 }
@@ -94,6 +99,9 @@ _TARGETS: list[_Speed | _Scaling | _Size | _Count] = [
     _Count("insn-stream-64", "work_requests", "< 0.1"),
     # None for each datagram. This leaves room for one to a full frame.
     _Count("insn-stream-64", "allocations", "< 0.1"),
+    _Count("insn-stream-8k", "allocations", "< 0.1"),
+    # Each end lists the pieces of the message.
+    _Count("insn-stream-1m", "allocations", "< 3"),
     # Each is a firmware command on an adapter.
     _Count("insn-rdma-read", "region_commands", "<= 0", MLX5),
     _Count("insn-rdma-write", "region_commands", "<= 0", MLX5),

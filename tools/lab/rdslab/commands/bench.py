@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import kernel, kvm, module
-from ..bench import chart, neighbours, plan, report, results, targets
+from ..bench import chart, neighbours, plan, report, results, targets, threads
 from ..bench.cell import Cell
 from ..bench.schedule import Schedule
 from ..console import EXIT_FAILED, say
@@ -20,9 +20,10 @@ _MAX_REPEATS = 255
 
 
 def main() -> int:
-    options, cells, echoing = _parse()
+    options, cells, echoing, threaded = _parse()
     measured = kernel.ensure(plan.KERNEL)
-    if any("rust" in subject.modules for subject in (*echoing, *(cell.subject for cell in cells))):
+    subjects = [*echoing, *threaded, *(cell.subject for cell in cells)]
+    if any("rust" in subject.modules for subject in subjects):
         # A module that does not build should stop the run before it starts.
         with module.built(measured):
             pass
@@ -30,10 +31,13 @@ def main() -> int:
     schedule.fill(cells)
     seconds = neighbours.SECONDS * options.stretch
     echoes = schedule.beside_neighbours(echoing, seconds) if echoing else []
+    seconds = threads.SECONDS * options.stretch
+    scalings = schedule.with_threads(threaded, seconds) if threaded else []
 
     summary = results.summarise(cells)
     verdicts = targets.judge(summary)
     tables = [neighbours.table(echoes)] if echoes else []
+    tables += [threads.table(scalings)] if scalings else []
     if cells:
         tables = [report.table(summary), *tables, report.verdict_table(verdicts)]
     print(*tables, sep="\n\n", flush=True)
@@ -46,7 +50,7 @@ def main() -> int:
         "idle_seconds": plan.IDLE_SECONDS,
         "seconds": {cell.row.name: cell.row.seconds for cell in cells},
     }
-    document = report.as_json(setup, summary, verdicts, echoes, schedule.failures)
+    document = report.as_json(setup, summary, verdicts, echoes, scalings, schedule.failures)
     options.json.write_text(json.dumps(document, indent=2) + "\n")
     options.chart.write_text(chart.draw(summary))
     say(f"wrote {options.json} and {options.chart}")
@@ -55,13 +59,13 @@ def main() -> int:
     return EXIT_FAILED if schedule.failures else 0
 
 
-def _parse() -> tuple[argparse.Namespace, list[Cell], list[plan.Subject]]:
-    """Also returns the subjects of the table of neighbours."""
+def _parse() -> tuple[argparse.Namespace, list[Cell], list[plan.Subject], list[plan.Subject]]:
+    """Also returns the subjects of the tables of neighbours and of threads."""
     rows = plan.ROWS.values()
     names = dict.fromkeys([*(row.clock for row in rows), *(row.work for row in rows), *plan.ROWS])
     parser = argparse.ArgumentParser(description=__doc__)
     arguments.add_selection(
-        parser, "--rows", [*names, neighbours.ROW], "clocks, loads or single rows"
+        parser, "--rows", [*names, neighbours.ROW, threads.ROW], "clocks, loads or single rows"
     )
     arguments.add_selection(parser, "--subjects", list(plan.SUBJECTS), "subjects")
     add = parser.add_argument
@@ -95,14 +99,20 @@ def _parse() -> tuple[argparse.Namespace, list[Cell], list[plan.Subject]]:
         for subject in row.subjects
         if subject.name in options.subjects
     ]
-    echoing = [
-        subject
-        for subject in neighbours.SUBJECTS
-        if neighbours.ROW in options.rows and subject.name in options.subjects
-    ]
-    if not cells and not echoing:
+    echoing, threaded = (
+        [
+            subject
+            for subject in subjects
+            if row in options.rows and subject.name in options.subjects
+        ]
+        for row, subjects in (
+            (neighbours.ROW, neighbours.SUBJECTS),
+            (threads.ROW, threads.SUBJECTS),
+        )
+    )
+    if not (cells or echoing or threaded):
         parser.error("none of these subjects is in any of these rows")
-    return options, cells, echoing
+    return options, cells, echoing, threaded
 
 
 def _host_cpu() -> str:

@@ -19,7 +19,7 @@ _STRETCH = 3
 
 
 def main() -> int:
-    rows = [name for name, row in plan.ROWS.items() if row.clock != plan.MEMORY]
+    rows = [name for name, row in plan.ROWS.items() if row.clock != plan.MEMORY and row.cpus == 1]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="+", metavar="ROW", help=f"one of {', '.join(rows)}")
     modules = [plan.C.name, plan.RUST.name]

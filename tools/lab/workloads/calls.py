@@ -1,8 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Counting the RDS modules' calls to the kernel's allocators, in a guest with one CPU.
+"""Counting the RDS modules' calls to the kernel's allocators, and their waits for locks.
 
 A call belongs to the innermost module on its stack, so the provider's packets do not count.
-Calls that allocate or deregister a memory region are counted too, each one.
 This uses the system call directly, because perf takes longer to start than a sample lasts.
 """
 
@@ -15,10 +14,14 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-_TRACEPOINTS = ("kmem/kmalloc", "kmem/kmem_cache_alloc", "kmem/mm_page_alloc")
+# For each count, its tracepoints, and the calls that one sample stands for. A prime keeps out of
+# step with the calls of a message.
+_SAMPLED = {
+    "allocations": (("kmem/kmalloc", "kmem/kmem_cache_alloc", "kmem/mm_page_alloc"), 17),
+    "lock_waits": (("lock/contention_begin",), 1),
+}
+# These are counted in every trace, each one.
 _REGION_TRACEPOINTS = ("rdma_core/mr_alloc", "rdma_core/mr_dereg")
-# One call in this many is sampled. A prime keeps out of step with the calls of a message.
-_PERIOD = 17
 _RING_BYTES = 4 << 20
 
 _SYS_PERF_EVENT_OPEN = 298
@@ -36,10 +39,16 @@ _SAMPLE = struct.Struct("I2xHQ")
 
 
 class Trace:
-    def __init__(self) -> None:
-        self._events = [_open_event(name) for name in _TRACEPOINTS]
+    def __init__(self, count: str) -> None:
+        self._count = count
+        tracepoints, self._period = _SAMPLED[count]
+        self._events = self._open(tracepoints)
         self._rings = [mmap.mmap(event, mmap.PAGESIZE + _RING_BYTES) for event in self._events]
-        self._counters = [_open_event(name) for name in _REGION_TRACEPOINTS]
+        self._counters = self._open(_REGION_TRACEPOINTS)
+
+    def _open(self, tracepoints: tuple[str, ...]) -> list[int]:
+        cpus = os.sched_getaffinity(0)
+        return [_open_event(name, self._period, cpu) for name in tracepoints for cpu in cpus]
 
     def start(self) -> None:
         for event in self._events:
@@ -60,15 +69,15 @@ class Trace:
             # Modules lie above the kernel's own text.
             caller = next((address for address in stack if address >= starts[0]), None)
             if caller and modules[bisect.bisect(starts, caller) - 1][1].startswith("rds"):
-                calls += _PERIOD
-        return {"allocations": calls, "region_commands": commands}
+                calls += self._period
+        return {self._count: calls, "region_commands": commands}
 
 
-def _open_event(tracepoint: str) -> int:
+def _open_event(tracepoint: str, period: int, on_cpu: int) -> int:
     event = int(Path(f"/sys/kernel/tracing/events/{tracepoint}/id").read_text())
-    sampling = _PERIOD, _SAMPLE_CALLCHAIN, 0, _DISABLED | _EXCLUDE_CALLCHAIN_USER
+    sampling = period, _SAMPLE_CALLCHAIN, 0, _DISABLED | _EXCLUDE_CALLCHAIN_USER
     attributes = _ATTRIBUTES.pack(_TYPE_TRACEPOINT, _ATTRIBUTES.size, event, *sampling)
-    every_task, cpu, no_group, flags = map(ctypes.c_long, (-1, 0, -1, 0))
+    every_task, cpu, no_group, flags = map(ctypes.c_long, (-1, on_cpu, -1, 0))
     descriptor: int = ctypes.CDLL(None, use_errno=True).syscall(
         _SYS_PERF_EVENT_OPEN,
         ctypes.create_string_buffer(attributes),
@@ -92,7 +101,7 @@ def _close_ring(ring: mmap.mmap) -> bytes:
     with ring:
         (used,) = struct.unpack_from("Q", ring, _DATA_HEAD_OFFSET)
         if used > _RING_BYTES - mmap.PAGESIZE:
-            raise OSError("the trace of allocations overflowed")
+            raise OSError("the trace overflowed")
         return ring[mmap.PAGESIZE : mmap.PAGESIZE + used]
 
 
@@ -101,7 +110,7 @@ def _stacks(records: bytes) -> Iterator[tuple[int, ...]]:
     while offset < len(records):
         kind, size, depth = _SAMPLE.unpack_from(records, offset)
         if kind != _RECORD_SAMPLE:
-            raise OSError("the trace of allocations lost samples")
+            raise OSError("the trace lost samples")
         # The first entry only marks the stack as the kernel's.
         yield struct.unpack_from(f"{depth}Q", records, offset + _SAMPLE.size)[1:]
         offset += size
