@@ -74,6 +74,8 @@ counters! {
     TxPacked = "ib_tx_packed",
     TxNoMemory = "ib_tx_no_memory",
     RxCqEvent = "ib_rx_cq_event",
+    RxBusyPolled = "ib_rx_busy_polled",
+    RxAllocated = "ib_rx_buffer_alloc",
     RxRefillFromThread = "ib_rx_refill_from_thread",
     AckSent = "ib_ack_sent",
     AckReceived = "ib_ack_received",
@@ -94,6 +96,12 @@ impl Counter {
     #[inline]
     pub(crate) fn count(self) {
         self.add(1);
+    }
+
+    /// Adds one for a message, and its `len` to the counter of `bytes`.
+    #[inline(always)]
+    pub(crate) fn count_with(self, bytes: Self, len: usize) {
+        counters::add_message(self as usize, bytes as usize, len as u64);
     }
 
     /// Adds `amount`.

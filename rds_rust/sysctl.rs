@@ -31,9 +31,11 @@ use kernel::{
 
 const HOUR_MS: usize = 3_600_000;
 const MAX_SLOTS: usize = 16384;
-/// What a native link can use. Providers add a slot to the drain's and round up to a power of two,
-/// so any more would double the memory of an idle link.
-const NATIVE_SLOTS: [usize; 2] = [126, 254];
+/// The depth of a native link's queues, unless a sysctl is raised above its default. Providers add a
+/// slot to the drain's and round up to a power of two, so any more would double an idle link.
+const NATIVE_SLOTS: usize = 62;
+const DEFAULT_SEND_WR: usize = 256;
+const DEFAULT_RECV_WR: usize = 1024;
 /// The unit of `max_recv_allocation`.
 const ALLOCATION_UNIT: usize = 4096;
 
@@ -58,8 +60,18 @@ static PEER_TIMEOUT: Sysctl = Sysctl::new(c"peer_timeout_ms", 10_000, 500, HOUR_
 static ORPHAN_TIMEOUT: Sysctl = Sysctl::new(c"orphan_timeout_ms", 120_000, 0, HOUR_MS);
 static MAX_ORPHAN_BYTES: Sysctl = Sysctl::new(c"max_orphan_bytes", 64 << 20, 0, usize::MAX);
 
-static MAX_SEND_WR: Sysctl = Sysctl::new(c"max_send_wr", 256, MIN_SLOTS as usize, MAX_SLOTS);
-static MAX_RECV_WR: Sysctl = Sysctl::new(c"max_recv_wr", 1024, MIN_WINDOW as usize, MAX_SLOTS);
+static MAX_SEND_WR: Sysctl = Sysctl::new(
+    c"max_send_wr",
+    DEFAULT_SEND_WR,
+    MIN_SLOTS as usize,
+    MAX_SLOTS,
+);
+static MAX_RECV_WR: Sysctl = Sysctl::new(
+    c"max_recv_wr",
+    DEFAULT_RECV_WR,
+    MIN_WINDOW as usize,
+    MAX_SLOTS,
+);
 static MAX_UNSIGNALED_WR: Sysctl = Sysctl::new(c"max_unsignaled_wr", 16, 1, 64);
 static MAX_RECV_ALLOCATION: Sysctl = Sysctl::new(c"max_recv_allocation", 0, 0, usize::MAX);
 /// Accepted for the sake of existing scripts. Native links always use credits, classic ones never.
@@ -105,18 +117,18 @@ fn millis(sysctl: &Sysctl) -> Duration {
 
 /// The depths of the send and the receive queue for a link that is expected to be in `mode`.
 pub(crate) fn queue_depths(mode: Mode) -> (u32, u32) {
-    let [send, receive] = match mode {
-        Mode::Classic => [MAX_SLOTS; 2],
-        Mode::Native => NATIVE_SLOTS,
+    let depth = |sysctl: &Sysctl, default| match sysctl.get() {
+        depth if mode == Mode::Native && depth <= default => depth.min(NATIVE_SLOTS) as u32,
+        depth => depth as u32,
     };
     (
-        MAX_SEND_WR.get().min(send) as u32,
-        MAX_RECV_WR.get().min(receive) as u32,
+        depth(&MAX_SEND_WR, DEFAULT_SEND_WR),
+        depth(&MAX_RECV_WR, DEFAULT_RECV_WR),
     )
 }
 
-/// The settings of a link whose queues have got these depths.
-pub(crate) fn settings(send_slots: u32, receive_slots: u32, avoid_fence: bool) -> Settings {
+/// The settings of a link whose queues have got these depths, on a device without defects.
+pub(crate) fn settings(send_slots: u32, receive_slots: u32) -> Settings {
     Settings {
         send_slots,
         receive_slots,
@@ -124,7 +136,9 @@ pub(crate) fn settings(send_slots: u32, receive_slots: u32, avoid_fence: bool) -
         max_unacked_messages: MAX_UNACKED_PACKETS.get(),
         max_unacked_bytes: MAX_UNACKED_BYTES.get(),
         peer_timeout: peer_timeout(),
-        avoid_fence,
+        signaled_len: usize::MAX,
+        small_buffers: false,
+        avoid_fence: false,
         // The queue pair numbers its slots from 0 too.
         first_slot: 0,
     }

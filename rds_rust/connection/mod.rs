@@ -43,8 +43,10 @@ use crate::{
             Batch,
             Ports, //
         },
-        message::Attached, //
+        message::Attached,
+        payload::FragCache, //
     },
+    stats::Counter,
     sys::{
         lock::{
             new_bh_lock,
@@ -58,7 +60,10 @@ use crate::{
         Events,
         Incoming,
         Message,
-        Progress, //
+        Polled,
+        Progress,
+        Reception,
+        Round, //
     }, //
 };
 use kernel::{
@@ -74,7 +79,10 @@ use kernel::{
         Mutex, //
     },
     task::might_sleep,
-    time::Delta, //
+    time::{
+        delay::fsleep,
+        Delta, //
+    }, //
 };
 use state::{
     Locked,
@@ -126,6 +134,9 @@ pub(crate) struct Connection {
     /// What senders, the link's handlers and the worker share.
     #[pin]
     state: BhLock<State>,
+    /// The receiving half of the link. Whoever polls holds it, and so keeps the link in place.
+    #[pin]
+    reception: BhLock<Option<Reception>>,
     /// What only the worker uses. It is locked for the whole of each run.
     #[pin]
     handshake: Mutex<Handshake>,
@@ -152,6 +163,7 @@ impl Connection {
             local,
             routes: Atomic::new(0),
             state <- new_bh_lock!(state, c"rds connection"),
+            reception <- new_bh_lock!(None, c"rds reception"),
             handshake <- new_mutex!(Handshake::default(), "rds handshake"),
             work <- DelayedWork::new(kernel::static_lock_class!()),
         });
@@ -178,7 +190,7 @@ impl Connection {
     }
 
     /// Takes the spinlock.
-    #[inline]
+    #[inline(always)]
     fn lock(&self) -> Locked<'_> {
         Locked::new(self)
     }
@@ -195,17 +207,36 @@ impl Connection {
 
     /// Tells the peer its allowance, if that has fallen much.
     pub(crate) fn restate_allowance(&self) {
-        self.lock().finish_poll();
+        self.lock().refill();
     }
 
-    /// Cancels the messages of `backlog` that `chosen` picks. That sees the newest first, under the
-    /// spinlock.
+    /// Has [`Self::cancel`] show every message of `backlog` by itself, which a choice by port needs.
+    ///
+    /// Context: as for that. A cancel cannot fail, so this waits for memory if it has to.
+    pub(crate) fn separate(&self, backlog: &Backlog) {
+        self.lock().begin_walk(backlog);
+        loop {
+            let has_more = self.lock().separate(backlog);
+            match has_more {
+                Ok(true) => might_sleep(),
+                Ok(false) => return,
+                Err(_) => {
+                    fsleep(worker::MEMORY_RETRY);
+                    self.lock().begin_walk(backlog);
+                }
+            }
+        }
+    }
+
+    /// Cancels the messages of `backlog` that `chosen` picks, each with those that are coalesced
+    /// with it. That sees the newest first, under the spinlock.
     ///
     /// An operation that has begun goes on until it is done, or until [`Self::stop_operations`].
     ///
     /// Context: process; it sleeps. No other call for `backlog` overlaps it, nor does a send.
     pub(crate) fn cancel(&self, backlog: &Backlog, mut chosen: impl FnMut(&Message) -> bool) {
-        self.lock().begin_cancelling(backlog);
+        let before = backlog.usage().messages;
+        self.lock().begin_walk(backlog);
         let mut operations = None;
         while self.lock().cancel(backlog, &mut chosen, &mut operations) {
             might_sleep();
@@ -213,6 +244,53 @@ impl Connection {
         if let Some(operations) = operations {
             operations.end(Status::Cancelled);
         }
+        if (1..before).contains(&backlog.usage().messages) {
+            self.compact(backlog);
+        }
+    }
+
+    /// Moves the small messages of `backlog` together. Those that a cancel has left could otherwise
+    /// each keep a block, and so take far more than their send buffer.
+    fn compact(&self, backlog: &Backlog) {
+        self.lock().begin_walk(backlog);
+        let mut cache = FragCache::default();
+        while self.lock().compact(backlog, &mut cache) {
+            might_sleep();
+        }
+    }
+
+    /// Does the completion handler's work, if there is any and nobody else is at it.
+    ///
+    /// Context: process, with no spinlock held.
+    pub(crate) fn busy_poll(&self) {
+        let Some(mut reception) = self.reception.try_lock() else {
+            return;
+        };
+        if Locked::try_new(self).is_some_and(|mut state| state.has_events()) {
+            Counter::RxBusyPolled.count();
+            self.poll(&mut reception);
+        }
+    }
+
+    /// Takes in what has arrived, and sends what that makes possible. Messages are delivered
+    /// without the spinlock.
+    fn poll(&self, reception: &mut Option<Reception>) {
+        let Some(reception) = reception else {
+            return;
+        };
+        let mut batch = Batch::new(&self.key, self.host.ports());
+        let mut round = Round::default();
+        let mut state = self.lock();
+        while state.poll(reception, &mut batch, &mut round) == Polled::Messages {
+            drop(state);
+            let result = reception.deliver(&mut batch);
+            batch.publish_congestion();
+            state = self.lock();
+            state.delivered(reception, result);
+        }
+        state.finish_round(&round);
+        drop(state);
+        batch.finish();
     }
 
     /// Drops the link, if there is one. Cancelled operations end with it, and others are resumed.
@@ -274,6 +352,13 @@ impl Connection {
         handoff::if_unused(|| self.routes.load(Acquire), || self.lock().idle_sequence())
     }
 
+    /// Does [`Self::close`] if it is [`Self::unused`]. A socket that remembers it can send without a
+    /// route, so the two are one step.
+    pub(crate) fn close_if_unused(&self) -> Option<ReceiveSequence> {
+        let mut state = self.lock();
+        handoff::if_unused(|| self.routes.load(Acquire), || state.close_if_idle())
+    }
+
     /// What `RDS_INFO_*` shows of it.
     pub(crate) fn info(&self) -> ConnectionInfo {
         self.lock().info()
@@ -310,18 +395,6 @@ impl Events for Connection {
     }
 
     fn ready(&self) {
-        let ports = self.host.ports();
-        let mut batch = Batch::new(&self.key, ports);
-        let mut state = self.lock();
-        state.poll(&mut batch);
-        if batch.has_congested_port() {
-            // The peer must hear of it no later than of the acknowledgement that lets it send more.
-            drop(state);
-            ports.publish_congestion(&self.key.local);
-            state = self.lock();
-        }
-        state.finish_poll();
-        drop(state);
-        batch.finish();
+        self.poll(&mut self.reception.lock());
     }
 }

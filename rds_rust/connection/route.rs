@@ -4,12 +4,18 @@
 
 use super::Connection;
 use crate::{
-    proto::quota::{
-        Reserved,
-        Usage, //
+    proto::{
+        quota::{
+            Reserved,
+            Usage, //
+        },
+        Header, //
     },
     session::backlog::Backlog,
-    sys::compat::ENOTCONN,
+    sys::{
+        bytes::Appender,
+        compat::ENOTCONN, //
+    },
     transport::{
         loopback,
         Message,
@@ -45,10 +51,22 @@ pub(crate) enum Obstacle {
 pub(crate) struct Route(Arc<Connection>);
 
 impl Route {
-    /// Makes a route. The caller holds the lock of the table that lists `connection`, or a route.
+    /// Makes a route. The connection may have been evicted just before, unless the caller holds a
+    /// route, or the lock of `connection` or of its table.
     pub(crate) fn new(connection: &Arc<Connection>) -> Self {
         connection.routes.add(1usize, Relaxed);
         Self(connection.clone())
+    }
+
+    /// Makes a route to a connection that a socket remembers, unless that has been evicted.
+    pub(crate) fn revive(connection: &Arc<Connection>) -> Option<Self> {
+        let state = connection.lock();
+        (!state.is_closed()).then(|| Self::new(connection))
+    }
+
+    /// Where it leads, for a socket to remember.
+    pub(crate) fn connection(&self) -> &Arc<Connection> {
+        &self.0
     }
 
     /// Fails if the peer's `port` takes no message of `backlog` now. Senders are woken when it may.
@@ -63,7 +81,7 @@ impl Route {
         }
     }
 
-    /// Admits a message of `len` bytes, which [`Self::send`] or [`Self::unreserve`] has to follow.
+    /// Admits a message of `len` bytes, which [`Self::send`] or [`Connection::unreserve`] has to follow.
     ///
     /// `in_buffer` takes its room in the send buffer, under the spinlock, and is told whether the
     /// connection is up.
@@ -82,24 +100,67 @@ impl Route {
         in_buffer(true).ok_or(Obstacle::SendBuffer)
     }
 
-    /// Undoes [`Self::reserve`], in the send buffer too.
-    pub(crate) fn unreserve(&self, backlog: &Backlog, port: u16, len: usize) {
-        backlog.release(Usage::message(len));
-        // The message may have been the one to ask for an acknowledgement.
-        backlog.set_unasked(backlog.usage());
-        if self.local.is_some() {
-            self.lock().unreserve(port, len);
-        }
-    }
-
     /// Queues a message, and sends it if it can. On an error nothing is released or reported.
-    #[inline]
     pub(crate) fn send(&self, mut message: Message) -> Result {
         if self.local.is_some() {
             return self.lock().queue(message);
         }
         message.header.sequence = self.lock().take_sequence();
         loopback::send(self.host.ports(), &self.key, message)
+    }
+}
+
+impl Connection {
+    /// Whether its messages go over links, and not through memory.
+    #[inline(always)]
+    pub(crate) fn has_links(&self) -> bool {
+        self.local.is_some()
+    }
+
+    /// Admits a message and queues it in one hold of the spinlock, as [`Route::reserve`] and
+    /// [`Route::send`] would. It is pending in `block`, behind room for its record header.
+    ///
+    /// `in_buffer_with_ease` is tried before `in_buffer`, and takes the room only if no limit is near.
+    ///
+    /// Returns `None`, having done nothing, if the message has to take that longer way. It is only for
+    /// a connection that [`Self::has_links`].
+    ///
+    /// Context: process, with no spinlock held.
+    #[inline(always)]
+    pub(crate) fn send_record(
+        &self,
+        backlog: &Arc<Backlog>,
+        header: Header,
+        in_buffer_with_ease: impl FnOnce() -> bool,
+        in_buffer: impl FnOnce(bool) -> Option<Reserved>,
+        block: &mut Appender,
+    ) -> Option<Result> {
+        let (port, len) = (header.dest_port, header.size());
+        let mut state = self.lock();
+        if state.is_closed() {
+            return None;
+        }
+        let reserved = match state.reserve_with_ease(port, len, in_buffer_with_ease) {
+            true => Reserved { wants_ack: false },
+            false => state.reserve(backlog, port, len, in_buffer).ok()?,
+        };
+        let queued = state.queue_record(backlog, header, reserved.wants_ack, block);
+        if queued.is_err() {
+            drop(state);
+            self.unreserve(backlog, port, len);
+        }
+        Some(queued)
+    }
+
+    /// Undoes [`Route::reserve`], in the send buffer too.
+    #[cold]
+    pub(crate) fn unreserve(&self, backlog: &Backlog, port: u16, len: usize) {
+        backlog.release(Usage::message(len));
+        // The message may have been the one to ask for an acknowledgement.
+        backlog.forget_asking();
+        if self.local.is_some() {
+            self.lock().unreserve(port, len);
+        }
     }
 }
 

@@ -51,7 +51,7 @@ use kernel::{
 };
 
 /// The time until the next try, when even an allocation that may sleep has failed.
-const MEMORY_RETRY: Delta = Delta::from_millis(10);
+pub(super) const MEMORY_RETRY: Delta = Delta::from_millis(10);
 /// Attempts that fail, as crossed ones do, before one is worth a line in the log.
 const QUIET_FAILURES: u32 = 3;
 
@@ -277,10 +277,11 @@ impl Worker<'_> {
     /// Puts a new link to use. On an error it is dropped, which drains it.
     fn install(&mut self, link: Link<Connection>) -> Result {
         if self.connection.lock().lacks_peer_map() {
-            let map = new_map()?;
+            let map = new_map(GFP_KERNEL)?;
             self.connection.lock().provide_peer_map(map);
         }
         self.handshake.last_mode = Some(link.mode());
+        *self.connection.reception.lock() = Some(link.reception());
         self.connection.lock().install(link);
         if overflow::links_have_doubled() {
             self.connection.host.restate_allowances();
@@ -310,6 +311,8 @@ impl Worker<'_> {
     /// Drains and frees the attempt or the link. It never waits for the peer.
     fn end(&mut self, then: Then) {
         let connection = self.connection;
+        // Whoever is delivering records that before the link goes.
+        *connection.reception.lock() = None;
         let link = connection.lock().take_link();
         let drained = link.map(Link::drain);
         if let Some(attempt) = self.handshake.attempt.take() {

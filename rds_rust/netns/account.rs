@@ -5,8 +5,8 @@
 //! A message must not hold its socket, since that would keep the module and the namespace.
 
 use super::{
-    backlogs::Backlogs,
     cgroup::Share,
+    destinations::Destinations,
     orphans::Ticket, //
 };
 use crate::{
@@ -17,9 +17,12 @@ use crate::{
         SendBuffer,
         Usage, //
     },
-    session::backlog::{
-        Backlog,
-        Sender, //
+    session::{
+        backlog::{
+            Backlog,
+            Sender, //
+        },
+        tally::Tally, //
     },
     sys::{
         lock::{
@@ -29,6 +32,10 @@ use crate::{
         memlock,
         net::sock::Sock, //
     }, //
+};
+use core::sync::atomic::{
+    AtomicUsize,
+    Ordering::Relaxed, //
 };
 use kernel::{
     page::PAGE_SIZE,
@@ -53,9 +60,7 @@ enum Holder {
 
 /// What the spinlock of an [`Account`] guards.
 struct Inner {
-    /// What has been sent and not yet acknowledged.
-    buffer: SendBuffer,
-    /// Who is told of that.
+    /// Who is told when messages are released.
     holder: Holder,
     /// What it takes of its memory cgroup, which the allocator has charged.
     share: Option<Share>,
@@ -65,26 +70,23 @@ struct Inner {
     /// A send waits for pinned pages to be given back.
     awaits_unpinning: bool,
     /// Where its messages are, once the socket has closed. They refer back to the account.
-    backlogs: Backlogs,
+    destinations: Destinations,
 }
 
 impl Inner {
     /// Whether its memory cgroup is near the limit.
-    #[inline]
     fn is_pressed(&self) -> bool {
         self.share
             .as_ref()
             .is_some_and(|share| share.pressure() > Pressure::None)
     }
 
-    /// Whether a message for this destination would be admitted.
-    #[inline]
-    fn has_room_for(&self, to: Destination, limit: usize) -> bool {
-        self.buffer.has_room_for(to, limit) && (to.usage.messages == 0 || !self.is_pressed())
+    /// Whether a message for this destination would be admitted to `buffer`.
+    fn has_room_for(&self, buffer: &SendBuffer, to: Destination, limit: usize) -> bool {
+        buffer.has_room_for(to, limit) && (to.usage.messages == 0 || !self.is_pressed())
     }
 
     /// Looks again at a pressure, since other sockets may have relieved it.
-    #[inline]
     fn refresh_pressure(&mut self) {
         if let (true, Some(share), Holder::Open(sock)) =
             (self.is_pressed(), &mut self.share, &self.holder)
@@ -93,11 +95,11 @@ impl Inner {
         }
     }
 
-    /// Follows a change of the buffer.
+    /// Follows a change of the `buffer`.
     #[inline]
-    fn update_share(&mut self) {
+    fn update_share(&mut self, buffer: &SendBuffer) {
         if let Some(share) = &mut self.share {
-            let has_changed = share.resize(self.buffer.usage().memory() / PAGE_SIZE);
+            let has_changed = share.resize(buffer.usage().memory() / PAGE_SIZE);
             if let (true, Holder::Open(sock)) = (has_changed, &self.holder) {
                 share.measure(sock);
             }
@@ -106,7 +108,7 @@ impl Inner {
 
     /// The last message of a closed socket has gone.
     fn finish(&mut self) {
-        (self.holder, self.backlogs) = (Holder::None, Backlogs::default());
+        (self.holder, self.destinations) = (Holder::None, Destinations::default());
     }
 }
 
@@ -115,7 +117,12 @@ impl Inner {
 /// Context: process or bottom half, also under a connection's spinlock.
 #[pin_data]
 pub(crate) struct Account {
-    /// The buffer and its holder.
+    /// What has been sent and not yet acknowledged.
+    tally: Tally,
+    /// The memory that may be added to that before the cgroup has to hear of it. The lock of
+    /// `sendmsg` guards it.
+    unreported: AtomicUsize,
+    /// The rest.
     #[pin]
     inner: BhLock<Inner>,
 }
@@ -126,22 +133,30 @@ impl Account {
     /// Context: process; it sleeps.
     pub(crate) fn new(sock: Sock, share: Option<Share>) -> Result<Arc<Self>> {
         let inner = Inner {
-            buffer: SendBuffer::default(),
             holder: Holder::Open(sock),
             share,
             last_has_room: false,
             awaits_unpinning: false,
-            backlogs: Backlogs::default(),
+            destinations: Destinations::default(),
         };
         let this = pin_init!(Self {
+            tally: Tally::default(),
+            unreported: AtomicUsize::new(0),
             inner <- new_bh_lock!(inner, c"rds account"),
         });
         Arc::pin_init(this, GFP_KERNEL_ACCOUNT)
     }
 
+    /// The send buffer as it is now. The caller holds the spinlock, or the lock of `sendmsg`.
+    #[inline(always)]
+    fn buffer(&self) -> SendBuffer {
+        self.tally.usage().into()
+    }
+
     /// The messages that are queued.
     pub(crate) fn usage(&self) -> Usage {
-        self.inner.lock().buffer.usage()
+        let _inner = self.inner.lock();
+        self.buffer().usage()
     }
 
     /// Whether `poll` reports `POLLOUT`.
@@ -149,18 +164,44 @@ impl Account {
         let mut inner = self.inner.lock();
         inner.refresh_pressure();
         !inner.awaits_unpinning
-            && (inner.last_has_room || (inner.buffer.has_room(limit) && !inner.is_pressed()))
+            && (inner.last_has_room || (self.buffer().has_room(limit) && !inner.is_pressed()))
     }
 
     /// Whether [`Self::reserve`] would succeed.
     pub(crate) fn has_room_for(&self, backlog: &Backlog, is_up: bool, limit: usize) -> bool {
         let inner = self.inner.lock();
         let usage = backlog.usage();
-        inner.has_room_for(Destination { usage, is_up }, limit)
+        inner.has_room_for(&self.buffer(), Destination { usage, is_up }, limit)
+    }
+
+    /// Counts a message in.
+    #[inline(always)]
+    fn add(&self, backlog: &Backlog, len: usize) {
+        self.tally.added.add(Usage::message(len));
+        backlog.tally.added.add(Usage::message(len));
+    }
+
+    /// Does what [`Self::reserve`] would without taking the spinlock, if no limit is near. Returns
+    /// whether it did. A cgroup hears of each page, so its share is a page short at most.
+    ///
+    /// Context: under the lock of `sendmsg`.
+    #[inline(always)]
+    pub(crate) fn reserve_with_ease(&self, backlog: &Backlog, len: usize, limit: usize) -> bool {
+        let memory = Usage::message(len).memory();
+        let Some(left) = self.unreported.load(Relaxed).checked_sub(memory) else {
+            return false;
+        };
+        let has_room = self.buffer().stays_below_half(len, limit);
+        if has_room {
+            self.unreported.store(left, Relaxed);
+            self.add(backlog, len);
+        }
+        has_room
     }
 
     /// Takes room in `backlog`, whose connection `is_up` or not, for a message of `len` bytes.
-    #[inline]
+    ///
+    /// Context: under the lock of `sendmsg`.
     pub(crate) fn reserve(
         &self,
         backlog: &Backlog,
@@ -170,20 +211,27 @@ impl Account {
     ) -> Option<Reserved> {
         let inner = &mut *self.inner.lock();
         inner.refresh_pressure();
-        let (usage, mut unasked) = (backlog.usage(), backlog.unasked());
-        let mut to = Destination { usage, is_up };
-        if !inner.has_room_for(to, limit) {
+        self.unreported.store(0, Relaxed);
+        let (mut buffer, usage) = (self.buffer(), backlog.usage());
+        if !inner.has_room_for(&buffer, Destination { usage, is_up }, limit) {
             inner.last_has_room = false;
             return None;
         }
-        inner.buffer.add(len);
-        to.usage.add(Usage::message(len));
-        unasked.add(Usage::message(len));
-        backlog.set_usage(to.usage);
-        inner.update_share();
-        inner.last_has_room = !inner.buffer.has_room(limit) && inner.has_room_for(to, limit);
-        let wants_ack = inner.buffer.wants_ack(to.usage, unasked, limit) || inner.is_pressed();
-        backlog.set_unasked(if wants_ack { Usage::default() } else { unasked });
+        self.add(backlog, len);
+        buffer.add(len);
+        inner.update_share(&buffer);
+        let usage = backlog.usage();
+        inner.last_has_room = !buffer.has_room(limit)
+            && inner.has_room_for(&buffer, Destination { usage, is_up }, limit);
+        let wants_ack = buffer.wants_ack(usage, backlog.unasked(), limit) || inner.is_pressed();
+        if wants_ack {
+            backlog.asked();
+        }
+        match inner.share {
+            None => self.unreported.store(usize::MAX, Relaxed),
+            Some(_) if !inner.is_pressed() => self.unreported.store(PAGE_SIZE, Relaxed),
+            Some(_) => {}
+        }
         Some(Reserved { wants_ack })
     }
 
@@ -202,20 +250,20 @@ impl Account {
         self.inner.lock().holder = Holder::Closing(sock);
     }
 
-    /// Keeps the `backlogs` of its socket, which is closing, for as long as they have messages.
-    pub(super) fn keep_backlogs(&self, backlogs: Backlogs) {
-        self.inner.lock().backlogs = backlogs;
+    /// Keeps the `destinations` of its socket, which is closing, for as long as they have messages.
+    pub(super) fn keep_destinations(&self, destinations: Destinations) {
+        self.inner.lock().destinations = destinations;
     }
 
     /// Takes those, to cancel their messages.
-    pub(super) fn take_backlogs(&self) -> Backlogs {
-        core::mem::take(&mut self.inner.lock().backlogs)
+    pub(super) fn take_destinations(&self) -> Destinations {
+        core::mem::take(&mut self.inner.lock().destinations)
     }
 
     /// Lets go of the socket. Any `ticket` is dropped with the last message.
     pub(super) fn detach(&self, ticket: Option<Ticket>) {
         let mut inner = self.inner.lock();
-        match ticket.filter(|_| inner.buffer.usage().messages > 0) {
+        match ticket.filter(|_| self.buffer().usage().messages > 0) {
             Some(_ticket) => inner.holder = Holder::Orphans { _ticket },
             None => inner.finish(),
         }
@@ -225,24 +273,24 @@ impl Account {
 impl Sender for Account {
     fn released(&self, backlog: &Backlog, usage: Usage) {
         let inner = &mut *self.inner.lock();
-        let mut left = backlog.usage();
-        left.remove(usage);
-        backlog.set_usage(left);
         let limit = match &inner.holder {
             Holder::Open(sock) => sock.send_limit(),
             _ => 0,
         };
-        let was_refusing = inner.buffer.release(usage, limit) || inner.is_pressed();
-        inner.update_share();
+        let mut buffer = self.buffer();
+        let was_refusing = buffer.release(usage, limit) || inner.is_pressed();
+        self.tally.removed.add(usage);
+        backlog.tally.removed.add(usage);
+        inner.update_share(&buffer);
         let to = Destination {
-            usage: left,
+            usage: backlog.usage(),
             is_up: true,
         };
-        inner.last_has_room |= was_refusing && inner.has_room_for(to, limit);
+        inner.last_has_room |= was_refusing && inner.has_room_for(&buffer, to, limit);
         match &inner.holder {
             Holder::Open(sock) if was_refusing => sock.wake_writers(),
             Holder::Open(_) => {}
-            _ if inner.buffer.usage().messages > 0 => {}
+            _ if buffer.usage().messages > 0 => {}
             Holder::Closing(sock) => sock.wake_all(),
             Holder::Orphans { .. } | Holder::None => inner.finish(),
         }

@@ -147,6 +147,12 @@ impl Connections {
         Some(tables.connections.get(&(*key, Role::Active))?.0.clone())
     }
 
+    /// The connection on which messages for `key` arrive, if there is one.
+    pub(crate) fn receiving(&self, key: &ConnectionKey) -> Option<Arc<Connection>> {
+        let (tables, key) = (self.tables.lock(), (*key, key.role_of_listener()));
+        Some(tables.connections.get(&key)?.0.clone())
+    }
+
     /// Finds a connection of `host`, or makes it for `owner`. Fails with `ENOSPC` if the table is
     /// full, none can be evicted, and the owner has had its share.
     pub(super) fn route(
@@ -219,12 +225,11 @@ impl Connections {
             .connections
             .get(&key)
             .filter(|(listed, _)| Arc::ptr_eq(listed, &connection));
-        let unused = listed.and_then(|(listed, owner)| Some((listed.unused()?, *owner)));
+        let unused = listed.and_then(|(listed, owner)| Some((listed.close_if_unused()?, *owner)));
         let Some((sequence, owner)) = unused else {
             // It came to life meanwhile, or has gone already. The caller looks again.
             return Ok(false);
         };
-        connection.close();
         tables.connections.remove(&key);
         tables.connection_count -= 1;
         match tables.owned.get_mut(&owner) {

@@ -12,16 +12,20 @@
 #![warn(clippy::missing_docs_in_private_items)]
 
 mod account;
-mod backlogs;
 mod cgroup;
 mod connections;
+mod destinations;
 mod orphans;
 mod ports;
 mod registry;
 
 pub(crate) use account::Account;
-pub(crate) use backlogs::Backlogs;
 pub(crate) use cgroup::Share;
+pub(crate) use destinations::{
+    AddressKey, //
+    Destination,
+    Destinations,
+};
 pub(crate) use ports::Name;
 pub(crate) use registry::Namespaces;
 
@@ -218,12 +222,12 @@ impl<S: Member> Namespace<S> {
         self.orphans.has_room(user, usage)
     }
 
-    /// Takes over the `account` and the `backlogs` of a socket that is closing. Its messages are
+    /// Takes over the `account` and the `destinations` of a socket that is closing. Its messages are
     /// still sent.
     pub(crate) fn orphan(
         &self,
         account: &Arc<Account>,
-        mut backlogs: Backlogs,
+        mut destinations: Destinations,
         user: u32,
         name: Option<Name>,
     ) {
@@ -232,8 +236,8 @@ impl<S: Member> Namespace<S> {
             return account.detach(None);
         };
         Counter::SendOrphaned.add(messages);
-        backlogs.remove_empty();
-        account.keep_backlogs(backlogs);
+        destinations.close();
+        account.keep_destinations(destinations);
         let Ok(ticket) = Orphans::add(&self.orphans, account, user, name) else {
             report_loss(
                 self.cancel(account),
@@ -254,10 +258,10 @@ impl<S: Member> Namespace<S> {
     /// Takes the messages of an orphan out of the connections, and returns how many they were.
     fn cancel(&self, account: &Account) -> usize {
         let mut messages = 0;
-        for backlog in account.take_backlogs().iter() {
+        for Destination { backlog, .. } in account.take_destinations().iter() {
             if let Some(connection) = self.connections.get(backlog.key()) {
-                connection.cancel(backlog, |_| {
-                    messages += 1;
+                connection.cancel(backlog, |message| {
+                    messages += message.count();
                     true
                 });
             }

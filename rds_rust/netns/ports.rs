@@ -2,7 +2,10 @@
 
 //! The sockets of a network namespace, and the ports that they are bound to.
 
-use super::Member;
+use super::{
+    AddressKey,
+    Member, //
+};
 use crate::{
     proto::{
         address::Address,
@@ -33,15 +36,28 @@ use kernel::{
 
 /// Port 0 is for pings, and port 1 is reserved.
 const FIRST_PORT: u16 = 2;
+/// The tables that bound sockets are spread over, so that links seldom meet at one's lock.
+const BUCKETS: usize = 256;
 
 /// An address and a port.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Name {
-    /// The port. It comes first, because it is the cheaper to compare.
+    /// The port.
     pub(crate) port: u16,
     /// The address.
     pub(crate) address: Address,
 }
+
+impl Name {
+    /// What a [`Bucket`] knows it by.
+    #[inline(always)]
+    fn key(&self) -> (u16, AddressKey) {
+        (self.port, (&self.address).into())
+    }
+}
+
+/// Bound sockets by their names.
+type Bucket<S> = RBTree<(u16, AddressKey), Arc<S>>;
 
 /// Sockets by their [`id`].
 type SocketSet<S> = RBTree<usize, Arc<S>>;
@@ -65,9 +81,9 @@ fn classes(mut bits: u64) -> impl Iterator<Item = u16> {
 /// Context: process, unless a method says more; it may sleep.
 #[pin_data]
 pub(crate) struct Sockets<S> {
-    /// The bound ones.
+    /// The bound ones, by their port numbers modulo [`BUCKETS`].
     #[pin]
-    bound: BhLock<RBTree<Name, Arc<S>>>,
+    bound: [BhLock<Bucket<S>>; BUCKETS],
     /// For each port number modulo 64, those that wait for such a port to clear.
     #[pin]
     watchers: BhLock<[SocketSet<S>; 64]>,
@@ -80,10 +96,17 @@ impl<S: Member> Sockets<S> {
     /// Empty tables.
     pub(super) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            bound <- new_bh_lock!(RBTree::new(), c"rds ports"),
+            bound <- pin_init::pin_init_array_from_fn(|_| new_bh_lock!(RBTree::new(), c"rds ports")),
             watchers <- new_bh_lock!(core::array::from_fn(|_| RBTree::new()), c"rds watchers"),
             all <- new_mutex!(RBTree::new(), "rds sockets"),
         })
+    }
+
+    /// The table that has `port`.
+    #[inline(always)]
+    #[expect(clippy::indexing_slicing, reason = "the remainder is in range")]
+    fn bucket(&self, port: u16) -> &BhLock<Bucket<S>> {
+        &self.bound[usize::from(port) % BUCKETS]
     }
 
     /// Lists a new socket.
@@ -98,7 +121,7 @@ impl<S: Member> Sockets<S> {
     /// `watched` the classes with these bits.
     pub(crate) fn remove(&self, socket: &S, name: Option<&Name>, watched: u64) {
         if let Some(name) = name {
-            self.bound.lock().remove(name);
+            self.bucket(name.port).lock().remove(&name.key());
         }
         for class in classes(watched) {
             self.with_watchers(class, |watchers| watchers.remove(&id(socket)));
@@ -121,10 +144,10 @@ impl<S: Member> Sockets<S> {
         };
         let candidates = (0..count).map(|step| first.wrapping_add(step as u16));
         for port in candidates.filter(|&port| port >= FIRST_PORT) {
-            let (name, mut ports) = (Name { port, ..name }, self.bound.lock());
-            if ports.get(&name).is_none() {
+            let (name, mut ports) = (Name { port, ..name }, self.bucket(port).lock());
+            if ports.get(&name.key()).is_none() {
                 bound(name);
-                ports.insert(entry.into_node(name, socket.clone()));
+                ports.insert(entry.into_node(name.key(), socket.clone()));
                 return Ok(());
             }
         }
@@ -136,7 +159,7 @@ impl<S: Member> Sockets<S> {
     /// Context: process or bottom half.
     #[inline]
     pub(super) fn find(&self, name: &Name) -> Option<Arc<S>> {
-        self.bound.lock().get(name).cloned()
+        self.bucket(name.port).lock().get(&name.key()).cloned()
     }
 
     /// Calls `f` with the sockets that watch the class of `port`, under a spinlock.

@@ -23,6 +23,7 @@ pub(crate) struct Address {
 
 impl Address {
     /// Keeps `scope` only where it has a meaning.
+    #[inline(always)]
     pub(crate) fn new(ip: IpAddr, scope: u32) -> Self {
         let ip = ip.to_canonical();
         let scope = if is_link_local(ip) { scope } else { 0 };

@@ -62,7 +62,7 @@ impl Default for Allowance {
 
 impl Allowance {
     /// Takes in what a native frame states. It holds until the next, even on another link.
-    #[inline]
+    #[inline(always)]
     pub(super) fn granted(&mut self, units: u16) {
         self.resize(match usize::from(units) {
             0 => MAX_GRANT,
@@ -71,12 +71,12 @@ impl Allowance {
     }
 
     /// The peer runs the C module.
-    #[inline]
+    #[inline(always)]
     pub(super) fn assume(&mut self) {
         self.resize(ASSUMED);
     }
 
-    #[inline]
+    #[inline(always)]
     fn resize(&mut self, size: usize) {
         self.has_grown |= size > self.size && self.awaited != 0;
         self.size = size;
@@ -87,13 +87,13 @@ impl Allowance {
         (self.size, self.taken)
     }
 
-    #[inline]
+    #[inline(always)]
     fn class(&mut self, port: u16) -> Option<&mut u32> {
         self.classes.get_mut(usize::from(port % 64))
     }
 
     /// Whether a socket that has taken `own` may add a message of any size for `port`.
-    #[inline]
+    #[inline(always)]
     fn has_room(&self, port: u16, own: usize) -> bool {
         let class = self.classes.get(usize::from(port % 64));
         let (class, free) = (
@@ -104,7 +104,7 @@ impl Allowance {
     }
 
     /// Like [`Self::has_room`]. If there is none, [`Self::take_opened`] will tell when to ask again.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admits(&mut self, port: u16, own: usize) -> bool {
         let has_room = self.has_room(port, own);
         if !has_room {
@@ -115,18 +115,39 @@ impl Allowance {
 
     /// Counts in a message that takes so much `memory`. Returns whether it has to ask for an
     /// acknowledgement, since its socket, which had taken `own`, may have to wait for that.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub(crate) fn take(&mut self, port: u16, memory: usize, own: usize) -> bool {
+        self.add(port, memory);
+        !self.has_room(port, own + memory)
+    }
+
+    /// Counts in a message if so little is taken with it that any socket is admitted for any port,
+    /// and need not ask for an acknowledgement, and if it is also `agreed`. Returns whether it did.
+    #[inline(always)]
+    pub(crate) fn take_with_ease(
+        &mut self,
+        port: u16,
+        memory: usize,
+        agreed: impl FnOnce() -> bool,
+    ) -> bool {
+        let takes = self.taken + memory < self.size / 2 && agreed();
+        if takes {
+            self.add(port, memory);
+        }
+        takes
+    }
+
+    #[inline(always)]
+    fn add(&mut self, port: u16, memory: usize) {
         self.taken += memory;
         if let Some(class) = self.class(port) {
             *class += memory as u32;
         }
-        !self.has_room(port, own + memory)
     }
 
     /// Undoes [`Self::take`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self, port: u16, memory: usize) {
         self.taken -= memory;
         if let Some(class) = self.class(port) {
@@ -136,7 +157,7 @@ impl Allowance {
     }
 
     /// The bits of the classes whose senders are to be woken.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_opened(&mut self) -> u64 {
         match self.has_grown {
             true => self.open(),

@@ -36,7 +36,7 @@ pub(crate) struct PortMap<S> {
 }
 
 impl<S: DerefMut<Target = [u8]>> PortMap<S> {
-    /// `zeros` is [`MAP_BYTES`] long.
+    /// `zeros` is [`MAP_BYTES`] long, or is empty for a map in which no port is ever set.
     pub(crate) fn new(zeros: S) -> Self {
         Self {
             bytes: zeros,

@@ -52,6 +52,17 @@ pub(crate) struct Header {
 }
 
 impl Header {
+    /// That of a plain message of `len` bytes, which has no number yet.
+    #[inline(always)]
+    pub(crate) fn new(len: usize, source_port: u16, dest_port: u16) -> Self {
+        Self {
+            len: len as u32,
+            source_port,
+            dest_port,
+            ..Self::default()
+        }
+    }
+
     /// A probe reaches no socket: it exists to be acknowledged.
     pub(crate) fn is_probe(&self) -> bool {
         self.source_port == 0 && self.dest_port == 0

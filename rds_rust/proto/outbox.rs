@@ -10,13 +10,21 @@ use super::{
         Requests, //
     },
     region::touched_key,
-    wire::native::record_len,
+    wire::native::{
+        record_len,
+        MIN_CONTINUATION,
+        RECORD_LEN, //
+    },
     Header,
     Violation, //
 };
 
 /// Pongs that may wait for a peer that pings and does not acknowledge.
 const MAX_PONGS: usize = 4096;
+
+/// The most bytes of records that are coalesced. So many fit any frame, so an entry that is partly
+/// posted is too long to be joined.
+const MAX_COALESCED: usize = MIN_CONTINUATION;
 
 /// Finds a message in its [`Queue`], for as long as it is there.
 pub(crate) type Key = u64;
@@ -28,14 +36,20 @@ pub(crate) trait Queue {
 
     /// The oldest message.
     fn front(&self) -> Option<Key>;
+    /// The newest.
+    fn back(&self) -> Option<Key>;
     /// A message, and the one behind it.
     fn get(&self, key: Key) -> Option<(&Message<Self::Body>, Option<Key>)>;
     /// A message, for changing it.
     fn get_mut(&mut self, key: Key) -> Option<&mut Message<Self::Body>>;
     /// Adds a message at the back, or gives it back if there is no memory for it.
     fn push(&mut self, message: Message<Self::Body>) -> Result<Key, Message<Self::Body>>;
+    /// Adds a message behind the one that has `key`, if there is memory for it.
+    fn insert_after(&mut self, key: Key, message: Message<Self::Body>) -> Option<Key>;
     /// Takes a message out.
     fn remove(&mut self, key: Key) -> Option<Message<Self::Body>>;
+    /// Frees memory that it keeps for bursts.
+    fn trim(&mut self) {}
 }
 
 /// How far the RDMA or atomic operation of a message has come. It precedes the message.
@@ -51,6 +65,17 @@ pub(crate) enum Operation {
     Posted,
 }
 
+/// Later messages that have been coalesced with a message, and have no entry of their own.
+///
+/// They have the next sequence numbers, and lie behind its payload as native records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Coalesced {
+    /// Their number.
+    pub(crate) count: u16,
+    /// The length of their records.
+    pub(crate) bytes: u16,
+}
+
 /// A queued message.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Message<B> {
@@ -58,6 +83,8 @@ pub(crate) struct Message<B> {
     pub(crate) header: Header,
     /// What the caller keeps with it, such as its payload.
     pub(crate) body: B,
+    /// The messages that share its entry.
+    pub(crate) coalesced: Coalesced,
     /// How far its operation has come.
     pub(crate) operation: Operation,
     /// Someone waits for the acknowledgement.
@@ -70,10 +97,12 @@ pub(crate) struct Message<B> {
 
 impl<B> Message<B> {
     /// A plain message. [`Outbox::push`] gives it its sequence number.
+    #[inline(always)]
     pub(crate) fn new(header: Header, body: B) -> Self {
         Self {
             header,
             body,
+            coalesced: Coalesced::default(),
             operation: Operation::None,
             wants_ack: false,
             silent: false,
@@ -132,32 +161,60 @@ impl<B> Message<B> {
         matches!(self.operation, Operation::Started | Operation::Posted)
     }
 
+    /// The messages that it stands for, which includes itself.
+    #[inline(always)]
+    pub(crate) fn count(&self) -> usize {
+        1 + usize::from(self.coalesced.count)
+    }
+
+    /// The sequence number of the last of them.
+    #[inline(always)]
+    pub(super) fn last_sequence(&self) -> u64 {
+        self.header.sequence + u64::from(self.coalesced.count)
+    }
+
+    /// The bytes that follow its record header: its payload, and the records of the others.
+    #[inline(always)]
+    pub(crate) fn size(&self) -> usize {
+        self.header.size() + usize::from(self.coalesced.bytes)
+    }
+
+    #[inline(always)]
     fn record_size(&self) -> usize {
-        record_len(&self.header) + self.header.size()
+        record_len(&self.header) + self.size()
     }
 }
 
 /// Sums over the queue, kept up to date so that no decision has to walk it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 struct Totals {
+    /// The entries.
     messages: usize,
     /// Those before the cursor.
     posted: usize,
-    /// The size, as native records, of the others.
+    /// The messages that are coalesced with any.
+    coalesced: usize,
+    /// Those that are with one from the cursor on.
+    unposted_coalesced: usize,
+    /// The size, as native records, of all from the cursor on.
     unposted_bytes: usize,
-    /// How many of the others have an operation.
+    /// How many of them have an operation.
     unposted_operations: usize,
     pongs: usize,
     not_retransmitted: usize,
 }
 
 impl Totals {
+    #[inline(always)]
     fn add_unposted<B>(&mut self, message: &Message<B>) {
+        self.unposted_coalesced += usize::from(message.coalesced.count);
         self.unposted_bytes += message.record_size();
         self.unposted_operations += usize::from(message.operation != Operation::None);
     }
 
+    #[inline(always)]
     fn remove_unposted<B>(&mut self, message: &Message<B>) {
+        self.unposted_coalesced -= usize::from(message.coalesced.count);
         self.unposted_bytes -= message.record_size();
         self.unposted_operations -= usize::from(message.operation != Operation::None);
     }
@@ -201,11 +258,12 @@ impl<Q: Queue> Outbox<Q> {
         self.totals.messages == 0
     }
 
-    /// The numbers of [`Self::unposted`] and of [`Self::posted`] messages.
+    /// The numbers of [`Self::unposted`] and of [`Self::posted`] messages, with those coalesced.
     pub(crate) fn counts(&self) -> (usize, usize) {
+        let totals = &self.totals;
         (
-            self.totals.messages - self.totals.posted,
-            self.totals.posted,
+            totals.messages - totals.posted + totals.unposted_coalesced,
+            totals.posted + totals.coalesced - totals.unposted_coalesced,
         )
     }
 
@@ -220,26 +278,118 @@ impl<Q: Queue> Outbox<Q> {
         self.next_sequence - 1
     }
 
+    /// See [`Queue::trim`].
+    pub(crate) fn trim(&mut self) {
+        self.queue.trim();
+    }
+
     /// Numbers a message and queues it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, mut message: Message<Q::Body>) -> Result<Key, Message<Q::Body>> {
         message.header.sequence = self.take_sequence();
-        let mut totals = self.totals;
-        totals.messages += 1;
-        totals.pongs += usize::from(message.header.is_pong());
-        totals.not_retransmitted += usize::from(message.no_retransmit);
-        totals.add_unposted(&message);
+        let (is_pong, no_retransmit) = (message.header.is_pong(), message.no_retransmit);
+        let (size, operation) = (message.record_size(), message.operation);
         let key = self.queue.push(message)?;
-        self.totals = totals;
+        let totals = &mut self.totals;
+        totals.messages += 1;
+        totals.pongs += usize::from(is_pong);
+        totals.not_retransmitted += usize::from(no_retransmit);
+        totals.unposted_bytes += size;
+        totals.unposted_operations += usize::from(operation != Operation::None);
         self.cursor.get_or_insert(key);
         Ok(key)
     }
 
+    /// Numbers a plain message of `len` bytes and queues it in the newest entry, if that waits
+    /// anyway and `append` can put the record behind its bytes. Returns whether it did.
+    #[inline(always)]
+    pub(crate) fn coalesce(
+        &mut self,
+        len: usize,
+        wants_ack: bool,
+        append: impl FnOnce(&mut Q::Body) -> bool,
+    ) -> bool {
+        let back = self.cursor.and(self.queue.back());
+        let Some(newest) = back.and_then(|key| self.queue.get_mut(key)) else {
+            return false;
+        };
+        let size = RECORD_LEN + len;
+        if RECORD_LEN + newest.size() + size > MAX_COALESCED
+            || newest.last_sequence() + 1 != self.next_sequence
+            || newest.operation != Operation::None
+            || !append(&mut newest.body)
+        {
+            return false;
+        }
+        newest.coalesced.count += 1;
+        newest.coalesced.bytes += size as u16;
+        newest.wants_ack |= wants_ack;
+        self.next_sequence += 1;
+        self.totals.coalesced += 1;
+        self.totals.unposted_coalesced += 1;
+        self.totals.unposted_bytes += size;
+        true
+    }
+
+    /// The current message, if others are coalesced with it that the link cannot send along: it
+    /// `takes_one` to a frame, or the peer has some of them already.
+    #[inline(always)]
+    pub(super) fn current_to_split(&self, takes_one: bool) -> Option<Key> {
+        let key = self.cursor.filter(|_| self.totals.unposted_coalesced > 0)?;
+        let message = self.get(key)?;
+        let is_apart = takes_one || self.is_acknowledged(message.header.sequence);
+        (message.coalesced.count > 0 && is_apart).then_some(key)
+    }
+
+    /// Gives the messages that are coalesced with the one that has `key` an entry of their own, and
+    /// returns its key. `rest` gives the header of the first of them, and their body.
+    ///
+    /// Without memory it changes nothing, and returns `None`.
+    pub(crate) fn split(
+        &mut self,
+        key: Key,
+        rest: impl FnOnce(&Message<Q::Body>) -> Option<(Header, Q::Body)>,
+    ) -> Option<Key> {
+        let first = self.get(key).filter(|first| first.coalesced.count > 0)?;
+        let is_posted = self.is_posted(first);
+        let (header, body) = rest(first)?;
+        let message = Message {
+            coalesced: Coalesced {
+                count: first.coalesced.count - 1,
+                bytes: first.coalesced.bytes - (RECORD_LEN + header.size()) as u16,
+            },
+            wants_ack: first.wants_ack,
+            no_retransmit: first.no_retransmit,
+            ..Message::new(header, body)
+        };
+        let no_retransmit = message.no_retransmit;
+        let new = self.queue.insert_after(key, message)?;
+        let first = self.queue.get_mut(key)?;
+        (first.coalesced, first.wants_ack) = (Coalesced::default(), false);
+        let totals = &mut self.totals;
+        totals.messages += 1;
+        totals.posted += usize::from(is_posted);
+        totals.not_retransmitted += usize::from(no_retransmit);
+        totals.coalesced -= 1;
+        totals.unposted_coalesced -= usize::from(!is_posted);
+        if self.cursor == Some(key) {
+            self.skip_acknowledged();
+        }
+        Some(new)
+    }
+
+    /// Whether the present link has posted `message` in full.
+    fn is_posted(&self, message: &Message<Q::Body>) -> bool {
+        self.current()
+            .is_none_or(|current| current.header.sequence > message.header.sequence)
+    }
+
     /// Takes out a message that is not at the cursor, and that no longer counts as posted or not.
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, key: Key) -> Option<Message<Q::Body>> {
         let message = self.queue.remove(key)?;
         self.totals.messages -= 1;
+        self.totals.coalesced -= usize::from(message.coalesced.count);
         self.totals.pongs -= usize::from(message.header.is_pong());
         self.totals.not_retransmitted -= usize::from(message.no_retransmit);
         Some(message)
@@ -256,19 +406,19 @@ impl<Q: Queue> Outbox<Q> {
     }
 
     /// The message that has `key`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, key: Key) -> Option<&Message<Q::Body>> {
         Some(self.queue.get(key)?.0)
     }
 
     /// Its body, for changing it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn body_mut(&mut self, key: Key) -> Option<&mut Q::Body> {
         Some(&mut self.queue.get_mut(key)?.body)
     }
 
     /// The messages from the one with the key `next` on.
-    #[inline]
+    #[inline(always)]
     fn iter_from(&self, mut next: Option<Key>) -> impl Iterator<Item = &Message<Q::Body>> {
         core::iter::from_fn(move || {
             let message;
@@ -293,13 +443,13 @@ impl<Q: Queue> Outbox<Q> {
     }
 
     /// The messages that are still to be posted, in whole or in part.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unposted(&self) -> impl Iterator<Item = &Message<Q::Body>> {
         self.iter_from(self.cursor)
     }
 
     /// The first message that is not posted in full.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn current(&self) -> Option<&Message<Q::Body>> {
         self.get(self.cursor?)
     }
@@ -340,7 +490,7 @@ impl<Q: Queue> Outbox<Q> {
             let Some((message, next)) = self.cursor.and_then(|key| self.queue.get(key)) else {
                 break;
             };
-            self.highest_begun = self.highest_begun.max(message.header.sequence);
+            self.highest_begun = self.highest_begun.max(message.last_sequence());
             self.totals.remove_unposted(message);
             self.totals.posted += 1;
             self.cursor = next;
@@ -401,10 +551,11 @@ impl<Q: Queue> Outbox<Q> {
     }
 
     /// Skips what the peer's greeting has acknowledged.
+    #[cold]
     pub(super) fn skip_acknowledged(&mut self) {
         let skipped = self
             .unposted()
-            .take_while(|message| self.is_acknowledged(message.header.sequence));
+            .take_while(|message| self.is_acknowledged(message.last_sequence()));
         self.advance(skipped.count(), None);
     }
 
@@ -415,15 +566,14 @@ impl<Q: Queue> Outbox<Q> {
 
     /// Removes the oldest message if it is done with. Any operation that it still has was carried
     /// out on an earlier link.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop_acknowledged(&mut self) -> Option<Message<Q::Body>> {
         let key = self.queue.front().filter(|_| self.has_posted())?;
         let oldest = self.get(key)?;
-        if !oldest.silent && !self.is_acknowledged(oldest.header.sequence) {
+        if !oldest.silent && !self.is_acknowledged(oldest.last_sequence()) {
             return None;
         }
-        self.totals.posted -= 1;
-        self.remove(key)
+        self.remove(key).inspect(|_| self.totals.posted -= 1)
     }
 
     /// Prepares for the next link: everything is to be posted again, except the messages that
@@ -452,19 +602,18 @@ impl<Q: Queue> Outbox<Q> {
         }
     }
 
-    /// Cancels a message, and returns it if it has not begun to leave. Any other goes on, but only
-    /// on the present link.
+    /// Cancels a message with those that are coalesced with it, and returns it if it has not begun
+    /// to leave. Any other goes on, but only on the present link.
     pub(crate) fn cancel(&mut self, key: Key) -> Option<Message<Q::Body>> {
-        let current = self.current().map(|current| current.header.sequence);
-        let begun = self.offset.is_some();
-        let message = self.queue.get_mut(key)?;
-        let is_leaving = match current {
-            Some(current) if current == message.header.sequence => begun || message.has_started(),
-            current => current.is_none_or(|current| current > message.header.sequence),
+        let message = self.get(key)?;
+        let is_leaving = match self.cursor == Some(key) {
+            true => self.offset.is_some() || message.has_started(),
+            false => self.is_posted(message),
         };
         if !is_leaving {
             return self.remove_unposted(key);
         }
+        let message = self.queue.get_mut(key)?;
         self.totals.not_retransmitted += usize::from(!message.no_retransmit);
         message.no_retransmit = true;
         None

@@ -77,6 +77,13 @@ pub(crate) struct Destination {
     pub(crate) is_up: bool,
 }
 
+impl From<Usage> for SendBuffer {
+    #[inline(always)]
+    fn from(usage: Usage) -> Self {
+        Self(usage)
+    }
+}
+
 impl SendBuffer {
     /// The messages in it.
     pub(crate) fn usage(&self) -> Usage {
@@ -101,6 +108,15 @@ impl SendBuffer {
                 true => bytes < limit / 4 && messages < max_messages(limit) / 4,
                 false => messages == 0 && self.has_room(limit.saturating_mul(4)),
             }
+    }
+
+    /// Whether it is less than half full even with one more message of `len` bytes. That is then
+    /// admitted for any destination, and asks for no acknowledgement.
+    #[inline(always)]
+    pub(crate) fn stays_below_half(&self, len: usize, limit: usize) -> bool {
+        let mut usage = self.0;
+        usage.add(Usage::message(len));
+        !usage.is_half_full(limit)
     }
 
     /// Takes room for a message of `len` bytes.

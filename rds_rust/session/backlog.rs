@@ -5,27 +5,32 @@
 //! Its messages are chained to each other within the connection's outbox, so that cancelling them
 //! costs nothing for those of other sockets.
 
-use super::message::{
-    Body,
-    Queue, //
+use super::{
+    message::{
+        Body,
+        Queue, //
+    },
+    tally::{
+        Tally,
+        Total, //
+    }, //
 };
 use crate::proto::{
     address::ConnectionKey,
     outbox::{
         Key,
+        Message,
         Outbox, //
     },
     quota::Usage, //
 };
+use core::sync::atomic::{
+    AtomicU32,
+    Ordering::Relaxed, //
+};
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{
-            Atomic,
-            Relaxed, //
-        },
-        Arc, //
-    }, //
+    sync::Arc, //
 };
 
 /// Stands for no message. Every key of a [`Queue`] is less.
@@ -47,19 +52,15 @@ pub(crate) struct Backlog {
     sender: Arc<dyn Sender>,
     /// The connection, which is not evicted while it has any of them.
     key: ConnectionKey,
-    /// Their payload, with that of any that `sendmsg` has admitted. The sender's lock guards it.
-    bytes: Atomic<usize>,
-    /// Their number, likewise.
-    messages: Atomic<usize>,
-    /// The payload of those since the last that asked for an acknowledgement. It is guarded by the
-    /// lock that `sendmsg` holds.
-    unasked_bytes: Atomic<usize>,
-    /// Their number, likewise.
-    unasked_messages: Atomic<usize>,
+    /// What they amount to, with any that `sendmsg` has admitted. Only the [`Sender`] changes it.
+    pub(crate) tally: Tally,
+    /// What had been added to that when a message last asked for an acknowledgement. The lock that
+    /// `sendmsg` holds guards it.
+    asked: Total,
     /// The last of the chain. The connection's spinlock guards it.
-    newest: Atomic<u32>,
+    newest: AtomicU32,
     /// The one that a walk towards the oldest comes to next. That lock guards it too.
-    next_visited: Atomic<u32>,
+    next_visited: AtomicU32,
 }
 
 impl Backlog {
@@ -70,12 +71,10 @@ impl Backlog {
         let this = Self {
             sender,
             key,
-            bytes: Atomic::new(0),
-            messages: Atomic::new(0),
-            unasked_bytes: Atomic::new(0),
-            unasked_messages: Atomic::new(0),
-            newest: Atomic::new(NONE),
-            next_visited: Atomic::new(NONE),
+            tally: Tally::default(),
+            asked: Total::default(),
+            newest: AtomicU32::new(NONE),
+            next_visited: AtomicU32::new(NONE),
         };
         Ok(Arc::new(this, GFP_KERNEL_ACCOUNT)?)
     }
@@ -86,40 +85,32 @@ impl Backlog {
     }
 
     /// What its messages amount to.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn usage(&self) -> Usage {
-        Usage {
-            bytes: self.bytes.load(Relaxed),
-            messages: self.messages.load(Relaxed),
-        }
-    }
-
-    /// Sets [`Self::usage`], which only its [`Sender`] may.
-    #[inline]
-    pub(crate) fn set_usage(&self, usage: Usage) {
-        self.bytes.store(usage.bytes, Relaxed);
-        self.messages.store(usage.messages, Relaxed);
+        self.tally.usage()
     }
 
     /// Those of its messages that come after the last request for an acknowledgement.
-    #[inline]
     pub(crate) fn unasked(&self) -> Usage {
-        let queued = self.usage();
+        let (queued, since) = (self.usage(), self.tally.added.since(&self.asked));
         Usage {
-            bytes: self.unasked_bytes.load(Relaxed).min(queued.bytes),
-            messages: self.unasked_messages.load(Relaxed).min(queued.messages),
+            bytes: since.bytes.min(queued.bytes),
+            messages: since.messages.min(queued.messages),
         }
     }
 
-    /// Sets [`Self::unasked`].
-    #[inline]
-    pub(crate) fn set_unasked(&self, usage: Usage) {
-        self.unasked_bytes.store(usage.bytes, Relaxed);
-        self.unasked_messages.store(usage.messages, Relaxed);
+    /// Its newest message asks for an acknowledgement.
+    pub(crate) fn asked(&self) {
+        self.asked.set(self.tally.added.get());
+    }
+
+    /// It may be that none does.
+    pub(crate) fn forget_asking(&self) {
+        self.asked.set(self.tally.removed.get());
     }
 
     /// Gives room back to its sender.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&self, usage: Usage) {
         self.sender.released(self, usage);
     }
@@ -150,13 +141,24 @@ pub(super) struct Place {
 
 impl Place {
     /// That of a message which is not queued yet.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(backlog: Arc<Backlog>) -> Self {
         Self {
             backlog,
             older: NONE,
             newer: NONE,
         }
+    }
+
+    /// That of another message of the same backlog, which is not queued yet.
+    pub(super) fn beside(&self) -> Self {
+        Self::new(self.backlog.clone())
+    }
+
+    /// Whether it is in `backlog`.
+    #[inline(always)]
+    pub(super) fn is_in(&self, backlog: &Backlog) -> bool {
+        core::ptr::eq(&*self.backlog, backlog)
     }
 
     /// Gives up the place of a message that was never queued.
@@ -170,28 +172,48 @@ impl Place {
     }
 
     /// The place of the message that has `key`, if there is one.
-    #[inline]
+    #[inline(always)]
     fn of<O>(outbox: &mut Outbox<Queue<O>>, key: u32) -> Option<&mut Self> {
         outbox.body_mut(key.into()).and_then(Body::place_mut)
     }
 
-    /// Chains the message that was just queued with `key`, if it is a socket's.
-    #[inline]
-    pub(super) fn link<O>(outbox: &mut Outbox<Queue<O>>, key: Key) {
-        let key = key as u32;
-        let Some(place) = Self::of(outbox, key) else {
-            return;
-        };
-        let older = place.backlog.newest.load(Relaxed);
-        place.backlog.newest.store(key, Relaxed);
-        place.older = older;
-        if let Some(older) = Self::of(outbox, older) {
-            older.newer = key;
+    /// Queues `message`, and chains it if it is a socket's.
+    #[inline(always)]
+    pub(super) fn push<O>(outbox: &mut Outbox<Queue<O>>, mut message: Message<Body<O>>) -> Result {
+        let mut older = NONE;
+        if let Some(place) = message.body.place_mut() {
+            older = place.backlog.newest.load(Relaxed);
+            place.older = older;
         }
+        let key = outbox.push(message).map_err(|_| ENOMEM)? as u32;
+        // Either message leads to the backlog.
+        if let Some(place) = Self::of(outbox, if older == NONE { key } else { older }) {
+            place.backlog.newest.store(key, Relaxed);
+            place.newer = if older == NONE { NONE } else { key };
+        }
+        Ok(())
+    }
+
+    /// Chains the message with the key `new`, which has been split off the one with `key`.
+    pub(super) fn link_after<O>(outbox: &mut Outbox<Queue<O>>, key: Key, new: Key) -> Option<()> {
+        let (key, new) = (key as u32, new as u32);
+        let newer = core::mem::replace(&mut Self::of(outbox, key)?.newer, new);
+        if let Some(newer) = Self::of(outbox, newer) {
+            newer.older = new;
+        }
+        let place = Self::of(outbox, new)?;
+        (place.older, place.newer) = (key, newer);
+        // A walk that has yet to come to the one must not miss the other.
+        for end in [&place.backlog.newest, &place.backlog.next_visited] {
+            if end.load(Relaxed) == key {
+                end.store(new, Relaxed);
+            }
+        }
+        Some(())
     }
 
     /// Takes a message out of the chain. It may have left the outbox already.
-    #[inline]
+    #[inline(always)]
     pub(super) fn unlink<O>(self, outbox: &mut Outbox<Queue<O>>) -> Arc<Backlog> {
         let Self {
             backlog,

@@ -18,6 +18,7 @@ use crate::{
     }, //
 };
 use kernel::{
+    alloc::Flags,
     prelude::*,
     sync::{
         lock::Guard,
@@ -30,9 +31,9 @@ pub(crate) type Map = PortMap<KVec<u8>>;
 
 /// Makes a map in which no port is congested.
 ///
-/// Context: process; it sleeps.
-pub(crate) fn new_map() -> Result<Map> {
-    Ok(PortMap::new(KVec::from_elem(0, MAP_BYTES, GFP_KERNEL)?))
+/// Context: any that `flags` allows.
+pub(crate) fn new_map(flags: Flags) -> Result<Map> {
+    Ok(PortMap::new(KVec::from_elem(0, MAP_BYTES, flags)?))
 }
 
 /// A [`LocalCongestion`] whose lock is held.

@@ -12,7 +12,10 @@ use crate::{
         Header, //
     },
     stats::Counter,
-    sys::clock::LocalInstant,
+    sys::{
+        bytes::Span,
+        clock::LocalInstant, //
+    },
     sysctl, //
 };
 use kernel::sync::Arc;
@@ -26,12 +29,12 @@ pub(crate) trait Ports: Send + Sync {
 
     /// Wakes the senders that wait for a port whose number, modulo 64, is among `bits`.
     ///
-    /// Context: process or bottom half, with no spinlock held.
+    /// Context: process or bottom half, under no spinlock but a link's reception.
     fn wake_senders(&self, bits: u64);
 
     /// Has every connection from `address` tell its peer which local ports have changed.
     ///
-    /// Context: process or bottom half, with no spinlock held.
+    /// Context: process or bottom half, under no spinlock but a link's reception.
     fn publish_congestion(&self, address: &Address);
 }
 
@@ -67,8 +70,10 @@ pub(crate) struct Delivery<'a> {
 pub(crate) enum Data<'a> {
     /// Fewer than [`SMALL`](super::payload::SMALL) bytes, in a buffer that will be reused.
     Borrowed(&'a [u8]),
-    /// Buffers that the receiver may keep.
-    Shared(Payload),
+    /// Part of a buffer that the receiver may keep.
+    InPlace(Span<'a>),
+    /// Buffers that the receiver takes, unless it refuses the message.
+    Shared(&'a mut Payload),
 }
 
 /// What a delivery did to its port.
@@ -92,7 +97,7 @@ pub(crate) enum Refusal {
 /// The deliveries of one poll of a link. A run of messages for one port takes one lookup and one
 /// wakeup.
 ///
-/// Context: under the connection's spinlock, but for [`Self::finish`].
+/// Context: process or bottom half, without the connection's spinlock.
 pub(crate) struct Batch<'a> {
     /// The connection that receives.
     key: &'a ConnectionKey,
@@ -108,6 +113,8 @@ pub(crate) struct Batch<'a> {
     cleared: u64,
     /// The peer keeps to its allowance.
     is_limited: bool,
+    /// The messages that have ended in it, for whichever port.
+    messages: usize,
 }
 
 impl<'a> Batch<'a> {
@@ -122,6 +129,7 @@ impl<'a> Batch<'a> {
             congested: false,
             cleared: 0,
             is_limited: false,
+            messages: 0,
         }
     }
 
@@ -131,8 +139,20 @@ impl<'a> Batch<'a> {
         self.started
     }
 
-    /// Queues a message on its socket, or drops it if its port has none.
+    /// Counts a message that has ended.
+    #[inline(always)]
+    pub(crate) fn count_message(&mut self) {
+        self.messages += 1;
+    }
+
+    /// How many have.
     #[inline]
+    pub(crate) fn messages(&self) -> usize {
+        self.messages
+    }
+
+    /// Queues a message on its socket, or drops it if its port has none.
+    #[inline(always)]
     pub(crate) fn deliver(
         &mut self,
         header: &Header,
@@ -171,16 +191,17 @@ impl<'a> Batch<'a> {
         self.cleared |= bits;
     }
 
-    /// Whether a delivery has made a local port congested.
-    #[inline]
-    pub(crate) fn has_congested_port(&self) -> bool {
-        self.congested
+    /// Has the peers told if a delivery has made a local port congested. They must hear of it no
+    /// later than of the acknowledgement that lets them send more.
+    #[inline(always)]
+    pub(crate) fn publish_congestion(&mut self) {
+        if core::mem::take(&mut self.congested) {
+            self.ports.publish_congestion(&self.key.local);
+        }
     }
 
     /// Wakes whoever the batch has given something to do.
-    ///
-    /// Context: no spinlock may be held.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finish(mut self) {
         self.wake_readers();
         if self.cleared != 0 {
@@ -189,6 +210,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Ends the run of messages for one port.
+    #[inline(always)]
     fn wake_readers(&mut self) {
         if let Some((_, Some(receiver))) = self.port.take() {
             receiver.wake();

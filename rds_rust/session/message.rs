@@ -7,7 +7,11 @@ use super::{
         Backlog,
         Place, //
     },
-    payload::Payload, //
+    payload::{
+        FragCache,
+        Payload,
+        SMALL, //
+    }, //
 };
 use crate::{
     proto::{
@@ -19,10 +23,25 @@ use crate::{
             Message,
             Outbox, //
         },
-        quota::Usage, //
+        quota::Usage,
+        wire::native::{
+            parse_plain_record,
+            plain_records,
+            RECORD_LEN, //
+        },
+        Header, //
     },
-    sys::list::List, //
+    sys::{
+        self,
+        bytes::{
+            Appender,
+            Slice,
+            Span, //
+        },
+        list::List, //
+    }, //
 };
+use core::ops::Range;
 use kernel::sync::Arc;
 
 /// The operations that a transport carries out ahead of a message.
@@ -46,6 +65,8 @@ pub(crate) struct Body<O> {
     operation: Option<O>,
     /// The port that the sender named, which the probe of a silent write does not carry.
     port: u16,
+    /// The bytes of `payload` that come before the message's own: its record header, or none.
+    skipped: u8,
 }
 
 impl<O> Default for Body<O> {
@@ -55,29 +76,103 @@ impl<O> Default for Body<O> {
             place: None,
             operation: None,
             port: 0,
+            skipped: 0,
         }
     }
 }
 
 impl<O> Body<O> {
     /// The body of a message for `port`, whose room has been reserved in `backlog`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(payload: Payload, backlog: Arc<Backlog>, port: u16) -> Self {
         Self {
             payload,
             place: Some(Place::new(backlog)),
             operation: None,
             port,
+            skipped: 0,
         }
     }
 
-    /// The bytes to send.
-    #[inline]
-    pub(crate) fn payload(&self) -> &Payload {
-        &self.payload
+    /// Like [`Self::new`], for a payload that lies behind its record header. A run of those goes
+    /// into a frame as it is.
+    #[inline(always)]
+    pub(crate) fn in_record(record: Slice, backlog: Arc<Backlog>, port: u16) -> Self {
+        Self {
+            skipped: RECORD_LEN as u8,
+            ..Self::new(record.into(), backlog, port)
+        }
     }
 
-    /// Takes the bytes, for a delivery that needs no retransmission.
+    /// Takes on the record that is pending in `block`, if that is of `backlog` too and lies right
+    /// behind its own. Returns whether it did.
+    #[inline(always)]
+    pub(super) fn append(&mut self, block: &mut Appender, backlog: &Backlog) -> bool {
+        let is_own = self.place.as_ref().is_some_and(|own| own.is_in(backlog));
+        match &mut self.payload {
+            Payload::One([records]) if is_own && self.skipped > 0 => block.extend(records),
+            _ => false,
+        }
+    }
+
+    /// The header and the body of the records behind a payload of `len` bytes.
+    pub(super) fn rest(&self, len: usize) -> Option<(Header, Self)> {
+        let rest = self
+            .payload
+            .slices()
+            .first()?
+            .span(RECORD_LEN + len..usize::MAX);
+        let header = parse_plain_record(rest.bytes())?;
+        let body = Self {
+            place: self.place.as_ref().map(Place::beside),
+            payload: Slice::from(rest).into(),
+            operation: None,
+            port: header.dest_port,
+            skipped: self.skipped,
+        };
+        Some((header, body))
+    }
+
+    /// Lets go of those records.
+    pub(super) fn truncate(&mut self, len: usize) {
+        if let Payload::One([records]) = &mut self.payload {
+            records.truncate(RECORD_LEN + len);
+        }
+    }
+
+    /// The record header and the next `len` bytes, if they lie together.
+    #[inline(always)]
+    pub(crate) fn record(&self, len: usize) -> Option<Span<'_>> {
+        match &self.payload {
+            Payload::One([record]) if self.skipped > 0 => Some(record.span(0..RECORD_LEN + len)),
+            _ => None,
+        }
+    }
+
+    /// Calls `visit` with each stretch of the payload that `range` covers.
+    #[inline]
+    pub(crate) fn visit<'a, E>(
+        &'a self,
+        range: Range<usize>,
+        visit: impl FnMut(Span<'a>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let skipped = usize::from(self.skipped);
+        self.payload
+            .visit(range.start + skipped..range.end + skipped, visit)
+    }
+
+    /// Moves a small payload to `cache`, if there is memory for that.
+    pub(super) fn move_to(&mut self, cache: &mut FragCache) {
+        if let Payload::One([slice]) = &mut self.payload {
+            if slice.len() < SMALL {
+                if let Ok(copy) = cache.copy_with(slice, sys::atomic_charged()) {
+                    *slice = copy;
+                }
+            }
+        }
+    }
+
+    /// Takes the bytes, for a delivery that needs no retransmission. They are in no record.
     pub(crate) fn take_payload(&mut self) -> Payload {
         core::mem::take(&mut self.payload)
     }
@@ -120,10 +215,18 @@ impl<O> Body<O> {
     }
 
     /// As [`Self::place`], to change it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn place_mut(&mut self) -> Option<&mut Place> {
         self.place.as_mut()
     }
+}
+
+/// The headers of the messages that are coalesced with `message`.
+#[inline(always)]
+pub(crate) fn coalesced<O>(message: &Message<Body<O>>) -> impl Iterator<Item = Header> + '_ {
+    let records = message.body.record(message.size()).map(Span::bytes);
+    let others = records.and_then(|all| all.get(RECORD_LEN + message.header.size()..));
+    plain_records(others.unwrap_or_default())
 }
 
 /// Gives back the room of messages: to the allowance at once, and to their send buffers in one call
@@ -137,7 +240,7 @@ pub(super) struct Released<'a> {
 
 impl<'a> Released<'a> {
     /// No messages.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(allowance: &'a mut Allowance) -> Self {
         Self {
             allowance,
@@ -145,11 +248,25 @@ impl<'a> Released<'a> {
         }
     }
 
-    /// Parts a message from its sender.
-    #[inline]
-    fn add<O>(&mut self, outbox: &mut Outbox<Queue<O>>, place: Place, port: u16, len: usize) {
-        let (backlog, usage) = (place.unlink(outbox), Usage::message(len));
-        self.allowance.release(port, usage.memory());
+    /// Gives back the allowance of `message` and of those coalesced with it, and returns their sum.
+    #[inline(always)]
+    fn release_allowance<O>(&mut self, message: &Message<Body<O>>) -> Usage {
+        let mut sum = Usage::message(message.header.size());
+        self.allowance.release(message.body.port, sum.memory());
+        if message.coalesced.count > 0 {
+            for header in coalesced(message) {
+                let usage = Usage::message(header.size());
+                self.allowance.release(header.dest_port, usage.memory());
+                sum.add(usage);
+            }
+        }
+        sum
+    }
+
+    /// Parts messages from their sender.
+    #[inline(always)]
+    fn add<O>(&mut self, outbox: &mut Outbox<Queue<O>>, place: Place, usage: Usage) {
+        let backlog = place.unlink(outbox);
         match &mut self.run {
             Some((last, sum)) if Arc::ptr_eq(last, &backlog) => sum.add(usage),
             _ => {
@@ -161,31 +278,31 @@ impl<'a> Released<'a> {
 
     /// Adds a message that stays in `outbox`. A second call for the same message does nothing.
     pub(super) fn detach<O>(&mut self, outbox: &mut Outbox<Queue<O>>, key: Key) -> Option<()> {
-        let len = outbox.get(key)?.header.size();
-        let body = outbox.body_mut(key)?;
-        let (place, port) = (body.place.take()?, body.port);
-        self.add(outbox, place, port, len);
+        let place = outbox.body_mut(key)?.place.take()?;
+        let usage = self.release_allowance(outbox.get(key)?);
+        self.add(outbox, place, usage);
         Some(())
     }
 
     /// Adds a message that has left `outbox`, and ends any operation of its with `status`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish<O: Attached>(
         &mut self,
         outbox: &mut Outbox<Queue<O>>,
-        Message { header, body, .. }: Message<Body<O>>,
+        mut message: Message<Body<O>>,
         status: Status,
     ) {
-        if let Some(place) = body.place {
-            self.add(outbox, place, body.port, header.size());
+        if let Some(place) = message.body.place.take() {
+            let usage = self.release_allowance(&message);
+            self.add(outbox, place, usage);
         }
-        if let Some(operation) = body.operation {
+        if let Some(operation) = message.body.operation {
             operation.end(status);
         }
     }
 
     /// Tells the sender of the present run.
-    #[inline]
+    #[inline(always)]
     fn end_run(&mut self) {
         if let Some((backlog, usage)) = self.run.take() {
             backlog.release(usage);
@@ -194,7 +311,7 @@ impl<'a> Released<'a> {
 }
 
 impl Drop for Released<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.end_run();
     }
@@ -206,29 +323,42 @@ pub(crate) type Queue<O> = List<Message<Body<O>>>;
 impl<O> outbox::Queue for Queue<O> {
     type Body = Body<O>;
 
-    #[inline]
+    #[inline(always)]
     fn front(&self) -> Option<Key> {
         self.front().map(Key::from)
     }
 
-    #[inline]
+    #[inline(always)]
+    fn back(&self) -> Option<Key> {
+        self.back().map(Key::from)
+    }
+
+    #[inline(always)]
     fn get(&self, key: Key) -> Option<(&Message<Body<O>>, Option<Key>)> {
         let (message, next) = self.get(key as u32)?;
         Some((message, next.map(Key::from)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn get_mut(&mut self, key: Key) -> Option<&mut Message<Body<O>>> {
         self.get_mut(key as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, message: Message<Body<O>>) -> Result<Key, Message<Body<O>>> {
         self.push(message).map(Key::from)
     }
 
-    #[inline]
+    fn insert_after(&mut self, key: Key, message: Message<Body<O>>) -> Option<Key> {
+        self.insert_after(key as u32, message).map(Key::from)
+    }
+
+    #[inline(always)]
     fn remove(&mut self, key: Key) -> Option<Message<Body<O>>> {
         self.remove(key as u32)
+    }
+
+    fn trim(&mut self) {
+        self.trim();
     }
 }

@@ -14,6 +14,7 @@ pub(crate) mod delivery;
 pub(crate) mod message;
 pub(crate) mod overflow;
 pub(crate) mod payload;
+pub(crate) mod tally;
 
 use crate::{
     proto::{
@@ -21,6 +22,7 @@ use crate::{
         control::Status,
         lifecycle::Demand,
         outbox::{
+            Key,
             Message,
             Outbox, //
         },
@@ -29,6 +31,7 @@ use crate::{
     stats::Counter,
     sys::{
         self,
+        bytes::Appender,
         list::List, //
     }, //
 };
@@ -36,7 +39,10 @@ use backlog::{
     Backlog,
     Place, //
 };
-use congestion::Map;
+use congestion::{
+    new_map,
+    Map, //
+};
 use kernel::prelude::*;
 use message::{
     Attached,
@@ -44,6 +50,7 @@ use message::{
     Queue,
     Released, //
 };
+use payload::FragCache;
 
 /// The messages that one call of [`Session::cancel`] looks at, which bounds the time under the lock.
 const CANCEL_BUDGET: usize = 64;
@@ -57,8 +64,10 @@ pub(crate) type Protocol<O> = proto::session::Session<Queue<O>>;
 pub(crate) struct Session<O> {
     /// The generation, the outbox and the receive sequence.
     protocol: Protocol<O>,
-    /// The peer's congested ports. The map comes with the first link, so an absent peer costs none.
-    peer_map: Option<Map>,
+    /// The peer's congested ports. The map has no memory until the peer reports any.
+    peer_map: Map,
+    /// That could not be had under the spinlock, so the worker supplies it with the next link.
+    lacks_peer_map: bool,
 }
 
 impl<O: Attached> Session<O> {
@@ -66,7 +75,8 @@ impl<O: Attached> Session<O> {
     pub(crate) fn new() -> Self {
         Self {
             protocol: Protocol::new(sys::random(), List::new()),
-            peer_map: None,
+            peer_map: Map::new(KVec::new()),
+            lacks_peer_map: false,
         }
     }
 
@@ -82,10 +92,11 @@ impl<O: Attached> Session<O> {
         &mut self.protocol
     }
 
-    /// What a received frame changes. It is `None` before [`Self::provide_peer_map`].
+    /// What a received frame changes. For one that may congest a port, [`Self::prepare_peer_map`]
+    /// comes first.
     #[inline]
-    pub(crate) fn receiving(&mut self) -> Option<(&mut Protocol<O>, &mut Map)> {
-        Some((&mut self.protocol, self.peer_map.as_mut()?))
+    pub(crate) fn receiving(&mut self) -> (&mut Protocol<O>, &mut Map) {
+        (&mut self.protocol, &mut self.peer_map)
     }
 
     /// The messages that the peer has not acknowledged.
@@ -104,29 +115,87 @@ impl<O: Attached> Session<O> {
         self.protocol.receive_sequence = sequence;
     }
 
-    /// The peer's congested ports, once there has been a link to report them.
+    /// The peer's congested ports.
     #[inline]
-    pub(crate) fn peer_map(&self) -> Option<&Map> {
-        self.peer_map.as_ref()
+    pub(crate) fn peer_map(&self) -> &Map {
+        &self.peer_map
     }
 
-    /// Supplies an empty map for the peer's ports, unless there is one. A link needs it.
+    /// Makes sure that their map has its memory.
+    #[inline]
+    pub(crate) fn prepare_peer_map(&mut self) -> Result {
+        if self.peer_map.bytes().is_empty() {
+            let map = new_map(sys::atomic()).inspect_err(|_| self.lacks_peer_map = true)?;
+            self.provide_peer_map(map);
+        }
+        Ok(())
+    }
+
+    /// Whether that has failed, and [`Self::provide_peer_map`] has not followed.
+    pub(crate) fn lacks_peer_map(&self) -> bool {
+        self.lacks_peer_map
+    }
+
+    /// Supplies an empty map, in place of one that has no memory.
     pub(crate) fn provide_peer_map(&mut self, map: Map) {
-        self.peer_map.get_or_insert(map);
+        (self.peer_map, self.lacks_peer_map) = (map, false);
     }
 
     /// Whether anything waits for a link.
     pub(crate) fn demand(&self) -> Demand {
-        self.protocol.demand(self.peer_map())
+        self.protocol.demand(Some(&self.peer_map))
     }
 
     /// Numbers a message and queues it. On an error nothing is released or reported.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn queue(&mut self, message: Message<Body<O>>) -> Result {
+        Place::push(&mut self.protocol.outbox, message)
+    }
+
+    /// Numbers the message whose record is pending in `block`, and queues it along with the newest,
+    /// if that is of `backlog` too and waits. Returns whether it did.
+    #[inline(always)]
+    pub(crate) fn coalesce(
+        &mut self,
+        backlog: &Backlog,
+        block: &mut Appender,
+        len: usize,
+        wants_ack: bool,
+    ) -> bool {
         let outbox = &mut self.protocol.outbox;
-        let key = outbox.push(message).map_err(|_| ENOMEM)?;
-        Place::link(outbox, key);
-        Ok(())
+        outbox.coalesce(
+            len,
+            wants_ack,
+            #[inline(always)]
+            |newest| newest.append(block, backlog),
+        )
+    }
+
+    /// See [`Outbox::split`].
+    pub(crate) fn split(&mut self, key: Key) -> Option<Key> {
+        let outbox = &mut self.protocol.outbox;
+        let len = outbox.get(key)?.header.size();
+        let new = outbox.split(key, |first| first.body.rest(len))?;
+        outbox.body_mut(key)?.truncate(len);
+        Place::link_after(outbox, key, new);
+        Some(new)
+    }
+
+    /// Gives each of the next few messages of `backlog` an entry of its own. Returns whether any is
+    /// left. After `ENOMEM` the walk has to begin again.
+    pub(crate) fn separate(&mut self, backlog: &Backlog) -> Result<bool> {
+        let mut budget = CANCEL_BUDGET;
+        while budget > 0 {
+            let Some(mut key) = backlog.visit(self.outbox()) else {
+                return Ok(false);
+            };
+            let count = self.outbox().get(key).map_or(1, Message::count);
+            for _ in 1..count {
+                key = self.split(key).ok_or(ENOMEM)?;
+            }
+            budget = budget.saturating_sub(count);
+        }
+        Ok(true)
     }
 
     /// Numbers a message that is delivered without being queued.
@@ -135,14 +204,23 @@ impl<O: Attached> Session<O> {
     }
 
     /// Frees the messages that have been acknowledged, and returns their number.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release_acknowledged(&mut self) -> usize {
+        match self.protocol.outbox.has_posted() {
+            true => self.release_posted(),
+            false => 0,
+        }
+    }
+
+    /// Does that for an outbox that has posted some.
+    #[inline(never)]
+    fn release_posted(&mut self) -> usize {
         let outbox = &mut self.protocol.outbox;
         let (mut released, mut count) = (Released::new(&mut self.protocol.allowance), 0);
         while let Some(message) = outbox.pop_acknowledged() {
             // The acknowledgement proves an operation that an earlier link could not see through.
+            count += message.count();
             released.finish(outbox, message, Status::Success);
-            count += 1;
         }
         Counter::SendDropAcked.add(count);
         count
@@ -155,7 +233,11 @@ impl<O: Attached> Session<O> {
         let newer = |message: &&Message<Body<O>>| outbox.get(message.body.place()?.newer());
         let mut own = core::iter::successors(outbox.current(), newer);
         own.next().is_some_and(|current| {
-            own.any(|later| !later.header.is_probe() && later.body.port() == current.body.port())
+            let port = current.body.port();
+            own.any(|later| {
+                (!later.header.is_probe() && later.body.port() == port)
+                    || message::coalesced(later).any(|header| header.dest_port == port)
+            })
         })
     }
 
@@ -179,9 +261,18 @@ impl<O: Attached> Session<O> {
             .rewind(|outbox, message| released.finish(outbox, message, Status::Dropped));
     }
 
-    /// Starts to cancel messages of `backlog`, which is of this connection.
-    pub(crate) fn begin_cancelling(&self, backlog: &Backlog) {
+    /// Starts to separate, cancel or compact messages of `backlog`, which is of this connection.
+    pub(crate) fn begin_walk(&self, backlog: &Backlog) {
         backlog.begin_walk();
+    }
+
+    /// Moves the next few messages to `cache`, as far as they are small. Returns whether any is left.
+    pub(crate) fn compact(&mut self, backlog: &Backlog, cache: &mut FragCache) -> bool {
+        let outbox = &mut self.protocol.outbox;
+        (0..CANCEL_BUDGET).all(|_| {
+            let body = backlog.visit(outbox).and_then(|key| outbox.body_mut(key));
+            body.map(|body| body.move_to(cache)).is_some()
+        })
     }
 
     /// Cancels those of the next few messages that `chosen` picks, and returns their room. Their
@@ -189,6 +280,8 @@ impl<O: Attached> Session<O> {
     ///
     /// The newest come first. The link goes on sending between two calls, and in the other order
     /// it could send a message whose predecessor had been cancelled.
+    ///
+    /// Messages that are coalesced go with the first of them, unless [`Self::separate`] has run.
     pub(crate) fn cancel(
         &mut self,
         backlog: &Backlog,

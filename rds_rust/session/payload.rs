@@ -8,81 +8,120 @@ use crate::{
         self,
         bytes::{
             Appender,
-            Slice, //
+            Slice,
+            Span, //
         }, //
     }, //
 };
-use core::ops::Range;
+use core::{
+    mem,
+    ops::Range, //
+};
 use kernel::{
     alloc::Flags,
     iov::IovIterSource,
     prelude::*, //
 };
 
-/// A message shorter than this is copied into a [`FragCache`]. A longer one has memory of its own, or
-/// keeps the buffers that it was received into.
+/// A message shorter than this lies in one block, which it shares with its neighbours.
 pub(crate) const SMALL: usize = 4096;
+/// The size of the largest block.
+pub(crate) const BLOCK: usize = FRAME_SIZE;
 
-/// The bytes of one message, in slices of shared buffers.
+/// The bytes of one message, in slices of shared blocks.
+// A tag of its own is quicker to test than a niche of the vector.
 #[derive(Default)]
-pub(crate) struct Payload {
-    /// Most messages are one slice, and need no vector.
-    first: Option<Slice>,
-    /// The slices after the first.
-    rest: KVec<Slice>,
+#[repr(u8)]
+pub(crate) enum Payload {
+    /// None.
+    #[default]
+    Empty,
+    /// Most messages are one slice.
+    One([Slice; 1]),
+    /// One that straddles two frames needs no vector either.
+    Two([Slice; 2]),
+    /// A long one.
+    Many(KVec<Slice>),
 }
 
 impl Payload {
-    /// Copies a message of any size from a process, into memory that is allocated with `flags`. It
+    /// Copies a message from a process into blocks of its own, which are allocated with `flags`. It
     /// sleeps.
     pub(crate) fn from_user(source: &mut IovIterSource<'_>, flags: Flags) -> Result<Self> {
-        let mut payload = Self::default();
-        let blocks = source.len().div_ceil(FRAME_SIZE);
-        payload.rest.reserve(blocks.saturating_sub(1), flags)?;
-        while !source.is_empty() {
-            let len = source.len().min(FRAME_SIZE);
+        Self::gather(source, flags, |source, len| {
             let mut block = Appender::new(len, flags)?;
             block.append_from(source, len)?;
-            payload.push(block.take())?;
+            Ok(block.take())
+        })
+    }
+
+    /// Has `copy` take what a process sends, in parts of up to a [`BLOCK`]. It sleeps.
+    #[inline]
+    pub(crate) fn gather(
+        source: &mut IovIterSource<'_>,
+        flags: Flags,
+        mut copy: impl FnMut(&mut IovIterSource<'_>, usize) -> Result<Slice>,
+    ) -> Result<Self> {
+        let (mut payload, mut left) = (Self::Empty, source.len());
+        let slices = left.div_ceil(BLOCK);
+        while left > 0 {
+            let len = left.min(BLOCK);
+            payload.push(copy(source, len)?, slices, flags)?;
+            left -= len;
         }
         Ok(payload)
     }
 
-    /// Appends a slice, without sleeping.
+    /// Appends one of about so many `slices`.
     #[inline]
-    pub(crate) fn push(&mut self, slice: Slice) -> Result {
-        match self.first {
-            None => self.first = Some(slice),
-            Some(_) => self.rest.push(slice, sys::atomic())?,
+    pub(crate) fn push(&mut self, slice: Slice, slices: usize, flags: Flags) -> Result {
+        if let Self::Many(many) = self {
+            return Ok(many.push(slice, flags)?);
         }
+        *self = match mem::take(self) {
+            Self::One([first]) => Self::Two([first, slice]),
+            Self::Two([first, second]) => {
+                let mut many = KVec::with_capacity(slices.max(3), flags)?;
+                for slice in [first, second, slice] {
+                    many.push(slice, flags)?;
+                }
+                Self::Many(many)
+            }
+            Self::Empty | Self::Many(_) => slice.into(),
+        };
         Ok(())
     }
 
     /// Its slices, in order.
-    #[inline]
-    pub(crate) fn slices(&self) -> impl Iterator<Item = &Slice> {
-        Iterator::chain(self.first.iter(), &self.rest)
+    #[inline(always)]
+    pub(crate) fn slices(&self) -> &[Slice] {
+        match self {
+            Self::Empty => &[],
+            Self::One(slices) => slices,
+            Self::Two(slices) => slices,
+            Self::Many(slices) => slices,
+        }
     }
 
-    /// How many slices it has.
-    pub(crate) fn slice_count(&self) -> usize {
-        usize::from(self.first.is_some()) + self.rest.len()
-    }
-
-    /// Calls `visit` with each slice that `range` touches, and the part of it that is touched.
+    /// Calls `visit` with each part of a slice that `range` covers.
     #[inline]
-    pub(crate) fn visit<E>(
-        &self,
+    pub(crate) fn visit<'a, E>(
+        &'a self,
         range: Range<usize>,
-        mut visit: impl FnMut(&Slice, Range<usize>) -> Result<(), E>,
+        mut visit: impl FnMut(Span<'a>) -> Result<(), E>,
     ) -> Result<(), E> {
         let (mut skip, mut left) = (range.start, range.len());
-        for slice in self.slices() {
+        let mut slices = self.slices();
+        // A sender's slices are whole blocks but for the last, so a late frame walks none of them.
+        if skip >= BLOCK && slices.first().is_some_and(|first| first.len() == BLOCK) {
+            (slices, skip) = (slices.get(skip / BLOCK..).unwrap_or_default(), skip % BLOCK);
+        }
+        for slice in slices {
             if left == 0 {
                 break;
             } else if skip < slice.len() {
                 let len = left.min(slice.len() - skip);
-                visit(slice, skip..skip + len)?;
+                visit(slice.span(skip..skip + len))?;
                 left -= len;
             }
             skip = skip.saturating_sub(slice.len());
@@ -92,54 +131,45 @@ impl Payload {
 }
 
 impl From<Slice> for Payload {
-    #[inline]
+    #[inline(always)]
     fn from(slice: Slice) -> Self {
-        Self {
-            first: Some(slice),
-            rest: KVec::new(),
-        }
+        Self::One([slice])
     }
 }
 
 /// A page-fragment cache: memory that a run of small messages shares, so that few allocate.
 ///
-/// Its blocks start small and double up to [`SMALL`] bytes. The messages must be freed in about the
-/// order in which they were added, or a few could keep many blocks.
+/// Its blocks start small and double up to [`SMALL`] bytes, and one whose messages have all gone is
+/// used again. They must go in about the order in which they came, or a few could keep many blocks.
 #[derive(Default)]
 pub(crate) struct FragCache(Option<Appender>);
 
 impl FragCache {
-    /// A block with room for `len` more bytes.
-    #[inline]
-    fn room(&mut self, len: usize, flags: Flags) -> Result<&mut Appender> {
-        if self.0.as_ref().is_none_or(|block| block.room() < len) {
-            let doubled = self.0.as_ref().map_or(0, |block| block.capacity() * 2);
-            let capacity = doubled.min(SMALL).max(len).next_power_of_two();
+    /// Makes room for `len` bytes.
+    #[cold]
+    fn renew(&mut self, len: usize, flags: Flags) -> Result {
+        let size = self.0.as_ref().map_or(0, Appender::capacity);
+        if size < len || !self.0.as_mut().is_some_and(Appender::rewind) {
+            let capacity = (size * 2).min(SMALL).max(len).next_power_of_two();
             self.0 = Some(Appender::new(capacity, flags)?);
         }
-        self.0.as_mut().ok_or(ENOMEM)
+        Ok(())
+    }
+
+    /// Copies a small message, and takes any new block with `flags`.
+    #[inline(always)]
+    pub(crate) fn copy_with(&mut self, bytes: &[u8], flags: Flags) -> Result<Slice> {
+        if (self.0.as_ref()).is_none_or(|block| block.room() < bytes.len()) {
+            self.renew(bytes.len(), flags)?;
+        }
+        let block = self.0.as_mut().ok_or(ENOMEM)?;
+        block.append(bytes)?;
+        Ok(block.take())
     }
 
     /// Copies a small message, without sleeping.
-    #[inline]
-    pub(crate) fn copy(&mut self, bytes: &[u8]) -> Result<Payload> {
-        if bytes.is_empty() {
-            return Ok(Payload::default());
-        }
-        let block = self.room(bytes.len(), sys::atomic())?;
-        block.append(bytes)?;
-        Ok(block.take().into())
-    }
-
-    /// Copies a small message from a process. It sleeps.
-    #[inline]
-    pub(crate) fn copy_from_user(&mut self, source: &mut IovIterSource<'_>) -> Result<Payload> {
-        let len = source.len();
-        if len == 0 {
-            return Ok(Payload::default());
-        }
-        let block = self.room(len, GFP_KERNEL_ACCOUNT)?;
-        block.append_from(source, len)?;
-        Ok(block.take().into())
+    #[inline(always)]
+    pub(crate) fn copy(&mut self, bytes: &[u8]) -> Result<Slice> {
+        self.copy_with(bytes, sys::atomic())
     }
 }

@@ -70,6 +70,9 @@ impl Socket {
             is_chosen(operation.route.key()) && has_port(operation.port)
         });
         self.for_each_backlog(&sender, is_chosen, |connection, backlog| {
+            if to.is_some() {
+                connection.separate(backlog);
+            }
             connection.cancel(backlog, |message| has_port(message.body.port()));
         });
         drop(sender);
@@ -89,6 +92,9 @@ impl Socket {
                 silent.add(message);
                 false
             });
+            if silent.first.is_some() {
+                connection.separate(backlog);
+            }
             connection.cancel(backlog, |message| {
                 let follows = silent.precedes(message);
                 let has_operation = message.operation != Operation::None;
@@ -118,13 +124,12 @@ impl Socket {
         is_chosen: impl Fn(&ConnectionKey) -> bool,
         mut visit: impl FnMut(&Connection, &Backlog),
     ) {
-        for backlog in sending
-            .backlogs
-            .iter()
-            .filter(|backlog| is_chosen(backlog.key()))
-        {
-            if let Some(connection) = self.namespace.connections().get(backlog.key()) {
-                visit(&connection, backlog);
+        for destination in sending.destinations.iter() {
+            // A connection that has messages is not evicted, so this is the one.
+            if let Some(connection) = destination.connection.as_ref() {
+                if is_chosen(connection.key()) {
+                    visit(connection, &destination.backlog);
+                }
             }
         }
     }

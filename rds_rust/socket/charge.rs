@@ -32,10 +32,16 @@ impl Charge {
         self.share.pressure()
     }
 
-    /// Looks again at a pressure that others may have relieved, or raised while the queue was empty.
+    /// Whether others may have relieved the pressure, or raised it while the queue was empty.
+    #[inline]
+    pub(super) fn is_stale(&self, is_empty: bool) -> bool {
+        is_empty || self.pressure() > Pressure::None
+    }
+
+    /// Looks at the pressure again if so.
     #[inline]
     pub(super) fn refresh(&mut self, sock: &Sock, is_empty: bool) {
-        if is_empty || self.pressure() > Pressure::None {
+        if self.is_stale(is_empty) {
             self.share.measure(sock);
         }
     }

@@ -63,10 +63,11 @@ pub(super) fn close(socket: &Socket, queue: &WaitQueue) {
     socket.free_regions();
     closing.await_room();
 
-    let backlogs = core::mem::take(&mut *socket.sender.lock()).backlogs;
+    socket.trimming.stop();
+    let destinations = core::mem::take(&mut *socket.sender.lock()).destinations;
     socket
         .namespace
-        .orphan(&socket.account, backlogs, socket.sock.uid(), name);
+        .orphan(&socket.account, destinations, socket.sock.uid(), name);
     socket.namespace.leave();
 }
 
@@ -115,21 +116,29 @@ impl Closing<'_> {
         }
     }
 
+    /// Whether any peer that it has messages for is taking them.
+    fn has_live_peer(&self) -> bool {
+        let sending = self.socket.sender.lock();
+        let mut destinations = sending.destinations.iter();
+        destinations.any(|destination| {
+            destination.connection.as_ref().is_some_and(|connection| {
+                connection.is_up() && connection.stalled_for() < PROGRESS_INTERVAL
+            })
+        })
+    }
+
     /// Holds back a user who closes sockets faster than a live peer takes their messages, and who
     /// would otherwise lose the older ones.
     fn await_room(&self) {
         let (socket, mut before) = (self.socket, usize::MAX);
         loop {
             let usage = socket.account.usage();
-            let waits =
-                (1..before).contains(&usage.messages)
-                    && !socket
-                        .namespace
-                        .has_room_for_orphan(socket.sock.uid(), usage)
-                    && socket.sender.lock().route().is_some_and(|route| {
-                        route.is_up() && route.stalled_for() < PROGRESS_INTERVAL
-                    })
-                    && self.time_left() > Delta::ZERO;
+            let waits = (1..before).contains(&usage.messages)
+                && !socket
+                    .namespace
+                    .has_room_for_orphan(socket.sock.uid(), usage)
+                && self.has_live_peer()
+                && self.time_left() > Delta::ZERO;
             if !waits
                 || self.await_messages(Sleep::Killable, PROGRESS_INTERVAL.into()) != Err(ETIMEDOUT)
             {

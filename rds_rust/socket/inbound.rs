@@ -14,6 +14,7 @@ use crate::{
         Share, //
     },
     proto::{
+        address::Address,
         congestion::bit_of,
         quota::{
             self,
@@ -34,21 +35,25 @@ use crate::{
         overflow,
         payload::{
             FragCache,
-            Payload, //
+            Payload,
+            SMALL, //
         }, //
     },
     stats::Counter,
     sys::{
+        bytes::Slice,
         clock::{
             self,
             LocalInstant, //
         },
         deque::Deque,
+        lock::BhBackend,
         net::sock::Sock, //
     }, //
 };
 use kernel::{
     prelude::*,
+    sync::lock::Guard,
     time::Delta, //
 };
 
@@ -71,19 +76,33 @@ pub(super) struct Datagram {
     pub(super) len: u32,
     pub(super) tos: u8,
     pub(super) extras: Option<KBox<Extras>>,
+    pub(super) cost: Cost,
+}
+
+/// What a queued message is accounted for with.
+#[derive(Clone, Copy)]
+pub(super) struct Cost {
     /// The memory that it is charged for.
     memory: u32,
-    /// It counts towards the machine's [`overflow`].
-    overflows: bool,
-    /// Its socket's cgroup is not charged for it.
-    spills: bool,
+    room: Room,
+}
+
+/// Whose room a queued message takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Room {
+    /// Its socket's.
+    Own,
+    /// It also counts towards the machine's [`overflow`].
+    Overflow,
+    /// It does, and its socket's cgroup is not charged for it.
+    Spill,
 }
 
 impl Drop for Datagram {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if self.overflows {
-            overflow::remove(self.memory as usize);
+        if self.cost.room != Room::Own {
+            overflow::remove(self.cost.memory as usize);
         }
     }
 }
@@ -108,6 +127,7 @@ pub(super) struct Inbound {
     /// The receive buffer that the newest message ends in. The next is not charged for it again.
     last_buffer: usize,
     congested: bool,
+    source: Option<(Address, u8)>,
     /// There is none in the root cgroup.
     charge: Option<Charge>,
     pub(super) stages: Stages,
@@ -124,6 +144,7 @@ impl Default for Inbound {
             spilled: 0,
             last_buffer: 0,
             congested: false,
+            source: None,
             charge: None,
             stages: Stages::default(),
         }
@@ -145,6 +166,21 @@ impl Inbound {
             .map_or(Pressure::None, Charge::pressure)
     }
 
+    /// Whether there is no pressure, and no cause to look again.
+    #[inline(always)]
+    fn has_no_pressure(&self) -> bool {
+        let is_current = |charge: &Charge| !charge.is_stale(self.usage.messages == 0);
+        self.charge.as_ref().is_none_or(is_current)
+    }
+
+    /// Whether it is too short to be congested, on whichever kind of address.
+    #[inline(always)]
+    fn is_roomy(&self, limit: usize) -> bool {
+        !self.usage.is_congested(limit, false)
+            && !quota::is_loopback_congested(self.memory, limit, false)
+    }
+
+    #[inline(always)]
     pub(super) fn usage(&self) -> Usage {
         self.usage
     }
@@ -163,94 +199,129 @@ impl Inbound {
         self.returned = Some(datagram);
     }
 
-    /// Returns the payload, and the memory that it keeps.
-    #[inline]
-    fn store(&mut self, data: Data<'_>) -> Result<(Payload, usize)> {
-        match data {
-            Data::Borrowed(bytes) => Ok((self.cache.copy(bytes)?, bytes.len())),
-            Data::Shared(payload) => {
-                let mut memory = 0;
-                for slice in payload.slices() {
-                    let (buffer, size) = slice.allocation();
-                    let is_new = core::mem::replace(&mut self.last_buffer, buffer) != buffer;
-                    memory += if is_new { size } else { 0 };
+    /// Drops the oldest message if it is small and has no extras, no reader has taken an older one,
+    /// and `read` accepts its sender and its bytes. Returns what [`Socket::consume`] needs.
+    #[inline(always)]
+    pub(super) fn read_plain(
+        &mut self,
+        read: impl FnOnce(&Name, &[u8]) -> bool,
+    ) -> Option<(usize, Cost)> {
+        if self.queue.len() != self.usage.messages {
+            return None;
+        }
+        self.queue.consume(
+            #[inline(always)]
+            |front| match (&front.payload, &front.extras) {
+                (Payload::One([bytes]), None)
+                    if bytes.len() < SMALL && read(&front.from, bytes) =>
+                {
+                    Some((front.len as usize, front.cost))
                 }
-                Ok((payload, memory))
-            }
-        }
+                _ => None,
+            },
+        )
     }
-}
 
-impl Receiver for Socket {
-    fn deliver(&self, delivery: Delivery<'_>) -> Result<PortChange, Refusal> {
-        let (header, limit) = (delivery.header, self.sock.receive_limit());
-        let state = &mut *self.state.lock();
-        if state.closed {
-            Counter::RecvDropDeadSock.count();
-            return Ok(PortChange::None);
-        }
-        let inbound = &mut state.inbound;
-        if let Some(charge) = &mut inbound.charge {
-            charge.refresh(&self.sock, inbound.usage.messages == 0);
-        }
-        let is_critical = inbound.pressure() == Pressure::Critical;
-        let overflows = inbound.congested || is_critical;
-        // What was already on its way must not get the cgroup's tasks killed.
-        let spills = overflows && inbound.pressure() > Pressure::None;
-        if is_critical && !inbound.congested && delivery.key.is_loopback() {
-            return Err(Refusal::NoMemory);
-        } else if overflows && overflow::current().refuses(inbound.memory, delivery.is_limited) {
-            Counter::RecvOverrun.count();
-            return Err(Refusal::Overrun);
-        }
-        state
-            .inbound
-            .queue
-            .reserve()
-            .map_err(|_| Refusal::NoMemory)?;
-        let no_memory = |_| Refusal::NoMemory;
-        let mut extras = self.extras(state, &delivery).map_err(no_memory)?;
-        let (payload, memory) = state.inbound.store(delivery.data).map_err(no_memory)?;
-        if let (Some(key), Some(extras)) = (header.used_key, &mut extras) {
-            extras.spent = state.regions.used(key);
-        }
+    /// The peer and the TOS of the last message that found the queue empty.
+    pub(super) fn source(&self) -> Option<(Address, u8)> {
+        self.source
+    }
 
+    /// The memory that the cgroup is charged for.
+    #[inline]
+    fn charged(&self) -> usize {
+        self.memory - self.spilled + self.queue.retained()
+    }
+
+    /// The memory that `slice` keeps, unless the last message has been charged for that.
+    #[inline(always)]
+    fn memory_of(&mut self, slice: &Slice) -> usize {
+        let (buffer, size) = slice.allocation();
+        let is_new = core::mem::replace(&mut self.last_buffer, buffer) != buffer;
+        usize::from(is_new) * size
+    }
+
+    /// Returns the payload, and the memory that it keeps.
+    #[inline(always)]
+    fn store(&mut self, data: Data<'_>) -> Result<(Payload, usize)> {
+        let (slice, memory) = match data {
+            Data::Borrowed(bytes) => {
+                // That buffer may be used again before the next message that is left in one.
+                self.last_buffer = 0;
+                (self.cache.copy(bytes)?, bytes.len())
+            }
+            Data::InPlace(span) => {
+                let slice = span.into();
+                let memory = self.memory_of(&slice);
+                (slice, memory)
+            }
+            Data::Shared(payload) => {
+                let slices = payload.slices().iter();
+                let memory = slices.map(|slice| self.memory_of(slice)).sum();
+                return Ok((core::mem::take(payload), memory));
+            }
+        };
+        Ok((slice.into(), memory))
+    }
+
+    /// Queues a message for which there is a cell.
+    #[inline(always)]
+    fn push(
+        &mut self,
+        delivery: Delivery<'_>,
+        extras: Option<KBox<Extras>>,
+        room: Room,
+    ) -> Result<(), Refusal> {
+        let (key, header) = (delivery.key, delivery.header);
+        let (payload, memory) = self.store(delivery.data).map_err(|_| Refusal::NoMemory)?;
         let memory = memory + MESSAGE_OVERHEAD * (1 + usize::from(extras.is_some()));
-        if overflows {
+        if room != Room::Own {
             overflow::add(memory);
         }
         let datagram = Datagram {
             payload,
             from: Name {
                 port: header.source_port,
-                address: delivery.key.peer,
+                address: key.peer,
             },
             sequence: header.sequence,
             len: header.len,
-            tos: delivery.key.tos,
+            tos: key.tos,
             extras,
-            memory: memory as u32,
-            overflows,
-            spills,
+            cost: Cost {
+                memory: memory as u32,
+                room,
+            },
         };
-        state
-            .inbound
-            .queue
-            .push(datagram)
-            .map_err(|_| Refusal::NoMemory)?;
-        state.inbound.usage.add(Usage::message(header.size()));
-        state.inbound.memory += memory;
-        let inbound = &mut state.inbound;
-        if let Some(charge) = &mut inbound.charge {
-            inbound.spilled += if spills { memory } else { 0 };
-            let charged = inbound.memory - inbound.spilled + inbound.queue.retained();
-            charge.grow(&self.sock, charged);
+        self.queue.push(datagram).map_err(|_| Refusal::NoMemory)?;
+        if self.usage.messages == 0 {
+            self.source = Some((key.peer, key.tos));
         }
-        Counter::RecvQueued.count();
-        Counter::RecvBytesAdded.add(header.size());
-        match !inbound.congested && self.update_congestion(inbound, limit) {
-            true => Ok(PortChange::Congested),
-            false => Ok(PortChange::None),
+        self.usage.add(Usage::message(header.size()));
+        self.memory += memory;
+        if room == Room::Spill {
+            self.spilled += memory;
+        }
+        Counter::RecvQueued.count_with(Counter::RecvBytesAdded, header.size());
+        Ok(())
+    }
+}
+
+impl Receiver for Socket {
+    fn deliver(&self, delivery: Delivery<'_>) -> Result<PortChange, Refusal> {
+        let (limit, stamps) = (self.sock.receive_limit(), self.sock.timestamp().is_some());
+        let state = &mut *self.state.lock();
+        let (inbound, header) = (&mut state.inbound, delivery.header);
+        let has_extras =
+            stamps || inbound.stages.count > 0 || header.cookie != 0 || header.used_key.is_some();
+        if has_extras || inbound.congested || state.closed || !inbound.has_no_pressure() {
+            return self.deliver_with_care(state, delivery, has_extras);
+        }
+        inbound.queue.reserve().map_err(|_| Refusal::NoMemory)?;
+        inbound.push(delivery, None, Room::Own)?;
+        match inbound.charge.is_none() && inbound.is_roomy(limit) {
+            true => Ok(PortChange::None),
+            false => Ok(self.grown(inbound)),
         }
     }
 
@@ -264,23 +335,68 @@ impl Receiver for Socket {
 }
 
 impl Socket {
-    #[inline]
-    fn extras(&self, state: &State, delivery: &Delivery<'_>) -> Result<Option<KBox<Extras>>> {
-        let (stamps, traces) = (
-            self.sock.timestamp().is_some(),
-            state.inbound.stages.count > 0,
-        );
-        let header = delivery.header;
-        if !(stamps || traces || header.cookie != 0 || header.used_key.is_some()) {
-            return Ok(None);
+    /// Delivers a message that has extras, or that a limit may apply to.
+    #[inline(never)]
+    fn deliver_with_care(
+        &self,
+        state: &mut State,
+        delivery: Delivery<'_>,
+        has_extras: bool,
+    ) -> Result<PortChange, Refusal> {
+        if state.closed {
+            Counter::RecvDropDeadSock.count();
+            return Ok(PortChange::None);
         }
+        let (inbound, used_key) = (&mut state.inbound, delivery.header.used_key);
+        if let Some(charge) = &mut inbound.charge {
+            charge.refresh(&self.sock, inbound.usage.messages == 0);
+        }
+        let room = match (inbound.congested, inbound.pressure()) {
+            (false, Pressure::None | Pressure::High) => Room::Own,
+            (false, Pressure::Critical) if delivery.key.is_loopback() => {
+                return Err(Refusal::NoMemory)
+            }
+            (true, Pressure::None) => Room::Overflow,
+            // What was already on its way must not get the cgroup's tasks killed.
+            _ => Room::Spill,
+        };
+        if room != Room::Own && overflow::current().refuses(inbound.memory, delivery.is_limited) {
+            Counter::RecvOverrun.count();
+            return Err(Refusal::Overrun);
+        }
+        inbound.queue.reserve().map_err(|_| Refusal::NoMemory)?;
+        let extras = has_extras.then(|| self.extras(inbound, &delivery));
+        let extras = extras.transpose().map_err(|_| Refusal::NoMemory)?;
+        inbound.push(delivery, extras, room)?;
+        let newest = inbound.queue.last_mut();
+        if let Some((key, extras)) = used_key.zip(newest.and_then(|it| it.extras.as_mut())) {
+            extras.spent = state.regions.used(key);
+        }
+        Ok(self.grown(inbound))
+    }
+
+    fn extras(&self, inbound: &Inbound, delivery: &Delivery<'_>) -> Result<KBox<Extras>> {
+        let traces = inbound.stages.count > 0;
         let extras = Extras {
-            cookie: header.cookie,
-            timestamp: stamps.then(clock::since_epoch),
+            cookie: delivery.header.cookie,
+            timestamp: self.sock.timestamp().map(|_| clock::since_epoch()),
             trace: traces.then(|| [delivery.arrived, LocalInstant::now()]),
             spent: None,
         };
-        Ok(Some(KBox::new(extras, crate::sys::atomic())?))
+        Ok(KBox::new(extras, crate::sys::atomic())?)
+    }
+
+    /// Charges the cgroup for a message that has been queued, and looks whether it fills the port.
+    #[inline(never)]
+    fn grown(&self, inbound: &mut Inbound) -> PortChange {
+        let charged = inbound.charged();
+        if let Some(charge) = &mut inbound.charge {
+            charge.grow(&self.sock, charged);
+        }
+        match !inbound.congested && self.update_congestion(inbound, self.sock.receive_limit()) {
+            true => PortChange::Congested,
+            false => PortChange::None,
+        }
     }
 
     /// Returns whether the port's state has changed.
@@ -311,28 +427,34 @@ impl Socket {
         }
     }
 
-    /// Accounts for a message that has been read.
-    #[inline]
-    pub(super) fn consume(&self, datagram: &Datagram) {
-        let mut state = self.state.lock();
+    /// Accounts for a message of `len` bytes that has been read, and lets go of the spinlock.
+    #[inline(always)]
+    pub(super) fn consume(&self, mut state: Guard<'_, State, BhBackend>, len: usize, cost: Cost) {
         let inbound = &mut state.inbound;
-        inbound.usage.remove(Usage::message(datagram.len as usize));
-        inbound.memory -= datagram.memory as usize;
+        inbound.usage.remove(Usage::message(len));
+        inbound.memory -= cost.memory as usize;
         if inbound.usage.messages == 0 {
             inbound.last_buffer = 0;
         }
-        if let Some(charge) = &mut inbound.charge {
-            inbound.spilled -= usize::from(datagram.spills) * datagram.memory as usize;
-            let charged = inbound.memory - inbound.spilled + inbound.queue.retained();
-            charge.shrink(&self.sock, charged);
+        if cost.room == Room::Spill {
+            inbound.spilled -= cost.memory as usize;
         }
-        let cleared =
-            inbound.congested && self.update_congestion(inbound, self.sock.receive_limit());
+        let cleared = (inbound.charge.is_some() || inbound.congested) && self.shrunk(inbound);
         drop(state);
-        Counter::RecvBytesFreed.add(datagram.len as usize);
+        Counter::RecvBytesFreed.add(len);
         if cleared {
             self.announce_clear();
         }
+    }
+
+    /// Uncharges the cgroup for a message that has been read. Returns whether the port has cleared.
+    #[inline(never)]
+    fn shrunk(&self, inbound: &mut Inbound) -> bool {
+        let charged = inbound.charged();
+        if let Some(charge) = &mut inbound.charge {
+            charge.shrink(&self.sock, charged);
+        }
+        inbound.congested && self.update_congestion(inbound, self.sock.receive_limit())
     }
 
     /// Discards what is queued, and what comes later.

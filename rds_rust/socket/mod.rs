@@ -4,6 +4,8 @@
 
 #![forbid(unsafe_code)]
 
+mod blocks;
+mod busy_poll;
 mod cancel;
 mod charge;
 mod close;
@@ -66,7 +68,8 @@ use crate::{
                 Sock,
                 WaitQueue, //
             }, //
-        }, //
+        },
+        work::DelayedWork, //
     }, //
 };
 use inbound::Inbound;
@@ -121,11 +124,14 @@ pub(crate) struct Socket {
     /// Serialises sending, and the calls that change how a socket sends.
     #[pin]
     sender: Mutex<Sending>,
-    /// Serialises receiving.
+    /// Serialises the receiving that may sleep.
     #[pin]
     reader: Mutex<()>,
     #[pin]
     state: BhLock<State>,
+    /// Lets go of the sender's blocks. Once that has started it, it holds the socket until `close`.
+    #[pin]
+    trimming: DelayedWork<Self>,
 }
 
 impl Socket {
@@ -134,8 +140,15 @@ impl Socket {
         self.namespace.transports().cleanup()
     }
 
+    #[inline(always)]
     fn bound(&self) -> Result<&Binding> {
         self.binding.as_ref().ok_or(ENOTCONN)
+    }
+
+    /// Whether `recvmsg` has anything to return.
+    #[inline]
+    fn has_news(&self) -> bool {
+        self.state.lock().is_readable() || self.sock.has_error()
     }
 }
 
@@ -168,6 +181,7 @@ impl Protocol for Socket {
             sender <- new_mutex!(Sending::default(), "rds socket sender"),
             reader <- new_mutex!((), "rds socket reader"),
             state <- new_bh_lock!(state, c"rds socket"),
+            trimming <- DelayedWork::new(kernel::static_lock_class!()),
         });
         let socket = Arc::pin_init(socket, GFP_KERNEL_ACCOUNT)?;
         Namespace::join(&socket.namespace, &socket)?;
@@ -218,12 +232,12 @@ impl Protocol for Socket {
         options::get(self, level, name, value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn send(this: &Arc<Self>, queue: &WaitQueue, message: Outgoing<'_>) -> Result<usize> {
         send::send(this, queue, message)
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&self, queue: &WaitQueue, message: Incoming<'_>, flags: u32) -> Result<usize> {
         receive::receive(self, queue, message, flags)
     }

@@ -7,7 +7,10 @@ use super::{
     Socket, //
 };
 use crate::{
-    netns::Name,
+    netns::{
+        AddressKey, //
+        Name,
+    },
     proto::address::Address,
     sys::compat::{
         EADDRNOTAVAIL,
@@ -40,7 +43,7 @@ use kernel::{
 const RESERVED_PORT: u16 = 1;
 
 impl From<SocketAddr> for Name {
-    #[inline]
+    #[inline(always)]
     fn from(given: SocketAddr) -> Self {
         let scope = match given {
             SocketAddr::V4(_) => 0,
@@ -54,13 +57,12 @@ impl From<SocketAddr> for Name {
 }
 
 impl Name {
-    #[inline]
+    #[inline(always)]
     pub(super) fn raw(&self) -> RawAddress {
         RawAddress::new(self.address.with_port(self.port))
     }
 
     /// A name that a socket can have or send to.
-    #[inline]
     pub(super) fn parse(bytes: &[u8]) -> Result<Self> {
         let name = Self::from(address::parse(bytes).map_err(|_| EINVAL)?);
         match name.address.is_unicast() && !name.address.lacks_scope() {
@@ -127,8 +129,21 @@ pub(super) fn report(socket: &Socket, end: End) -> Result<RawAddress> {
     })
 }
 
+/// The peer and the port that `sendmsg` addresses with `bytes`, without the checks of
+/// [`destination`]. A peer that the socket knows has passed those.
+#[inline(always)]
+pub(super) fn unchecked_destination(socket: &Socket, bytes: &[u8]) -> Option<(AddressKey, u16)> {
+    let split = |name: Name| Some((AddressKey::from(&name.address), name.port));
+    // Each family has an arm of its own, so that IPv4 pays nothing for the other.
+    match address::parse(bytes) {
+        Ok(SocketAddr::V4(given)) => split(SocketAddr::V4(given).into()),
+        Ok(SocketAddr::V6(given)) => split(SocketAddr::V6(given).into()),
+        Err(_) if bytes.is_empty() => split(socket.state.lock().peer?),
+        Err(_) => None,
+    }
+}
+
 /// The socket's binding, and where a message goes that `sendmsg` addresses to `bytes`.
-#[inline]
 pub(super) fn destination<'a>(socket: &'a Socket, bytes: &[u8]) -> Result<(&'a Binding, Name)> {
     let to = match bytes {
         [] => socket.state.lock().peer.ok_or(ENOTCONN)?,

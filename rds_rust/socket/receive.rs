@@ -43,7 +43,47 @@ use kernel::{
     time::Delta, //
 };
 
+#[inline(always)]
 pub(super) fn receive(
+    socket: &Socket,
+    queue: &WaitQueue,
+    mut message: Incoming<'_>,
+    flags: u32,
+) -> Result<usize> {
+    if flags & (MSG_OOB | MSG_ERRQUEUE | MSG_PEEK) == 0 && !socket.sock.has_error() {
+        if let Some(len) = receive_at_once(socket, &mut message) {
+            return Ok(len);
+        }
+    }
+    receive_when_ready(socket, queue, message, flags)
+}
+
+/// Reads a small, plain message in one hold of the spinlock, if that is what comes next and it fits
+/// in buffers that are in memory.
+#[inline(always)]
+fn receive_at_once(socket: &Socket, message: &mut Incoming<'_>) -> Option<usize> {
+    let mut state = socket.state.lock();
+    if state.statuses.has_unread() || state.watch.notice() != 0 {
+        return None;
+    }
+    let (len, cost) = state.inbound.read_plain(
+        #[inline(always)]
+        |from, bytes| {
+            let is_copied = message.copy_without_fault(bytes);
+            if is_copied {
+                message.set_name(|| from.raw());
+            }
+            is_copied
+        },
+    )?;
+    socket.consume(state, len, cost);
+    Counter::RecvDelivered.count_with(Counter::CopyToUser, len);
+    Some(len)
+}
+
+/// Reads whatever comes next, and waits for that if it may.
+#[inline(never)]
+fn receive_when_ready(
     socket: &Socket,
     queue: &WaitQueue,
     mut message: Incoming<'_>,
@@ -55,18 +95,19 @@ pub(super) fn receive(
         // Nothing is ever put on the error queue, not even with the pending error.
         return Err(EAGAIN);
     }
-    let mut timeout = None;
+    let (mut timeout, may_wait) = (None, flags & MSG_DONTWAIT == 0);
+    let mut may_poll = true;
     loop {
         socket.sock.take_error()?;
         if let Some(len) = try_receive(socket, &mut message, flags)? {
             return Ok(len);
-        } else if flags & MSG_DONTWAIT != 0 {
+        } else if core::mem::take(&mut may_poll) && socket.busy_poll(may_wait) {
+            continue;
+        } else if !may_wait {
             return Err(EAGAIN);
         }
         let timeout = timeout.get_or_insert_with(|| socket.sock.receive_timeout());
-        queue.wait(timeout, || {
-            socket.state.lock().is_readable() || socket.sock.has_error()
-        })?;
+        queue.wait(timeout, || socket.has_news())?;
     }
 }
 
@@ -104,7 +145,7 @@ fn try_receive(socket: &Socket, message: &mut Incoming<'_>, flags: u32) -> Resul
     if copied.is_err() || flags & MSG_PEEK != 0 {
         socket.state.lock().inbound.put_back(datagram);
     } else {
-        socket.consume(&datagram);
+        socket.consume(socket.state.lock(), len, datagram.cost);
     }
     copied.map(|copied| Some(if flags & MSG_TRUNC != 0 { len } else { copied }))
 }
@@ -136,8 +177,7 @@ fn copy_out(
         put_extras(socket, extras, stages, message).map_err(|_| EFAULT)?;
     }
     message.set_name(|| datagram.from.raw());
-    Counter::RecvDelivered.count();
-    Counter::CopyToUser.add(copied);
+    Counter::RecvDelivered.count_with(Counter::CopyToUser, copied);
     Ok(copied)
 }
 

@@ -3,6 +3,7 @@
 //! `sendmsg`.
 
 use super::{
+    blocks::Blocks,
     congestion::await_port,
     names,
     operations::Prepared,
@@ -15,21 +16,23 @@ use crate::{
         Route, //
     },
     netns::{
-        Backlogs,
-        Name,
+        Destination,
+        Destinations,
         Namespace, //
     },
     proto::{
-        address::ConnectionKey,
+        address::{
+            Address,
+            ConnectionKey, //
+        },
         control::Requests,
-        quota::Reserved,
+        wire::native::RECORD_LEN,
         Header,
         MAX_MESSAGE, //
     },
     session::{
         backlog::Backlog,
         payload::{
-            FragCache,
             Payload,
             SMALL, //
         }, //
@@ -55,63 +58,77 @@ use crate::{
     }, //
 };
 use kernel::{
+    iov::IovIterSource,
     prelude::*,
-    sync::{
-        Arc,
-        MutexGuard, //
-    }, //
+    sync::Arc, //
 };
 
 /// `write`, `sendmmsg` and io_uring add flags of their own, which change nothing here.
-const ACCEPTED_FLAGS: u32 =
-    MSG_DONTWAIT | MSG_CMSG_COMPAT | MSG_ZEROCOPY | MSG_EOR | MSG_BATCH | MSG_NOSIGNAL;
+const ACCEPTED_FLAGS: u32 = MSG_DONTWAIT | MSG_CMSG_COMPAT | MSG_EOR | MSG_BATCH | MSG_NOSIGNAL;
 
 #[derive(Default)]
 pub(super) struct Sending {
     /// `SO_RDS_TRANSPORT` has been set.
     pub(super) chose_rdma: bool,
     pub(super) tos: u8,
-    pub(super) backlogs: Backlogs,
-    /// The way to the last destination, and what is queued for it.
-    last: Option<(Route, Arc<Backlog>)>,
-    /// The port for which the cache is in use. Messages to one port are freed in order.
-    port: u16,
-    cache: FragCache,
+    pub(super) destinations: Destinations,
+    pub(super) blocks: Blocks,
+    /// Keeps the connection of the latest send from being evicted.
+    pub(super) latest: Option<Route>,
 }
 
 impl Sending {
     pub(super) fn has_sent(&self) -> bool {
-        self.last.is_some()
+        !self.destinations.is_empty()
     }
 
-    pub(super) fn route(&self) -> Option<&Route> {
-        self.last.as_ref().map(|(route, _)| route)
-    }
-
-    #[inline]
+    /// The way to a peer, and what is queued for it. The peer is among the destinations from now on.
     fn route_to(
         &mut self,
         socket: &Socket,
         binding: &Binding,
-        to: &Name,
-    ) -> Result<&(Route, Arc<Backlog>)> {
-        if self
-            .route()
-            .is_none_or(|route| route.key().peer != to.address)
-        {
-            let key = ConnectionKey {
-                local: binding.name.address,
-                peer: to.address,
-                tos: self.tos,
-            };
-            let route = Namespace::route(&socket.namespace, key, socket.sock.uid())?;
-            self.last = Some((route, self.backlogs.get(key, || socket.account.clone())?));
-            self.cache = FragCache::default();
-        } else if self.port != to.port {
-            self.cache = FragCache::default();
+        peer: &Address,
+    ) -> Result<(Route, Arc<Backlog>)> {
+        if let Some(known) = self.destinations.get(peer) {
+            if let Some(route) = known.connection.as_ref().and_then(Route::revive) {
+                return Ok((route, known.backlog.clone()));
+            }
         }
-        self.port = to.port;
-        self.last.as_ref().ok_or(ENOTCONN)
+        let key = ConnectionKey {
+            local: binding.name.address,
+            peer: *peer,
+            tos: self.tos,
+        };
+        let route = Namespace::route(&socket.namespace, key, socket.sock.uid())?;
+        let connection = route.connection().clone();
+        self.destinations
+            .add(connection, || socket.account.clone())?;
+        let added = self.destinations.get(peer).ok_or(ENOTCONN)?;
+        Ok((route, added.backlog.clone()))
+    }
+
+    /// Copies a message that has been admitted.
+    fn copy(
+        &mut self,
+        socket: &Arc<Socket>,
+        key: &ConnectionKey,
+        data: &mut IovIterSource<'_>,
+    ) -> Result<Payload> {
+        let is_large = data.len() >= SMALL;
+        if is_large && key.is_loopback() {
+            // The receiver keeps this memory, so it is that whose cgroup is charged.
+            return Payload::from_user(data, GFP_KERNEL);
+        }
+        let open = &mut self.destinations.get(&key.peer).ok_or(ENOTCONN)?.block;
+        let payload = Payload::gather(data, GFP_KERNEL_ACCOUNT, |data, len| {
+            let block = self.blocks.room(socket, open, len)?;
+            block.append_from(data, len)?;
+            Ok(block.take())
+        });
+        if is_large {
+            self.blocks.filled(open);
+        }
+        payload
     }
 }
 
@@ -145,17 +162,76 @@ impl<'a> Blocking<'a> {
     }
 }
 
+#[inline(always)]
 pub(super) fn send(
     socket: &Arc<Socket>,
     queue: &WaitQueue,
-    outgoing: Outgoing<'_>,
+    mut outgoing: Outgoing<'_>,
 ) -> Result<usize> {
-    let (flags, len) = (outgoing.flags, outgoing.data.len());
-    if flags & !ACCEPTED_FLAGS != 0 {
+    let len = outgoing.data().len();
+    match send_at_once(socket, &mut outgoing, len) {
+        Some(result) => result,
+        None => send_when_admitted(socket, queue, outgoing, len),
+    }?;
+    Counter::SendQueued.count_with(Counter::CopyFromUser, len);
+    Ok(len)
+}
+
+/// Sends a small, plain message to a known peer, if nothing stands in its way. It is copied first,
+/// so that the connection is locked only once. After `None`, `outgoing` is as it was.
+#[inline(always)]
+fn send_at_once(socket: &Arc<Socket>, outgoing: &mut Outgoing<'_>, len: usize) -> Option<Result> {
+    let is_plain = outgoing.flags() & !ACCEPTED_FLAGS == 0 && outgoing.control().is_empty();
+    let limit = socket.sock.send_limit();
+    if !is_plain || len >= SMALL || len > limit || socket.sock.has_error() {
+        return None;
+    }
+    let source_port = socket.bound().ok()?.name.port;
+    let (peer, dest_port) = names::unchecked_destination(socket, outgoing.name())?;
+    let sending = &mut *socket.sender.lock();
+    let Destination {
+        backlog,
+        connection,
+        block,
+    } = sending.destinations.get(peer)?;
+    let connection = connection.as_ref().filter(|known| known.has_links())?;
+    if !matches!(&sending.latest, Some(latest) if Arc::ptr_eq(latest.connection(), connection)) {
+        // If it has been evicted, nothing is sent here, and the longer way replaces this.
+        sending.latest = Some(Route::new(connection));
+    }
+    let block = sending.blocks.room(socket, block, RECORD_LEN + len).ok()?;
+    let (account, backlog) = (&*socket.account, &*backlog);
+    block.offer::<RECORD_LEN, _>(
+        outgoing.data(),
+        len,
+        #[inline(always)]
+        |block| {
+            connection.send_record(
+                backlog,
+                Header::new(len, source_port, dest_port),
+                #[inline(always)]
+                || account.reserve_with_ease(backlog, len, limit),
+                move |is_up| account.reserve(backlog, is_up, len, limit),
+                block,
+            )
+        },
+    )
+}
+
+/// Sends any message, and waits for that if it may.
+#[inline(never)]
+fn send_when_admitted(
+    socket: &Arc<Socket>,
+    queue: &WaitQueue,
+    mut outgoing: Outgoing<'_>,
+    len: usize,
+) -> Result {
+    let flags = outgoing.flags();
+    if flags & !(ACCEPTED_FLAGS | MSG_ZEROCOPY) != 0 {
         return Err(EOPNOTSUPP);
     }
-    let (binding, to) = names::destination(socket, outgoing.name)?;
-    let limit = socket.sock.send_limit();
+    let (binding, to) = names::destination(socket, outgoing.name())?;
+    let mut limit = socket.sock.send_limit();
     if len > MAX_MESSAGE || len > limit {
         return Err(EMSGSIZE);
     } else if flags & MSG_ZEROCOPY != 0 {
@@ -169,8 +245,8 @@ pub(super) fn send(
     socket.sock.take_error()?;
     let mut blocking = Blocking::new(queue, flags & MSG_DONTWAIT == 0);
     let mut prepared = None;
-    if !outgoing.control.is_empty() {
-        let requests = Requests::parse(outgoing.control).map_err(|_| EINVAL)?;
+    if !outgoing.control().is_empty() {
+        let requests = Requests::parse(outgoing.control()).map_err(|_| EINVAL)?;
         prepared = Some(Prepared::new(
             socket,
             binding,
@@ -180,60 +256,16 @@ pub(super) fn send(
         )?);
     }
 
-    // The data is not touched before the message is admitted: io_uring retries with the iterator
+    // The data is not consumed before the message is admitted: io_uring retries with the iterator
     // as it is left.
-    let (mut sender, reserved) = admit(socket, binding, &to, len, limit, &mut blocking)?;
-    let sending = &mut *sender;
-    let (route, backlog) = sending.last.as_ref().ok_or(ENOTCONN)?;
-    let payload = match len < SMALL {
-        true => sending.cache.copy_from_user(outgoing.data),
-        // The receiver keeps this memory, so it is that whose cgroup is charged.
-        false if route.key().is_loopback() => Payload::from_user(outgoing.data, GFP_KERNEL),
-        false => Payload::from_user(outgoing.data, GFP_KERNEL_ACCOUNT),
-    };
-    let queued = payload.and_then(|payload| {
-        let header = Header {
-            len: len as u32,
-            source_port: binding.name.port,
-            dest_port: to.port,
-            ..Header::default()
-        };
-        let mut message = Message::new(header, Body::new(payload, backlog.clone(), to.port));
-        message.wants_ack = reserved.wants_ack;
-        if let Some(prepared) = &mut prepared {
-            prepared.attach(&mut message, route);
-        }
-        route.send(message)
-    });
-    queued.inspect_err(|_| route.unreserve(backlog, to.port, len))?;
-    drop(sender);
-    if let Some(prepared) = prepared {
-        prepared.commit();
-    }
-    Counter::SendQueued.count();
-    Counter::CopyFromUser.add(len);
-    Ok(len)
-}
-
-/// Waits until the port, the peer's allowance and the send buffer have room, and takes that room.
-#[inline]
-fn admit<'a>(
-    socket: &'a Arc<Socket>,
-    binding: &Binding,
-    to: &Name,
-    len: usize,
-    mut limit: usize,
-    blocking: &mut Blocking<'_>,
-) -> Result<(MutexGuard<'a, Sending>, Reserved)> {
-    loop {
+    let (mut sender, route, backlog, reserved) = loop {
         let mut sender = socket.sender.lock();
-        let (route, backlog) = sender.route_to(socket, binding, to)?;
-        let in_buffer = |is_up| socket.account.reserve(backlog, is_up, len, limit);
-        let obstacle = match route.reserve(backlog, to.port, len, in_buffer) {
-            Ok(reserved) => return Ok((sender, reserved)),
+        let (route, backlog) = sender.route_to(socket, binding, &to.address)?;
+        let in_buffer = |is_up| socket.account.reserve(&backlog, is_up, len, limit);
+        let obstacle = match route.reserve(&backlog, to.port, len, in_buffer) {
+            Ok(reserved) => break (sender, route, backlog, reserved),
             Err(obstacle) => obstacle,
         };
-        let (route, backlog) = (route.clone(), backlog.clone());
         drop(sender);
         if obstacle != Obstacle::SendBuffer {
             await_port(socket, &route, &backlog, to.port, blocking.sleep(socket))?;
@@ -244,5 +276,22 @@ fn admit<'a>(
             limit = socket.sock.send_limit();
             socket.account.has_room_for(&backlog, route.is_up(), limit)
         })?;
+    };
+    let payload = sender.copy(socket, route.key(), outgoing.data());
+    let queued = payload.and_then(|payload| {
+        let header = Header::new(len, binding.name.port, to.port);
+        let mut message = Message::new(header, Body::new(payload, backlog.clone(), to.port));
+        message.wants_ack = reserved.wants_ack;
+        if let Some(prepared) = &mut prepared {
+            prepared.attach(&mut message, &route);
+        }
+        route.send(message)
+    });
+    queued.inspect_err(|_| route.unreserve(&backlog, to.port, len))?;
+    sender.latest = Some(route);
+    drop(sender);
+    if let Some(prepared) = prepared {
+        prepared.commit();
     }
+    Ok(())
 }

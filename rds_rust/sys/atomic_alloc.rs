@@ -5,7 +5,10 @@
 //!
 //! It is a module of its own so that `tools/sim` can put the host's allocator in its place.
 
-use super::atomic;
+use super::{
+    atomic,
+    atomic_charged, //
+};
 pub(crate) use kernel::alloc::AllocError;
 use kernel::{
     alloc::Flags,
@@ -33,7 +36,7 @@ pub(super) fn empty_box<T, const N: usize>() -> Result<Boxed<[Option<T>; N]>, Al
 
 /// Like [`empty_box`], and charges them to the current task's memory cgroup, even past its limit.
 pub(super) fn empty_charged_box<T, const N: usize>() -> Result<Boxed<[Option<T>; N]>, AllocError> {
-    new_box(atomic() | (GFP_KERNEL_ACCOUNT & !GFP_KERNEL))
+    new_box(atomic_charged())
 }
 
 /// Makes the cells in place, since they may not fit on the stack.

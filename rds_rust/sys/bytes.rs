@@ -2,14 +2,16 @@
 
 //! Shared, immutable bytes in memory that a device can reach.
 
-use super::numa;
+use super::{
+    bindings,
+    block::Block, //
+};
 use core::{
     mem::MaybeUninit,
     ops::{
         Deref,
         Range, //
     },
-    ptr::NonNull,
     slice, //
 };
 use kernel::{
@@ -18,52 +20,8 @@ use kernel::{
         NumaNode, //
     },
     iov::IovIterSource,
-    prelude::*,
-    sync::Arc, //
+    prelude::*, //
 };
-
-/// One `kmalloc` allocation. Its users agree among themselves who may touch which bytes.
-///
-/// # Invariants
-///
-/// `start` and `capacity` are the raw parts of an empty `KVec<u8>`.
-pub(super) struct Block {
-    /// The first byte.
-    start: NonNull<u8>,
-    /// The size in bytes.
-    capacity: usize,
-}
-
-// SAFETY: It is plain memory, and gives no access to it.
-unsafe impl Send for Block {}
-// SAFETY: As above.
-unsafe impl Sync for Block {}
-
-impl Block {
-    /// Allocates at least `capacity` bytes, which are not initialised, for use near `node`.
-    ///
-    /// Context: any that `flags` allows.
-    pub(super) fn new(capacity: usize, flags: Flags, node: NumaNode) -> Result<Arc<Self>> {
-        let bytes: KVec<u8> = numa::with_capacity(capacity, flags, node)?;
-        let (start, _, capacity) = bytes.into_raw_parts();
-        let start = NonNull::new(start).ok_or(ENOMEM)?;
-        Ok(Arc::new(Self { start, capacity }, flags)?)
-    }
-
-    /// The first byte.
-    ///
-    /// Context: any.
-    pub(super) fn as_ptr(&self) -> *mut u8 {
-        self.start.as_ptr()
-    }
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        // SAFETY: By the invariant.
-        drop(unsafe { KVec::from_raw_parts(self.as_ptr(), 0, self.capacity) });
-    }
-}
 
 /// A counted reference to part of a block.
 ///
@@ -75,7 +33,7 @@ impl Drop for Block {
 #[derive(Clone)]
 pub(crate) struct Slice {
     /// Keeps the memory alive.
-    block: Arc<Block>,
+    block: Block,
     /// The offset of the part in the block.
     start: u32,
     /// The length of the part.
@@ -83,51 +41,105 @@ pub(crate) struct Slice {
 }
 
 impl Slice {
-    /// Takes a reference to `range` of `block`.
-    ///
-    /// # Safety
-    ///
-    /// `range` meets the invariants, and ends below 4 GiB.
-    pub(super) unsafe fn new(block: &Arc<Block>, range: Range<usize>) -> Self {
-        Self {
-            block: block.clone(),
-            start: range.start as u32,
-            len: range.len() as u32,
-        }
+    /// What keeps its bytes alive, and from being written.
+    #[inline(always)]
+    pub(super) fn into_block(self) -> Block {
+        self.block
     }
 
-    /// Another reference, to the part of this one that `range` covers.
-    pub(crate) fn part(&self, range: Range<usize>) -> Self {
-        let end = range.end.min(self.len());
-        let base = self.start as usize;
-        // SAFETY: The range is cut to lie within this slice.
-        unsafe { Self::new(&self.block, base + range.start.min(end)..base + end) }
+    /// Borrows the part of it that `range` covers.
+    #[inline(always)]
+    pub(crate) fn span(&self, range: Range<usize>) -> Span<'_> {
+        let (end, base) = (range.end.min(self.len()), self.start as usize);
+        // SAFETY: The range is cut to lie within this slice, which stays borrowed.
+        unsafe { Span::new(&self.block, base + range.start.min(end)..base + end) }
+    }
+
+    /// Cuts it to at most `len` bytes.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.len = self.len().min(len) as u32;
     }
 
     /// The address and size of the allocation that this keeps alive, for memory accounting.
+    #[inline]
     pub(crate) fn allocation(&self) -> (usize, usize) {
-        (self.block.as_ptr().addr(), self.block.capacity)
+        (self.block.as_ptr().addr(), self.block.capacity())
     }
 }
 
 impl Deref for Slice {
     type Target = [u8];
 
-    #[inline]
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
-        // SAFETY: By the invariants.
-        unsafe {
-            slice::from_raw_parts(
-                self.block.as_ptr().add(self.start as usize),
-                self.len as usize,
-            )
+        let (block, start, len) = (&self.block, self.start, self.len);
+        Span { block, start, len }.bytes()
+    }
+}
+
+/// Part of a block, like a [`Slice`], but borrowed.
+///
+/// Context: any.
+///
+/// # Invariants
+///
+/// The part lies within the block and is initialised. It is not written while the block has more
+/// than one reference, nor during `'a`.
+#[derive(Clone, Copy)]
+pub(crate) struct Span<'a> {
+    /// The memory.
+    block: &'a Block,
+    /// The offset of the part in the block.
+    start: u32,
+    /// The length of the part.
+    len: u32,
+}
+
+impl<'a> Span<'a> {
+    /// Borrows `range` of `block`.
+    ///
+    /// # Safety
+    ///
+    /// `range` meets the invariants, does not end before it starts, and ends below 4 GiB.
+    #[inline(always)]
+    pub(super) unsafe fn new(block: &'a Block, range: Range<usize>) -> Self {
+        Self {
+            block,
+            start: range.start as u32,
+            len: (range.end - range.start) as u32,
         }
+    }
+
+    /// Its bytes.
+    #[inline(always)]
+    pub(crate) fn bytes(self) -> &'a [u8] {
+        let (start, len) = (self.start as usize, self.len as usize);
+        // SAFETY: By the invariants.
+        unsafe { slice::from_raw_parts(self.block.as_ptr().add(start), len) }
+    }
+
+    /// Takes `next` in, if that begins where this ends. Returns whether it does.
+    #[inline(always)]
+    pub(crate) fn join(&mut self, next: Self) -> bool {
+        let adjoins = self.block == next.block && self.start + self.len == next.start;
+        if adjoins {
+            self.len += next.len;
+        }
+        adjoins
+    }
+}
+
+impl From<Span<'_>> for Slice {
+    #[inline(always)]
+    fn from(Span { block, start, len }: Span<'_>) -> Self {
+        let block = block.clone();
+        Self { block, start, len }
     }
 }
 
 /// Fills a block from front to back, and hands out what it has written as [`Slice`]s.
 ///
-/// Bytes are never written twice, so it does not matter for how long a provider reads them.
+/// No byte is written again while anything may read it.
 ///
 /// Context: any, also to drop it.
 ///
@@ -137,11 +149,13 @@ impl Deref for Slice {
 /// cover only the first `taken`.
 pub(crate) struct Appender {
     /// The memory that is being filled.
-    block: Arc<Block>,
+    block: Block,
     /// The bytes that have been handed out as slices.
     taken: usize,
     /// The bytes that have been written.
     filled: usize,
+    /// TCP would copy from the block, and so cannot be reading it once its slices have gone.
+    is_reusable: bool,
 }
 
 impl Appender {
@@ -157,25 +171,47 @@ impl Appender {
         if u32::try_from(capacity).is_err() {
             return Err(ENOMEM);
         }
+        let block = Block::new(capacity, flags, node)?;
         Ok(Self {
-            block: Block::new(capacity, flags, node)?,
+            // SAFETY: The memory is from `kmalloc`, or else is empty and is not looked at.
+            is_reusable: capacity > 0 && !unsafe { bindings::rds_rust_may_splice(block.as_ptr()) },
+            block,
             taken: 0,
             filled: 0,
         })
     }
 
     /// The size of the block.
+    #[inline]
     pub(crate) fn capacity(&self) -> usize {
-        self.block.capacity
+        self.block.capacity()
     }
 
     /// How many more bytes fit.
+    #[inline(always)]
     pub(crate) fn room(&self) -> usize {
-        self.block.capacity - self.filled
+        self.block.capacity() - self.filled
+    }
+
+    /// Whether nothing reads the block any more.
+    #[inline]
+    pub(crate) fn is_free(&self) -> bool {
+        self.is_reusable && self.block.is_unique()
+    }
+
+    /// Empties the block, if it [`Self::is_free`]. Returns whether it was.
+    #[inline]
+    pub(crate) fn rewind(&mut self) -> bool {
+        let is_free = self.is_free();
+        if is_free {
+            // INVARIANT: No slice is left.
+            (self.taken, self.filled) = (0, 0);
+        }
+        is_free
     }
 
     /// The next `len` bytes, which have not been written. Fails with `ENOSPC`.
-    #[inline]
+    #[inline(always)]
     fn spare(&mut self, len: usize) -> Result<&mut [MaybeUninit<u8>]> {
         if len > self.room() {
             return Err(ENOSPC);
@@ -185,7 +221,7 @@ impl Appender {
     }
 
     /// Appends all of `bytes`, or fails with `ENOSPC` and appends none.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn append(&mut self, bytes: &[u8]) -> Result {
         let spare = self.spare(bytes.len())?.as_mut_ptr().cast::<u8>();
         // SAFETY: `spare` is as long as `bytes`, and is borrowed exclusively.
@@ -194,13 +230,16 @@ impl Appender {
         Ok(())
     }
 
-    /// Appends exactly `len` bytes from a process, or fails with `ENOSPC` or `EFAULT` and appends
-    /// none.
+    /// Appends exactly `len` bytes from a process, or fails with `ENOSPC` or `EFAULT`, and then has
+    /// neither appended nor consumed any.
     ///
     /// Context: process; it may sleep.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn append_from(&mut self, source: &mut IovIterSource<'_>, len: usize) -> Result {
-        if source.copy_from_iter_raw(self.spare(len)?).len() != len {
+        let copied = source.copy_from_iter_raw(self.spare(len)?).len();
+        if copied != len {
+            // SAFETY: It has just been advanced by that much.
+            unsafe { source.revert(copied) };
             return Err(EFAULT);
         }
         self.filled += len;
@@ -208,16 +247,64 @@ impl Appender {
     }
 
     /// How much was appended since the last [`Self::take`].
+    #[inline(always)]
     pub(crate) fn pending(&self) -> usize {
         self.filled - self.taken
     }
 
+    /// Those bytes, which nothing else can see yet.
+    #[inline(always)]
+    pub(crate) fn pending_mut(&mut self) -> &mut [u8] {
+        // SAFETY: By the invariants they are initialised, and no slice covers them.
+        unsafe { slice::from_raw_parts_mut(self.block.as_ptr().add(self.taken), self.pending()) }
+    }
+
+    /// Takes them out again.
+    pub(crate) fn discard(&mut self) {
+        self.filled = self.taken;
+    }
+
+    /// Appends `ROOM` zeros and then `len` bytes from a process, for `accept` to [`Self::take`]. If
+    /// that gives `None`, or the bytes cannot be had, `source` and the block are left as they were.
+    ///
+    /// Context: process; it may sleep.
+    #[inline(always)]
+    pub(crate) fn offer<const ROOM: usize, R>(
+        &mut self,
+        source: &mut IovIterSource<'_>,
+        len: usize,
+        accept: impl FnOnce(&mut Self) -> Option<R>,
+    ) -> Option<R> {
+        let copied = self
+            .append(&[0; ROOM])
+            .and_then(|()| self.append_from(source, len));
+        let accepted = copied.ok().and_then(|()| accept(self));
+        if accepted.is_none() {
+            self.discard();
+            // SAFETY: It has been advanced by that much, and has been borrowed ever since.
+            unsafe { source.revert(copied.map_or(0, |()| len)) };
+        }
+        accepted
+    }
+
     /// Hands out what was appended since the last call.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self) -> Slice {
         let range = self.taken..self.filled;
         self.taken = self.filled;
-        // SAFETY: The range is initialised, and from now on only what follows it is written.
-        unsafe { Slice::new(&self.block, range) }
+        // SAFETY: The range is initialised, and is not written until the block is unique again.
+        unsafe { Span::new(&self.block, range) }.into()
+    }
+
+    /// Hands that to `slice`, if that ends where it begins. Returns whether it does.
+    #[inline(always)]
+    pub(crate) fn extend(&mut self, slice: &mut Slice) -> bool {
+        let adjoins = slice.block == self.block && (slice.start + slice.len) as usize == self.taken;
+        if adjoins {
+            // INVARIANT: The bytes are initialised, and count as taken from now on.
+            slice.len += self.pending() as u32;
+            self.taken = self.filled;
+        }
+        adjoins
     }
 }

@@ -18,6 +18,15 @@ pub(crate) fn add(index: usize, amount: u64) {
     }
 }
 
+/// Adds one to the counter of `messages`, and `len` to that of `bytes`, in one call.
+#[inline(always)]
+pub(crate) fn add_message(messages: usize, bytes: usize, len: u64) {
+    if messages < CAPACITY && bytes < CAPACITY {
+        // SAFETY: The indexes are in range.
+        unsafe { bindings::rds_rust_counter_add_message(messages, bytes, len) }
+    }
+}
+
 /// A counter's total over all CPUs, or 0 for an index that is out of range.
 pub(crate) fn sum(index: usize) -> u64 {
     if index >= CAPACITY {

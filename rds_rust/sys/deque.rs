@@ -26,7 +26,8 @@ type Chunk<T> = Boxed<[Option<T>; CHUNK]>;
 ///
 /// # Invariants
 ///
-/// The `len` cells from position `head` on are full, and all others are empty.
+/// The `len` cells from position `head` on are full, and all others are empty. A position that is
+/// not the first of its chunk has that chunk, if it is `head` or follows a full cell.
 pub(crate) struct Deque<T> {
     /// The chunks, some of which may be missing. Its length is 0 or a power of two.
     ring: Array<Option<Chunk<T>>>,
@@ -50,7 +51,7 @@ impl<T> Deque<T> {
     }
 
     /// The chunk that holds the item at `index`, and the item's offset in it.
-    #[inline]
+    #[inline(always)]
     fn locate(&self, index: usize) -> (usize, usize) {
         let position = self.head.wrapping_add(index);
         let mask = self.ring.len().wrapping_sub(1);
@@ -58,7 +59,7 @@ impl<T> Deque<T> {
     }
 
     /// The cell for the item at `index`, if its chunk is there.
-    #[inline]
+    #[inline(always)]
     fn cell(&mut self, index: usize) -> Option<&mut Option<T>> {
         let (chunk, offset) = self.locate(index);
         self.ring.get_mut(chunk)?.as_mut()?.get_mut(offset)
@@ -87,6 +88,7 @@ impl<T> Deque<T> {
     }
 
     /// The number of items.
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len
     }
@@ -97,11 +99,17 @@ impl<T> Deque<T> {
     }
 
     /// Makes sure that the next push succeeds.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reserve(&mut self) -> Result<(), AllocError> {
-        if self.len > 0 && self.locate(self.len).1 != 0 {
-            return Ok(());
+        match self.locate(self.len).1 {
+            0 => self.add_chunk(),
+            _ => Ok(()),
         }
+    }
+
+    /// Makes sure that the chunk is there which the next item starts.
+    #[inline(never)]
+    fn add_chunk(&mut self) -> Result<(), AllocError> {
         let chunks = (self.head % CHUNK + self.len) / CHUNK + 1;
         if chunks > self.ring.len() {
             self.grow()?;
@@ -130,30 +138,56 @@ impl<T> Deque<T> {
     }
 
     /// Adds an item at the back, or gives it back if there is no memory for it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, item: T) -> Result<(), T> {
         let Some(cell) = self.reserve().ok().and_then(|()| self.cell(self.len)) else {
             return Err(item);
         };
-        *cell = Some(item);
+        // The cell is empty, so this drops nothing.
+        core::mem::forget(cell.replace(item));
         self.len += 1;
         Ok(())
     }
 
     /// Takes the oldest item. A large queue frees its memory as it empties.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<T> {
         let item = self.cell(0)?.take()?;
-        let (chunk, offset) = self.locate(0);
+        self.advance();
+        Some(item)
+    }
+
+    /// Drops the oldest item where it is, if `read` gives anything for it.
+    #[inline(always)]
+    pub(crate) fn consume<R>(&mut self, read: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+        let cell = self.cell(0)?;
+        let result = read(cell.as_ref()?)?;
+        *cell = None;
+        self.advance();
+        Some(result)
+    }
+
+    /// Moves past the first cell, which has been emptied.
+    #[inline(always)]
+    fn advance(&mut self) {
         self.head = self.head.wrapping_add(1);
         self.len -= 1;
-        if offset == CHUNK - 1 && self.ring.len() > KEPT_RING {
-            self.spare = self.ring.get_mut(chunk).and_then(Option::take);
+        if self.len == 0 || self.head % CHUNK == 0 {
+            self.leave_chunk();
         }
-        if self.len == 0 && self.ring.len() > KEPT_RING {
-            *self = Self::new();
+    }
+
+    /// Follows the last item of a chunk. A large ring gives that up, and with the last one itself.
+    #[inline(never)]
+    fn leave_chunk(&mut self) {
+        let (chunk, _) = self.locate(usize::MAX);
+        match (self.ring.len() > KEPT_RING, self.len) {
+            (true, 0) => *self = Self::new(),
+            (true, _) => self.spare = self.ring.get_mut(chunk).and_then(Option::take),
+            // Items that come one at a time then touch no other memory.
+            (false, 0) => self.head = chunk * CHUNK,
+            (false, _) => {}
         }
-        Some(item)
     }
 
     /// The most bytes that it keeps once it is empty.

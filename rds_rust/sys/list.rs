@@ -66,9 +66,21 @@ pub(crate) struct List<T> {
 }
 
 /// A key, unless it is [`NONE`].
-#[inline]
+#[inline(always)]
 fn some(key: u32) -> Option<u32> {
     (key != NONE).then_some(key)
+}
+
+/// The `spare` nodes, or else new ones.
+#[inline(never)]
+fn new_nodes<T>(spare: &mut Option<Nodes<T>>) -> Option<Nodes<T>> {
+    spare.take().or_else(|| empty_charged_box().ok())
+}
+
+/// Frees nodes that are all unused. That is rare, so it is kept out of line.
+#[inline(never)]
+fn free_nodes<T>(nodes: Option<Nodes<T>>) {
+    drop(nodes);
 }
 
 impl<T> List<T> {
@@ -85,14 +97,14 @@ impl<T> List<T> {
     }
 
     /// The node that has `key`.
-    #[inline]
+    #[inline(always)]
     fn node(&self, key: u32) -> Option<&Node<T>> {
         let chunk = self.chunks.get((key / CHUNK) as usize)?.as_ref()?;
         chunk.nodes.as_ref()?.get((key % CHUNK) as usize)?.as_ref()
     }
 
     /// As [`Self::node`], to change it.
-    #[inline]
+    #[inline(always)]
     fn node_mut(&mut self, key: u32) -> Option<&mut Node<T>> {
         let chunk = self.chunks.get_mut((key / CHUNK) as usize)?.as_mut()?;
         let nodes = chunk.nodes.as_mut()?;
@@ -100,19 +112,25 @@ impl<T> List<T> {
     }
 
     /// The key of the oldest item.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn front(&self) -> Option<u32> {
         some(self.front)
     }
 
+    /// The key of the newest.
+    #[inline(always)]
+    pub(crate) fn back(&self) -> Option<u32> {
+        some(self.back)
+    }
+
     /// The item that has `key`, and the key of the one behind it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&self, key: u32) -> Option<(&T, Option<u32>)> {
         self.node(key).map(|node| (&node.item, some(node.next)))
     }
 
     /// The item that has `key`, to change it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get_mut(&mut self, key: u32) -> Option<&mut T> {
         self.node_mut(key).map(|node| &mut node.item)
     }
@@ -141,14 +159,14 @@ impl<T> List<T> {
     }
 
     /// Marks a node as used, and returns its key and its empty cell.
-    #[inline]
+    #[inline(always)]
     fn allocate(&mut self) -> Option<(u32, &mut Option<Node<T>>)> {
         if self.vacant == NONE {
             self.add_chunk().ok()?;
         }
         let chunk = self.chunks.get_mut(self.vacant as usize)?.as_mut()?;
         if chunk.nodes.is_none() {
-            chunk.nodes = self.spare.take().or_else(|| empty_charged_box().ok());
+            chunk.nodes = new_nodes(&mut self.spare);
         }
         let offset = chunk.used.trailing_ones();
         let cell = chunk.nodes.as_mut()?.get_mut(offset as usize)?;
@@ -161,17 +179,18 @@ impl<T> List<T> {
     }
 
     /// Adds an item at the back and returns its key, or gives it back if there is no memory.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, item: T) -> Result<u32, T> {
         let previous = self.back;
         let Some((key, cell)) = self.allocate() else {
             return Err(item);
         };
-        *cell = Some(Node {
+        // The cell is empty, so this drops nothing.
+        core::mem::forget(cell.replace(Node {
             item,
             previous,
             next: NONE,
-        });
+        }));
         match self.node_mut(previous) {
             Some(node) => node.next = key,
             None => self.front = key,
@@ -180,8 +199,26 @@ impl<T> List<T> {
         Ok(key)
     }
 
+    /// Adds an item behind the one that has the key `previous`, and returns its key. Without that
+    /// item or without memory, it is dropped.
+    pub(crate) fn insert_after(&mut self, previous: u32, item: T) -> Option<u32> {
+        let next = self.node(previous)?.next;
+        let (key, cell) = self.allocate()?;
+        *cell = Some(Node {
+            item,
+            previous,
+            next,
+        });
+        self.node_mut(previous)?.next = key;
+        match self.node_mut(next) {
+            Some(next) => next.previous = key,
+            None => self.back = key,
+        }
+        Some(key)
+    }
+
     /// Takes the item that has `key`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, key: u32) -> Option<T> {
         let (index, offset) = (key / CHUNK, key % CHUNK);
         let is_long = self.chunks.len() > KEPT_CHUNKS;
@@ -192,7 +229,7 @@ impl<T> List<T> {
         }
         chunk.used &= !(1 << offset);
         if chunk.used == 0 && is_long {
-            self.spare = chunk.nodes.take();
+            free_nodes(core::mem::replace(&mut self.spare, chunk.nodes.take()));
         }
         match self.node_mut(node.previous) {
             Some(previous) => previous.next = node.next,
@@ -203,8 +240,21 @@ impl<T> List<T> {
             None => self.back = node.previous,
         }
         if self.front == NONE && is_long {
-            *self = Self::new();
+            self.clear();
         }
         Some(node.item)
+    }
+
+    /// Frees the memory of an empty list that has had more than a chunk.
+    pub(crate) fn trim(&mut self) {
+        if self.front == NONE && self.chunk_count > 1 {
+            self.clear();
+        }
+    }
+
+    /// Frees all memory.
+    #[cold]
+    fn clear(&mut self) {
+        *self = Self::new();
     }
 }

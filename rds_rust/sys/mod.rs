@@ -19,6 +19,7 @@
 pub(crate) mod alias;
 mod atomic_alloc;
 mod bindings;
+mod block;
 pub(crate) mod bytes;
 pub(crate) mod cleanup;
 pub(crate) mod clock;
@@ -35,6 +36,7 @@ mod numa;
 pub(crate) mod parameters;
 pub(crate) mod pinned;
 pub(crate) mod rdma;
+pub(crate) mod recycler;
 pub(crate) mod shared;
 mod singleton;
 pub(crate) mod sysctl;
@@ -54,6 +56,13 @@ use kernel::{
 /// Context: any.
 pub(crate) fn atomic() -> Flags {
     GFP_ATOMIC | __GFP_NOWARN
+}
+
+/// Like [`atomic`], and charges the current task's memory cgroup, even past its limit.
+///
+/// Context: any.
+pub(crate) fn atomic_charged() -> Flags {
+    atomic() | (GFP_KERNEL_ACCOUNT & !GFP_KERNEL)
 }
 
 /// Warns in a debug build unless `holds`. `warn_on!` needs files that some distributions omit.

@@ -8,12 +8,15 @@
 #include <linux/debugfs.h>
 #include <linux/error-injection.h>
 #include <linux/inetdevice.h>
+#include <linux/irq_poll.h>
+#include <linux/irq_work.h>
 #include <linux/kthread.h>
 #include <linux/memcontrol.h>
 #include <linux/module.h>
 #include <linux/percpu.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/clock.h>
+#include <linux/sched/stat.h>
 #include <linux/sched/user.h>
 #include <net/addrconf.h>
 #include <net/netns/generic.h>
@@ -40,14 +43,41 @@ u64 rds_rust_local_clock(void) { return local_clock(); }
 unsigned long rds_rust_totalram_pages(void) { return totalram_pages(); }
 void rds_rust_get_page(struct page *page) { get_page(page); }
 void rds_rust_put_page(struct page *page) { put_page(page); }
+bool rds_rust_may_splice(const u8 *bytes) { return sendpage_ok(virt_to_head_page(bytes)); }
 void rds_rust_spin_lock_bh(spinlock_t *lock) { spin_lock_bh(lock); }
 int rds_rust_spin_trylock_bh(spinlock_t *lock) { return spin_trylock_bh(lock); }
 void rds_rust_spin_unlock_bh(spinlock_t *lock) { spin_unlock_bh(lock); }
 void rds_rust_init_completion(struct completion *done) { init_completion(done); }
 void rds_rust_reinit_completion(struct completion *done) { reinit_completion(done); }
 void rds_rust_init_work(struct work_struct *work, work_func_t run) { INIT_WORK(work, run); }
-void rds_rust_init_bh_work(struct work_struct *work, work_func_t run) { INIT_WORK(work, run); }
+void rds_rust_init_irq_work(struct irq_work *work, void (*run)(struct irq_work *))
+{
+	init_irq_work(work, run);
+}
+
+/* Queues the work and returns true, unless a softirq that is raised now would run by itself. */
+bool rds_rust_relay_from_task(struct irq_work *work)
+{
+	if (in_interrupt() || !arch_irq_work_has_interrupt())
+		return false;
+	irq_work_queue(work);
+	return true;
+}
+
 void rds_rust_flush_workqueue(struct workqueue_struct *queue) { flush_workqueue(queue); }
+
+void rds_rust_counter_add_message(size_t messages, size_t bytes, u64 len)
+{
+	this_cpu_inc(counters[messages]);
+	this_cpu_add(counters[bytes], len);
+}
+
+/* Copies all or nothing. */
+bool rds_rust_copy_to_iter_nofault(const u8 *from, size_t len, struct iov_iter *to)
+{
+	guard(pagefault)();
+	return copy_to_iter_full(from, len, to);
+}
 
 struct user_struct *rds_rust_get_current_user(void) { return get_current_user(); }
 void rds_rust_put_user(struct user_struct *user) { free_uid(user); }
@@ -333,7 +363,6 @@ void rds_rust_sock_write_space(struct sock *sk) { READ_ONCE(sk->sk_write_space)(
 int rds_rust_sock_take_error(struct sock *sk) { return sock_error(sk); }
 bool rds_rust_sock_has_error(struct sock *sk) { return READ_ONCE(sk->sk_err); }
 u32 rds_rust_sock_uid(struct sock *sk) { return from_kuid_munged(&init_user_ns, sk_uid(sk)); }
-wait_queue_head_t *rds_rust_socket_waitqueue(struct socket *sock) { return &sock->wq.wait; }
 bool rds_rust_sock_nonblocking(struct sock *sk)
 {
 	guard(read_lock_irqsave)(&sk->sk_callback_lock);
@@ -341,6 +370,16 @@ bool rds_rust_sock_nonblocking(struct sock *sk)
 	       READ_ONCE(sk->sk_socket->file->f_flags) & O_NONBLOCK;
 }
 
+u32 rds_rust_sock_busy_poll_usecs(struct sock *sk)
+{
+#ifdef CONFIG_NET_RX_BUSY_POLL
+	return READ_ONCE(sk->sk_ll_usec);
+#else
+	return 0;
+#endif
+}
+
+void rds_rust_task_relax(void) { single_task_running() ? cpu_relax() : yield(); }
 bool rds_rust_task_is_exiting(void) { return current->flags & PF_EXITING; }
 
 bool rds_rust_task_is_killed(void)
@@ -389,6 +428,7 @@ struct rds_rust_limits {
 	u32 max_initiator_depth;	/* Reads and atomics in flight from a queue pair. */
 	u32 max_responder_resources;	/* Those in flight towards it. */
 	u32 near_vectors;		/* So many completion interrupts, from 0, are on its node. */
+	u32 signaled_len;		/* A SEND of so many bytes costs less if it is signaled. */
 	int node;			/* Its NUMA node, or NUMA_NO_NODE. */
 	enum rdma_driver_id driver;	/* Its driver. */
 	bool iwarp;			/* It is an iWARP device. */
@@ -416,6 +456,7 @@ void rds_rust_device_limits(struct ib_device *device, struct rds_rust_limits *li
 		.max_initiator_depth = device->attrs.max_qp_init_rd_atom,
 		.max_responder_resources = device->attrs.max_qp_rd_atom,
 		.near_vectors = min_not_zero(near_cpus, (u32)device->num_comp_vectors),
+		.signaled_len = U32_MAX,
 		.node = node,
 		.driver = device->ops.driver_id,
 		.iwarp = device->node_type == RDMA_NODE_RNIC,
@@ -497,6 +538,14 @@ void rds_rust_dma_unmap(struct ib_device *device, u64 address, size_t len,
 			enum dma_data_direction direction)
 {
 	ib_dma_unmap_single(device, address, len, direction);
+}
+
+void rds_rust_dma_unmap_synced(struct ib_device *device, u64 address, size_t len,
+			       enum dma_data_direction direction)
+{
+	if (!ib_uses_virt_dma(device))
+		dma_unmap_single_attrs(device->dma_device, address, len, direction,
+				       DMA_ATTR_SKIP_CPU_SYNC);
 }
 
 void rds_rust_dma_sync_for_cpu(struct ib_device *device, u64 address, size_t len,

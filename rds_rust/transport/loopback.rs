@@ -61,23 +61,25 @@ pub(crate) fn send(ports: &dyn Ports, key: &ConnectionKey, mut message: Message)
 }
 
 /// Queues a message on its socket. `key` is as the receiver sees it.
-fn deliver(ports: &dyn Ports, key: &ConnectionKey, header: &Header, payload: Payload) -> Result {
+fn deliver(
+    ports: &dyn Ports,
+    key: &ConnectionKey,
+    header: &Header,
+    mut payload: Payload,
+) -> Result {
     let Some(receiver) = ports.find(&key.local, header.dest_port) else {
         Counter::RecvDropNoSock.count();
         return Ok(());
     };
     // A small message is copied, so that it does not keep a block of its sender's.
-    let small = payload
-        .slices()
-        .next()
-        .filter(|_| header.size() < SMALL)
-        .cloned();
+    let data = match header.size() < SMALL {
+        true => Data::Borrowed(payload.slices().first().map_or(&[], |slice| slice)),
+        false => Data::Shared(&mut payload),
+    };
     let delivery = Delivery {
         key,
         header,
-        data: small
-            .as_deref()
-            .map_or(Data::Shared(payload), Data::Borrowed),
+        data,
         arrived: LocalInstant::now(),
         is_limited: true,
     };

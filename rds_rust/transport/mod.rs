@@ -6,9 +6,10 @@
 //! those is an enum with a variant for each transport, so no frame costs an indirect call. A
 //! transport reports upward through [`Events`] alone.
 //!
-//! A link is used under its connection's spinlock. What it cannot do there it leaves to the
-//! connection's worker, which calls [`Link::plan`] under the lock, [`Step::run`] without it, and
-//! [`Link::commit`] under it again. RDMA posts under the lock, and takes that way only for memory.
+//! A link is used under its connection's spinlock, but for its [`Reception`]. What it cannot do there
+//! it leaves to the connection's worker, which calls [`Link::plan`] under the lock, [`Step::run`]
+//! without it, and [`Link::commit`] under it again. RDMA posts under the lock, and takes that way
+//! only for memory.
 //!
 //! [`loopback`] has no link: it delivers in the sender's call.
 
@@ -92,7 +93,7 @@ pub(crate) trait Events: Send + Sync + 'static {
 
     /// [`Link::poll`] is due.
     ///
-    /// Context: bottom half.
+    /// Context: softirq.
     fn ready(&self);
 }
 
@@ -347,10 +348,45 @@ pub(crate) enum Flow {
 /// What [`Link::poll`] found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Polled {
-    /// Nothing came from the peer.
-    NoFrames,
-    /// At least one frame did.
-    Frames,
+    /// There is nothing more for now.
+    Done,
+    /// A frame has messages, so [`Reception::deliver`] and [`Link::delivered`] are due.
+    Messages,
+}
+
+/// How far one run of [`Events::ready`] has come.
+#[derive(Default)]
+pub(crate) struct Round {
+    /// The events that it has taken from the transport.
+    events: usize,
+    /// How many of them were frames.
+    frames: usize,
+}
+
+impl Round {
+    /// Whether anything has come from the peer.
+    #[inline]
+    pub(crate) fn has_frames(&self) -> bool {
+        self.frames > 0
+    }
+}
+
+/// The part of a link that delivers messages. It is dropped before the link is drained.
+///
+/// Context: process or bottom half, without the connection's spinlock.
+pub(crate) enum Reception {
+    /// Of a queue pair.
+    Rdma(rdma::Reception),
+}
+
+impl Reception {
+    /// Gives `batch` messages of the frame that [`Link::poll`] has found.
+    #[inline(always)]
+    pub(crate) fn deliver(&mut self, batch: &mut Batch<'_>) -> Result<(), Cause> {
+        match self {
+            Self::Rdma(reception) => reception.deliver(batch),
+        }
+    }
 }
 
 /// What carries a session's frames, from a handshake until a failure. It is never reused.
@@ -403,7 +439,7 @@ impl<E: Events> Link<E> {
 
     /// Whether a message that was just queued waits to share a frame, so that [`Self::transmit`]
     /// would do nothing.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_packing(&self, session: &Session) -> bool {
         dispatch!(self.is_packing(session))
     }
@@ -418,15 +454,45 @@ impl<E: Events> Link<E> {
         dispatch!(self.transmit(session, local))
     }
 
-    /// Takes in a bounded number of frames, and gives their messages to `batch`. If more are left,
+    /// Makes its [`Reception`], before anything has arrived.
+    pub(crate) fn reception(&self) -> Reception {
+        match self {
+            Self::Rdma(link) => Reception::Rdma(link.reception()),
+        }
+    }
+
+    /// Whether [`Self::poll`] would find anything. If so, the caller does what [`Events::ready`]
+    /// does, since that may not be called for it.
+    pub(crate) fn has_events(&mut self) -> bool {
+        dispatch!(self.has_events())
+    }
+
+    /// Takes in frames, up to one with messages. A `round` takes a bounded number; if more are left,
     /// [`Events::ready`] is called again.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(
         &mut self,
         session: &mut Session,
+        reception: &mut Reception,
         batch: &mut Batch<'_>,
+        round: &mut Round,
     ) -> Result<Polled, Cause> {
-        dispatch!(self.poll(session, batch))
+        match (self, reception) {
+            (Self::Rdma(link), Reception::Rdma(its)) => link.poll(session, its, batch, round),
+        }
+    }
+
+    /// Follows [`Reception::deliver`] with its `result`, even if the link has failed meanwhile.
+    #[inline(always)]
+    pub(crate) fn delivered(
+        &mut self,
+        session: &mut Session,
+        reception: &mut Reception,
+        result: Result<(), Cause>,
+    ) -> Result<(), Cause> {
+        match (self, reception) {
+            (Self::Rdma(link), Reception::Rdma(its)) => link.delivered(session, its, result),
+        }
     }
 
     /// Reports the operations that have succeeded. It follows the release of acknowledged messages.

@@ -37,19 +37,27 @@ use crate::{
             Usage, //
         },
         sequence::ReceiveSequence,
+        wire::native::{
+            parse_plain_record,
+            plain_record, //
+        },
+        Header,
+        Mode,
         Role, //
     },
     session::{
         backlog::Backlog,
-        delivery::{
-            Batch,
-            Ports, //
-        }, //
+        delivery::Batch,
+        payload::FragCache, //
     },
     stats::Counter,
-    sys::lock::BhBackend,
+    sys::{
+        bytes::Appender,
+        lock::BhBackend, //
+    },
     time,
     transport::{
+        Body,
         Cause,
         Flow,
         Incoming,
@@ -58,12 +66,17 @@ use crate::{
         Operation,
         Polled,
         Progress,
+        Reception,
+        Round,
         Session, //
     }, //
 };
 use kernel::{
     prelude::*,
-    sync::lock::Guard,
+    sync::{
+        lock::Guard,
+        Arc, //
+    },
     time::{
         Delta,
         Instant,
@@ -126,6 +139,7 @@ impl State {
     }
 
     /// The link, if messages are flowing on it.
+    #[inline(always)]
     fn live_link(&self) -> Option<&Link<Connection>> {
         self.link
             .as_ref()
@@ -133,7 +147,7 @@ impl State {
     }
 
     /// The link and its session, unless the link has failed.
-    #[inline]
+    #[inline(always)]
     fn usable_link(&mut self) -> Option<(&mut Link<Connection>, &mut Session)> {
         let link = self.link.as_mut().filter(|_| !self.pending.has_failure())?;
         Some((link, &mut self.session))
@@ -147,41 +161,56 @@ pub(super) struct Locked<'a> {
     /// The lock.
     state: Guard<'a, State, BhBackend>,
     /// It comes last, so that it acts once the lock is free.
-    wake: Option<Wake<'a>>,
+    wake: Wake<'a>,
 }
 
 /// Wakes, when it is dropped, the senders that wait for these classes of ports.
-struct Wake<'a>(&'a dyn Ports, u64);
+struct Wake<'a>(&'a Connection, u64);
 
 impl Drop for Wake<'_> {
-    #[cold]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.0.wake_senders(self.1);
+        /// Is kept out of line, since every unlock has this test.
+        #[cold]
+        fn wake(connection: &Connection, bits: u64) {
+            connection.host.ports().wake_senders(bits);
+        }
+        if self.1 != 0 {
+            wake(self.0, self.1);
+        }
     }
 }
 
 impl Drop for Locked<'_> {
     /// Whichever way the allowance has got room, those that were refused are told.
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let opened @ 1.. = self.state.session.protocol_mut().allowance.take_opened() {
-            self.wake = Some(Wake(self.connection.host.ports(), opened));
-        }
+        self.wake.1 = self.state.session.protocol_mut().allowance.take_opened();
     }
 }
 
 impl<'a> Locked<'a> {
     /// Takes the lock.
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(connection: &'a Connection) -> Self {
         Self {
             connection,
             state: connection.state.lock(),
-            wake: None,
+            wake: Wake(connection, 0),
         }
     }
 
+    /// Takes the lock if it is free.
+    pub(super) fn try_new(connection: &'a Connection) -> Option<Self> {
+        Some(Self {
+            connection,
+            state: connection.state.try_lock()?,
+            wake: Wake(connection, 0),
+        })
+    }
+
     /// Stops all sending, and has the worker end the attempt or the link, if there is one.
+    #[cold]
     pub(super) fn fail(&mut self, cause: Cause) {
         if self.state.lifecycle.phase() != Phase::Down && self.state.pending.add_failure(cause) {
             self.connection.work.run_now();
@@ -196,7 +225,7 @@ impl<'a> Locked<'a> {
     }
 
     /// Whether messages can flow.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_up(&self) -> bool {
         self.state.live_link().is_some()
     }
@@ -267,15 +296,32 @@ impl<'a> Locked<'a> {
         let state = &*self.state;
         let is_idle = state.lifecycle.phase() == Phase::Down
             && state.session.outbox().is_empty()
+            // A message that could not be queued has yet to give its room back.
+            && state.session.protocol().allowance.usage().1 == 0
             && !state.pending.has_request();
         is_idle.then(|| state.session.receive_sequence())
     }
 
+    /// Like [`Self::idle_sequence`], and closes the connection if so. Sockets may keep it for long,
+    /// so its session is freed.
+    pub(super) fn close_if_idle(&mut self) -> Option<ReceiveSequence> {
+        let sequence = self.idle_sequence()?;
+        self.set_service(Service::Closed);
+        self.state.session = Session::new();
+        Some(sequence)
+    }
+
+    /// Whether it has been closed, so that another connection may have its key.
+    #[inline(always)]
+    pub(super) fn is_closed(&self) -> bool {
+        self.state.service == Service::Closed
+    }
+
     /// Fails if the peer's `port` takes no message of `backlog` now. Senders are woken when it may.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_port(&mut self, backlog: &Backlog, port: u16) -> Result<(), Obstacle> {
         let session = &mut self.state.session;
-        if session.peer_map().is_some_and(|map| map.contains(port)) {
+        if session.peer_map().contains(port) {
             return Err(Obstacle::Congestion);
         }
         let allowance = &mut session.protocol_mut().allowance;
@@ -283,8 +329,21 @@ impl<'a> Locked<'a> {
         is_admitted.then_some(()).ok_or(Obstacle::Allowance)
     }
 
+    /// Does what [`Self::reserve`] would, if no limit is so near that it takes any thought.
+    #[inline(always)]
+    pub(super) fn reserve_with_ease(
+        &mut self,
+        port: u16,
+        len: usize,
+        in_buffer: impl FnOnce() -> bool,
+    ) -> bool {
+        let (session, memory) = (&mut self.state.session, Usage::message(len).memory());
+        session.peer_map().is_empty()
+            && (session.protocol_mut().allowance).take_with_ease(port, memory, in_buffer)
+    }
+
     /// See [`super::Route::reserve`].
-    #[inline]
+    #[inline(never)]
     pub(super) fn reserve(
         &mut self,
         backlog: &Backlog,
@@ -312,7 +371,7 @@ impl<'a> Locked<'a> {
     }
 
     /// Queues a message, and sends it or has the worker connect.
-    #[inline]
+    #[inline(always)]
     pub(super) fn queue(&mut self, message: Message) -> Result {
         let state = &mut *self.state;
         let was_empty = state.session.outbox().is_empty();
@@ -332,9 +391,60 @@ impl<'a> Locked<'a> {
         Ok(())
     }
 
-    /// Precedes [`Self::cancel`].
-    pub(super) fn begin_cancelling(&self, backlog: &Backlog) {
-        self.state.session.begin_cancelling(backlog);
+    /// Like [`Self::queue`], for a plain message that is pending in `block`, behind room for its
+    /// record header.
+    #[inline(always)]
+    pub(super) fn queue_record(
+        &mut self,
+        backlog: &Arc<Backlog>,
+        mut header: Header,
+        wants_ack: bool,
+        block: &mut Appender,
+    ) -> Result {
+        let State { session, link, .. } = &mut *self.state;
+        header.sequence = session.outbox().next_sequence();
+        *block.pending_mut().first_chunk_mut().ok_or(EINVAL)? = plain_record(&header);
+        // A C peer takes one message to a frame.
+        let may_coalesce = link.as_ref().is_none_or(|link| link.mode() == Mode::Native);
+        if !may_coalesce || !session.coalesce(backlog, block, header.size(), wants_ack) {
+            return self.queue_apart(backlog, wants_ack, block);
+        }
+        match link {
+            Some(link) if !link.is_packing(session) => self.transmit(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Gives that message an entry of its own.
+    #[inline(never)]
+    fn queue_apart(
+        &mut self,
+        backlog: &Arc<Backlog>,
+        wants_ack: bool,
+        block: &mut Appender,
+    ) -> Result {
+        let record = block.take();
+        let header = parse_plain_record(&record).ok_or(EINVAL)?;
+        let body = Body::in_record(record, backlog.clone(), header.dest_port);
+        let mut message = Message::new(header, body);
+        message.wants_ack = wants_ack;
+        self.queue(message)
+    }
+
+    /// See [`Session::separate`]. Returns whether it has to be called again.
+    pub(super) fn separate(&mut self, backlog: &Backlog) -> Result<bool> {
+        self.state.session.separate(backlog)
+    }
+
+    /// Precedes [`Self::separate`], [`Self::cancel`] or [`Self::compact`].
+    pub(super) fn begin_walk(&self, backlog: &Backlog) {
+        self.state.session.begin_walk(backlog);
+    }
+
+    /// See [`Session::compact`]. Returns whether it has to be called again.
+    pub(super) fn compact(&mut self, backlog: &Backlog, cache: &mut FragCache) -> bool {
+        self.state.session.compact(backlog, cache)
     }
 
     /// See [`Session::cancel`]. Returns whether it has to be called again.
@@ -360,18 +470,49 @@ impl<'a> Locked<'a> {
         }
     }
 
-    /// Takes in what has arrived, and releases what that has acknowledged.
-    #[inline]
-    pub(super) fn poll(&mut self, batch: &mut Batch<'_>) {
-        // After a message has been refused, no later one may be delivered.
-        match self
-            .state
+    /// Whether [`Self::poll`] would find anything.
+    pub(super) fn has_events(&mut self) -> bool {
+        self.state
             .usable_link()
-            .map(|(link, session)| link.poll(session, batch))
+            .is_some_and(|(link, _)| link.has_events())
+    }
+
+    /// Takes in what has arrived, up to a frame with messages.
+    #[inline(always)]
+    pub(super) fn poll(
+        &mut self,
+        reception: &mut Reception,
+        batch: &mut Batch<'_>,
+        round: &mut Round,
+    ) -> Polled {
+        // After a message has been refused, no later one may be delivered.
+        let Some((link, session)) = self.state.usable_link() else {
+            return Polled::Done;
+        };
+        link.poll(session, reception, batch, round)
+            .unwrap_or_else(|cause| {
+                self.fail(cause);
+                Polled::Done
+            })
+    }
+
+    /// Records what has been delivered of that frame, with this `result`.
+    #[inline(always)]
+    pub(super) fn delivered(&mut self, reception: &mut Reception, result: Result<(), Cause>) {
+        let State { link, session, .. } = &mut *self.state;
+        if let Some(Err(cause)) = link
+            .as_mut()
+            .map(|link| link.delivered(session, reception, result))
         {
-            Some(Ok(Polled::Frames)) => self.keep_ticking(),
-            Some(Ok(Polled::NoFrames)) | None => {}
-            Some(Err(cause)) => self.fail(cause),
+            self.fail(cause);
+        }
+    }
+
+    /// Releases what a `round` of [`Self::poll`] has acknowledged, and goes on from there.
+    #[inline(always)]
+    pub(super) fn finish_round(&mut self, round: &Round) {
+        if round.has_frames() {
+            self.keep_ticking();
         }
         let state = &mut *self.state;
         let has_released = state.session.release_acknowledged() > 0;
@@ -382,11 +523,12 @@ impl<'a> Locked<'a> {
             state.progressed |= has_released;
             link.report_operations(&state.session);
         }
+        self.refill();
     }
 
-    /// Makes room for more frames, and sends what [`Self::poll`] has made possible.
-    #[inline]
-    pub(super) fn finish_poll(&mut self) {
+    /// Makes room for more frames, and sends what can be sent.
+    #[inline(always)]
+    pub(super) fn refill(&mut self) {
         if let Some(result) = self.state.usable_link().map(|(link, _)| link.refill()) {
             self.follow_up(result);
         }
@@ -397,14 +539,14 @@ impl<'a> Locked<'a> {
     }
 
     /// Sends what can be sent. It follows every event that may let the sender go on.
-    #[inline]
+    #[inline(never)]
     fn transmit(&mut self) {
         let result = self.try_transmit();
         self.follow_up(result);
     }
 
     /// Like [`Self::transmit`], but leaves the result to the caller.
-    #[inline]
+    #[inline(always)]
     fn try_transmit(&mut self) -> Result<Flow, Cause> {
         match (self.state.usable_link(), &self.connection.local) {
             (Some((link, session)), Some(local)) => link.transmit(session, local),
@@ -413,7 +555,7 @@ impl<'a> Locked<'a> {
     }
 
     /// Calls the worker if the link needs it. If it has been called before, it is on its way.
-    #[inline]
+    #[inline(always)]
     fn follow_up(&mut self, result: Result<Flow, Cause>) {
         match result {
             Ok(Flow::NeedsWorker) if self.state.pending.flow() == Flow::Done => {
@@ -426,7 +568,7 @@ impl<'a> Locked<'a> {
     }
 
     /// Something was sent or received, so the link needs ticks until it says otherwise.
-    #[inline]
+    #[inline(always)]
     fn keep_ticking(&mut self) {
         if self.state.ticking_since.is_none() {
             self.state.ticking_since = Some(Instant::now());

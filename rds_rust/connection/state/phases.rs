@@ -215,9 +215,9 @@ impl Locked<'_> {
         self.trace_state();
     }
 
-    /// Whether [`Self::provide_peer_map`] has yet to be called.
+    /// Whether [`Self::provide_peer_map`] has to be called.
     pub(in crate::connection) fn lacks_peer_map(&self) -> bool {
-        self.state.session.peer_map().is_none()
+        self.state.session.lacks_peer_map()
     }
 
     /// Supplies the map of the peer's ports, which has to be there before a link is.
@@ -309,9 +309,13 @@ impl Locked<'_> {
         };
         let tick = link.tick(&state.session);
         state.ticking_since = (tick != Tick::Rest).then(Instant::now);
-        if tick == Tick::PeerIsDead {
-            Counter::PeerTimeout.count();
-            return Err(Cause::PeerTimeout);
+        match tick {
+            Tick::Again => {}
+            Tick::Rest => state.session.protocol_mut().outbox.trim(),
+            Tick::PeerIsDead => {
+                Counter::PeerTimeout.count();
+                return Err(Cause::PeerTimeout);
+            }
         }
         self.transmit();
         Ok(())

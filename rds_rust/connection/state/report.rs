@@ -12,7 +12,10 @@ use crate::{
         Header,
         Role, //
     },
-    session::congestion::Map,
+    session::{
+        congestion::Map,
+        message::coalesced, //
+    },
     transport::{
         Link,
         LinkInfo,
@@ -81,6 +84,7 @@ impl Locked<'_> {
         let visit_owned = |message: &Message| {
             if message.body.has_sender() {
                 visit(&message.header);
+                coalesced(message).for_each(|header| visit(&header));
             }
         };
         match list {
@@ -114,9 +118,7 @@ impl Locked<'_> {
             allowance,
             taken
         );
-        if let Some(map) = state.session.peer_map() {
-            report_congested(file, map);
-        }
+        report_congested(file, state.session.peer_map());
         seq_print!(file, "\n");
         if let Some(link) = &state.link {
             link.report(file, state.pending.flow());

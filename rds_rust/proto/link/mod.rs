@@ -9,7 +9,8 @@ pub(super) mod reassembly;
 pub(crate) use reassembly::{
     Arrival,
     Disposition,
-    Fragment, //
+    Fragment,
+    Reassembly, //
 };
 
 use super::time::Duration;

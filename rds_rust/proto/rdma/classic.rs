@@ -62,9 +62,7 @@ enum Rewind {
 pub(super) struct Classic {
     /// Messages can flow.
     pub(super) open: bool,
-    /// The receives that the link keeps posted.
-    pub(super) receive_slots: u32,
-    /// Those of them that are missing.
+    /// The receives that are missing from a full queue.
     pub(super) receives_wanted: u32,
     /// How much is posted of a map that has to be sent. One opens each link.
     map_sent: Option<usize>,
@@ -92,7 +90,6 @@ impl Classic {
     pub(super) fn new(role: Role, settings: &Settings) -> Self {
         Self {
             open: role == Role::Active,
-            receive_slots: settings.receive_slots,
             receives_wanted: settings.receive_slots,
             map_sent: Some(0),
             map_received: 0,
@@ -262,7 +259,7 @@ impl Classic {
                 _ => Err(Violation::MessageInsideMap),
             };
         }
-        if common.reassembly.is_in_message() {
+        if common.is_in_message {
             return Err(Violation::MapInsideMessage);
         }
         if header.message.size() != MAP_BYTES {

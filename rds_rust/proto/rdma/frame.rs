@@ -5,6 +5,7 @@
 use super::{
     super::{
         outbox::{
+            Message,
             Outbox,
             Queue, //
         },
@@ -47,6 +48,9 @@ pub(super) enum Body {
 pub(crate) enum Part<'a, B> {
     /// Bytes to be copied.
     Bytes(&'a [u8]),
+    /// A message's record header, as [`native::encode_record`] gives it, and so many of the first
+    /// bytes that follow it.
+    Record(&'a Message<B>, usize),
     /// These bytes of a message's payload.
     Payload(&'a B, Range<usize>),
 }
@@ -76,6 +80,7 @@ pub(crate) struct Frame {
 
 impl Frame {
     /// A frame that consists of its `head` alone.
+    #[inline(always)]
     pub(super) fn new(head: Encoded<MAX_HEAD>, flags: u8, signal: Signal) -> Self {
         Self {
             len: head.bytes().len(),
@@ -104,11 +109,12 @@ impl Frame {
     }
 
     /// Hands `emit` the frame's parts in order. `map` is the local congestion map's bytes.
-    pub(crate) fn parts<Q: Queue, E>(
-        &self,
-        outbox: &Outbox<Q>,
-        map: &[u8],
-        mut emit: impl FnMut(Part<'_, Q::Body>) -> Result<(), E>,
+    #[inline(always)]
+    pub(crate) fn parts<'a, Q: Queue, E>(
+        &'a self,
+        outbox: &'a Outbox<Q>,
+        map: &'a [u8],
+        mut emit: impl FnMut(Part<'a, Q::Body>) -> Result<(), E>,
     ) -> Result<(), E> {
         emit(Part::Bytes(self.head.bytes()))?;
         match &self.body {
@@ -120,17 +126,16 @@ impl Frame {
             },
             Body::Records(end) => {
                 let mut offset = outbox.offset();
-                for (index, message) in outbox.unposted().enumerate() {
+                let count = end.messages + usize::from(end.offset.is_some());
+                for (index, message) in outbox.unposted().take(count).enumerate() {
                     let stop = match end.offset {
-                        _ if index < end.messages => message.header.size(),
                         Some(stop) if index == end.messages => stop,
-                        _ => break,
+                        _ => message.size(),
                     };
-                    if offset.is_none() {
-                        emit(Part::Bytes(native::encode_record(&message.header).bytes()))?;
-                    }
-                    let start = offset.take().unwrap_or(0);
-                    emit(Part::Payload(&message.body, start..stop))?;
+                    match offset.take() {
+                        Some(start) => emit(Part::Payload(&message.body, start..stop)),
+                        None => emit(Part::Record(message, stop)),
+                    }?;
                 }
                 Ok(())
             }

@@ -2,8 +2,8 @@
 
 //! The protocol on one queue pair, from its first frame to its drop.
 //!
-//! The caller feeds in what arrives ([`Link::receive`]), what completes ([`Link::retire`]) and the
-//! passing of time ([`Link::tick`]). After each, it posts receives while
+//! The caller feeds in what arrives ([`Link::receive`] and [`Link::delivered`]), what completes
+//! ([`Link::retire`]) and the passing of time ([`Link::tick`]). After each, it posts receives while
 //! [`Link::receives_wanted`] and carries out [`Link::plan`] until that says to stop.
 
 mod check;
@@ -27,18 +27,17 @@ use super::{
     },
     lifecycle::Origin,
     link::{
-        reassembly::Reassembly,
         Arrival,
-        Fragment,
+        Reassembly,
         Tick,
         Wait, //
     },
     outbox::{
+        Key,
         Outbox,
         Queue, //
     },
     region::Access,
-    sequence::ReceiveSequence,
     session::Session,
     time::Duration,
     wire,
@@ -74,6 +73,10 @@ pub(crate) struct Settings {
     pub(crate) receive_slots: u32,
     /// At least one request in so many is signaled.
     pub(crate) signal_interval: u32,
+    /// So is every native frame with at least so many bytes of messages.
+    pub(crate) signaled_len: usize,
+    /// The handshake has settled on small buffers for a link without load.
+    pub(crate) small_buffers: bool,
     /// Classic mode asks for an acknowledgement after this many messages without one.
     pub(crate) max_unacked_messages: usize,
     /// It also asks after this many bytes.
@@ -95,6 +98,8 @@ pub(crate) enum Step {
     /// Post one request of the current message's operation, then call [`Link::operation_sent`].
     /// Before the message's first, ask [`Link::admit`].
     Operate,
+    /// Call [`Outbox::split`] for the message with this key, which is the current one.
+    Split(Key),
     /// Post nothing more for now.
     Stop(Wait),
 }
@@ -117,7 +122,12 @@ struct Common {
     device_fences: bool,
     /// Otherwise the message waits here, until the send ring has retired this far.
     read_end: Option<u32>,
-    reassembly: Reassembly,
+    /// The requests of the present write since the last that was signaled.
+    unsignaled_writes: u32,
+    /// See [`Settings::signaled_len`].
+    signaled_len: usize,
+    /// A message has begun to arrive, and has not ended.
+    is_in_message: bool,
     congested_ticks: u32,
 }
 
@@ -156,7 +166,9 @@ impl Link {
                 fence: false,
                 device_fences: transport != TransportType::Iwarp && !settings.avoid_fence,
                 read_end: None,
-                reassembly: Reassembly::default(),
+                unsignaled_writes: 0,
+                signaled_len: settings.signaled_len,
+                is_in_message: false,
                 congested_ticks: 0,
             },
             dialect: match mode {
@@ -237,11 +249,12 @@ impl Link {
         }
     }
 
-    /// The size of each receive buffer.
+    /// The size of the receive buffers that are wanted now.
     pub(crate) fn receive_size(&self) -> usize {
-        match self.mode() {
-            Mode::Classic => wire::classic::FRAME_SIZE,
-            Mode::Native => wire::native::FRAME_SIZE,
+        match self.credit_state() {
+            None => wire::classic::FRAME_SIZE,
+            Some(credits) if credits.is_small() => wire::native::SMALL_FRAME_SIZE,
+            Some(_) => wire::native::FRAME_SIZE,
         }
     }
 
@@ -250,14 +263,6 @@ impl Link {
         match &self.dialect {
             Dialect::Classic(classic) => classic.receives_wanted,
             Dialect::Native(native) => native.credits.receives_wanted().into(),
-        }
-    }
-
-    /// The receives that are posted or wanted.
-    pub(crate) fn receives_kept(&self) -> u32 {
-        match &self.dialect {
-            Dialect::Classic(classic) => classic.receive_slots,
-            Dialect::Native(native) => native.credits.receives_kept().into(),
         }
     }
 
@@ -303,7 +308,7 @@ impl Link {
 
     /// Whether a message that has just been queued joins others that wait to share a frame. It then
     /// changes nothing that [`Self::plan`] decides. `last_wait` is why the sender last stopped.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_packing<Q: Queue>(&self, last_wait: Wait, outbox: &Outbox<Q>) -> bool {
         last_wait == Wait::Packing
             && matches!(&self.dialect, Dialect::Native(native) if native.is_packing(outbox))
@@ -311,22 +316,28 @@ impl Link {
 
     /// Decides the next request. Nothing changes until it is reported as sent, so a step that
     /// fails for want of memory can be planned again.
+    #[inline(always)]
     pub(crate) fn plan<Q: Queue, S: DerefMut<Target = [u8]>>(
         &self,
         session: &Session<Q>,
         map: Option<&PortMap<S>>,
     ) -> Step {
-        let step = match &self.dialect {
-            Dialect::Classic(classic) => classic.plan(&self.common, &session.outbox),
+        let outbox = &session.outbox;
+        if let Some(key) = outbox.current_to_split(self.mode() == Mode::Classic) {
+            return Step::Split(key);
+        }
+        let mut step = match &self.dialect {
+            Dialect::Classic(classic) => classic.plan(&self.common, outbox),
             Dialect::Native(native) => native.plan(&self.common, session, map),
         };
-        match step {
-            Step::Send(_) | Step::Operate if self.common.ring.is_full() => Step::Stop(Wait::Slot),
-            step => step,
+        if self.common.ring.is_full() && !matches!(step, Step::Stop(_)) {
+            step = Step::Stop(Wait::Slot);
         }
+        step
     }
 
     /// Records that `frame`, which is the last that was planned, has been posted.
+    #[inline(always)]
     pub(crate) fn sent<Q: Queue>(&mut self, frame: &Frame, outbox: &mut Outbox<Q>) {
         let common = &mut self.common;
         common.ring.post(frame.signal);
@@ -354,19 +365,28 @@ impl Link {
         }
     }
 
-    /// Takes in a frame's acknowledgement, credits and congestion. Its messages follow from
-    /// [`Self::next_fragment`].
+    /// Whether [`Self::receive`] may mark a port of the peer as congested for this `frame`.
+    #[inline(always)]
+    pub(crate) fn may_congest(&self, frame: &[u8]) -> bool {
+        self.mode() == Mode::Classic || wire::native::has_updates(frame)
+    }
+
+    /// Takes in a frame's acknowledgement, credits and congestion, and has `reassembly` begin on its
+    /// messages. Anything but another frame may come between this and [`Self::delivered`].
+    #[inline(always)]
     pub(crate) fn receive<Q: Queue, S: DerefMut<Target = [u8]>>(
         &mut self,
         frame: &[u8],
         session: &mut Session<Q>,
         peer_map: &mut PortMap<S>,
+        reassembly: &mut Reassembly,
     ) -> Result<Arrival, Violation> {
-        let common = &mut self.common;
-        match &mut self.dialect {
-            Dialect::Classic(classic) => classic.receive(common, frame, session, peer_map),
-            Dialect::Native(native) => native.receive(common, frame, session, peer_map),
-        }
+        let arrival = match &mut self.dialect {
+            Dialect::Classic(classic) => classic.receive(&self.common, frame, session, peer_map),
+            Dialect::Native(native) => native.receive(frame, session, peer_map),
+        }?;
+        reassembly.begin(&arrival, session.receive_sequence);
+        Ok(arrival)
     }
 
     /// Follows [`Self::receive`]. If the frame has a cookie check, `is_allowed` gives the answer.
@@ -377,32 +397,15 @@ impl Link {
         }
     }
 
-    /// The next fragment in `frame`. After the last fragment of a message the caller
-    /// delivers it and calls [`Self::delivered`], or else drops the link.
-    pub(crate) fn next_fragment(
-        &mut self,
-        frame: &[u8],
-        arrival: &mut Arrival,
-        receive_sequence: &ReceiveSequence,
-    ) -> Result<Option<Fragment>, Violation> {
-        self.common
-            .reassembly
-            .next_fragment(frame, arrival, receive_sequence)
-    }
-
-    /// Records the message that `fragment` ends as received, so that it is acknowledged.
-    pub(crate) fn delivered(
-        &mut self,
-        fragment: &Fragment,
-        receive_sequence: &mut ReceiveSequence,
-    ) {
-        let sequence = fragment.header.sequence;
-        if !fragment.duplicate {
-            receive_sequence.accept(sequence);
-        }
-        // The C module believes the latest value that it sees, so this must never fall.
-        self.common.ack = self.common.ack.max(sequence);
-        self.common.ack_is_due |= fragment.wants_ack;
+    /// Records what `reassembly` has delivered as received, so that it is acknowledged. A link that
+    /// has failed meanwhile has to be told too, or the next would deliver it again.
+    #[inline(always)]
+    pub(crate) fn delivered<Q>(&mut self, reassembly: &mut Reassembly, session: &mut Session<Q>) {
+        let (common, receipt) = (&mut self.common, reassembly.receipt());
+        session.receive_sequence = receipt.sequence;
+        common.ack = receipt.ack;
+        common.ack_is_due |= receipt.wants_ack;
+        common.is_in_message = receipt.is_in_message;
     }
 
     /// Called every [`super::link::TICK`] until it says to rest. It sends late acknowledgements,

@@ -3,8 +3,8 @@
 //! A link between two nodes that run this module.
 //!
 //! A message that finds the link idle leaves at once. One that finds an earlier message
-//! unacknowledged leaves at once too, but asks for an acknowledgement; until that comes the link
-//! is busy, and only full frames go out.
+//! unacknowledged leaves at once too, but asks for an acknowledgement, and so does a frame of
+//! several messages. Until that comes the link is busy, and only full frames go out.
 
 use super::{
     super::{
@@ -38,7 +38,10 @@ use super::{
         Violation, //
     },
     check::Checks,
-    credits::Credits,
+    credits::{
+        Credits,
+        Grant, //
+    },
     frame::{
         Body,
         End,
@@ -64,6 +67,8 @@ use core::{
 
 /// Ticks without a message after which a grown window shrinks.
 const IDLE_TICKS: u32 = 10;
+/// To split a shorter message would save little, and have it keep two of the receiver's buffers.
+const MIN_SPLIT: usize = 4096;
 /// A link on which transfers have so many completions within a tick is fast.
 const FAST_COMPLETIONS: u32 = 4;
 /// The operations that are checked after one was refused. A client that dies leaves many cookies.
@@ -116,18 +121,22 @@ pub(super) struct Native {
 struct Batch {
     end: End,
     len: usize,
-    /// The last message that ends in it.
+    /// The messages that end in it, with those that are coalesced.
+    count: usize,
+    /// The last of them.
     last: Option<u64>,
     wants_ack: bool,
     /// More was waiting than the frame takes.
     leaves_some: bool,
+    /// That is for lack of room.
+    is_full: bool,
 }
 
 impl Native {
     /// A link on which neither end has greeted.
     pub(super) fn new(role: Role, settings: &Settings) -> Self {
         Self {
-            credits: Credits::new(settings.receive_slots, role),
+            credits: Credits::new(settings.receive_slots, role, settings.small_buffers),
             checks: Checks::default(),
             peer_features: 0,
             allowance: 1,
@@ -155,6 +164,15 @@ impl Native {
         self.frame_size.is_some()
     }
 
+    /// The size of the buffer that the next frame goes into, once the peer has greeted.
+    #[inline(always)]
+    fn next_frame_size(&self) -> Option<usize> {
+        match self.credits.next_is_small() {
+            true => self.frame_size.map(|_| SMALL_FRAME_SIZE),
+            false => self.frame_size,
+        }
+    }
+
     /// Sets the allowance. One that has halved is stated even if there is nothing else to say.
     #[inline]
     pub(super) fn grant(&mut self, allowance: u16) {
@@ -163,13 +181,14 @@ impl Native {
     }
 
     /// Decides the next request, as if the send ring had room.
+    #[inline(always)]
     pub(super) fn plan<Q: Queue, S: DerefMut<Target = [u8]>>(
         &self,
         common: &Common,
         session: &Session<Q>,
         map: Option<&PortMap<S>>,
     ) -> Step {
-        let (Some(frame_size), true) = (self.frame_size, self.greeting_sent) else {
+        let (Some(frame_size), true) = (self.next_frame_size(), self.greeting_sent) else {
             return self.plan_handshake(common, session);
         };
         let outbox = &session.outbox;
@@ -179,6 +198,7 @@ impl Native {
             || self.checks.answer_flag() != 0
             || self.credits.grant_is_due()
             || self.credits.has_surplus()
+            || self.credits.has_new_size()
             || !common.changed.is_empty()
             || !self.map_complete_sent;
         let speak = urgent && self.credits.allow_control();
@@ -186,20 +206,24 @@ impl Native {
         let room = frame_size - HEADER_LEN - updates * UPDATE_LEN;
 
         let instead = match outbox.current() {
-            None => Step::Stop(if urgent { Wait::Credit } else { Wait::Nothing }),
-            Some(_) if self.asks_for_answer => Step::Stop(Wait::Credit),
-            Some(message) if message.awaits_operation() => Step::Operate,
-            Some(_) if common.read_end.is_some() => Step::Stop(Wait::Read),
-            Some(_) if !self.credits.allow_data() => Step::Stop(Wait::Credit),
-            Some(_) if !speak && self.should_pack(outbox, room) => Step::Stop(Wait::Packing),
-            Some(_) => {
-                return Step::Send(self.frame(common, outbox, map, fill_batch(outbox, room), None))
-            }
+            None => Some(Step::Stop(if urgent {
+                Wait::Credit
+            } else {
+                Wait::Nothing
+            })),
+            Some(_) if self.asks_for_answer => Some(Step::Stop(Wait::Credit)),
+            Some(message) if message.awaits_operation() => Some(Step::Operate),
+            Some(_) if common.read_end.is_some() => Some(Step::Stop(Wait::Read)),
+            Some(_) if !self.credits.allow_data() => Some(Step::Stop(Wait::Credit)),
+            Some(_) if !speak && self.should_pack(outbox, room) => Some(Step::Stop(Wait::Packing)),
+            Some(_) => None,
         };
-        match speak {
-            true => Step::Send(self.frame(common, outbox, map, Batch::default(), None)),
-            false => instead,
-        }
+        let batch = match instead {
+            None => fill_batch(outbox, room),
+            Some(_) if speak => Batch::default(),
+            Some(step) => return step,
+        };
+        Step::Send(self.frame(common, outbox, map, batch, None))
     }
 
     /// The frame that asks whether `access` would succeed. Like a message, it may not take the
@@ -215,24 +239,26 @@ impl Native {
         self.credits.allow_data().then(frame)
     }
 
+    #[inline(always)]
     fn is_busy<Q: Queue>(&self, outbox: &Outbox<Q>) -> bool {
         self.pacer
             .is_some_and(|pacer| !outbox.is_acknowledged(pacer))
     }
 
     /// Whether all that is unposted waits to share one frame.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_packing<Q: Queue>(&self, outbox: &Outbox<Q>) -> bool {
-        let room = self.frame_size.map(|size| size - HEADER_LEN);
-        room.is_some_and(|room| self.should_pack(outbox, room))
+        matches!(self.next_frame_size(), Some(size) if self.should_pack(outbox, size - HEADER_LEN))
     }
 
+    #[inline(always)]
     fn should_pack<Q: Queue>(&self, outbox: &Outbox<Q>, room: usize) -> bool {
         self.is_busy(outbox) && outbox.unposted_bytes() < room && !outbox.has_unposted_operation()
     }
 
     /// The passive side holds no credit until it is greeted, so the active side speaks first,
     /// as iWARP demands.
+    #[cold]
     fn plan_handshake<Q: Queue>(&self, common: &Common, session: &Session<Q>) -> Step {
         let flags = if self.greeting_sent { 0 } else { GREETING };
         let may_speak = match self.greeting_sent {
@@ -259,7 +285,7 @@ impl Native {
 
     fn header(&self, common: &Common, flags: u8, updates: usize) -> FrameHeader {
         FrameHeader {
-            flags,
+            flags: flags | (u8::from(self.credits.grants_small()) * SMALL_GRANT),
             updates: updates as u8,
             grant: self.credits.grant(),
             window: self.credits.window(),
@@ -268,6 +294,7 @@ impl Native {
         }
     }
 
+    #[inline(always)]
     fn frame<Q: Queue, S: DerefMut<Target = [u8]>>(
         &self,
         common: &Common,
@@ -278,12 +305,15 @@ impl Native {
     ) -> Frame {
         let has_batch = batch.len > 0;
         let throttled = (has_batch || self.asks_for_answer) && self.credits.is_last_for_data();
-        let paces = !batch.leaves_some && outbox.has_posted() && !self.is_busy(outbox);
+        let is_cramped = batch.is_full && self.credits.wants_large();
+        // Messages that have had to wait for each other are likely to have more behind them.
+        let is_stream = outbox.has_posted() || batch.count > 1;
+        let paces = !batch.leaves_some && is_stream && !self.is_busy(outbox);
         let pacer = batch.last.filter(|_| paces);
         let updates = common.changed.len().min(MAX_UPDATES);
         let completes_map = !self.map_complete_sent && updates == common.changed.len();
         let flag = |flag, condition| if condition { flag } else { 0 };
-        let flags = flag(THROTTLED, throttled)
+        let flags = flag(THROTTLED, throttled || is_cramped)
             | flag(
                 ACK_REQUEST,
                 batch.wants_ack || pacer.is_some() || self.asks_for_answer,
@@ -294,23 +324,29 @@ impl Native {
 
         let mut head = Encoded::new();
         self.header(common, flags, updates).encode(&mut head);
-        for group in common.changed.iter().take(updates) {
-            let congested = map.map_or(0, |map| map.group(group));
-            Update { group, congested }.encode(&mut head);
+        if updates > 0 {
+            for group in common.changed.iter().take(updates) {
+                let congested = map.map_or(0, |map| map.group(group));
+                Update { group, congested }.encode(&mut head);
+            }
         }
         if let Some(access) = check {
             encode_check(access, &mut head);
         }
-        let signal = common.ring.next_signal(throttled && batch.leaves_some);
+        let signal = match common.ring.next_signal(throttled && batch.leaves_some) {
+            Signal::No if batch.len >= common.signaled_len => Signal::Routine,
+            signal => signal,
+        };
         let mut frame = Frame::new(head, flags, signal);
         if has_batch {
             frame.len += batch.len;
             // The rest of the message may be held for packing, so news cannot wait for that.
             let has_news = self.credits.grant() > 0 || common.ack != common.ack_sent || updates > 0;
-            let ends_something = batch.last.is_some() || throttled || signal != Signal::No;
+            let ends_something =
+                batch.last.is_some() || flags & THROTTLED != 0 || signal != Signal::No;
             frame.solicited = has_news || ends_something;
             frame.fence = common.fence && common.device_fences;
-            frame.packed = batch.end.messages + usize::from(batch.end.offset.is_some()) - 1;
+            frame.packed = batch.count + usize::from(batch.end.offset.is_some()) - 1;
             frame.body = Body::Records(batch.end);
             frame.pacer = pacer;
         }
@@ -318,6 +354,7 @@ impl Native {
     }
 
     /// Records a posted frame.
+    #[inline(always)]
     pub(super) fn sent<Q: Queue>(
         &mut self,
         common: &mut Common,
@@ -327,8 +364,9 @@ impl Native {
         let carries_updates = self.greeting_sent && self.is_open();
         if carries_updates && !common.changed.is_empty() {
             let changed = common.changed;
-            let named = changed.iter().take(MAX_UPDATES);
-            named.for_each(|group| common.changed.remove(group));
+            for group in changed.iter().take(MAX_UPDATES) {
+                common.changed.remove(group);
+            }
         }
         self.credits.frame_sent();
         self.greeting_sent = true;
@@ -395,9 +433,9 @@ impl Native {
     }
 
     /// Takes in a frame, up to its records.
+    #[inline(always)]
     pub(super) fn receive<Q: Queue, S: DerefMut<Target = [u8]>>(
         &mut self,
-        common: &mut Common,
         frame: &[u8],
         session: &mut Session<Q>,
         peer_map: &mut PortMap<S>,
@@ -405,8 +443,12 @@ impl Native {
         let mut reader = Reader(frame);
         let header = FrameHeader::parse(&mut reader)?;
         let has = |flag| header.flags & flag != 0;
-        self.credits
-            .frame_received(header.grant, header.window, has(THROTTLED))?;
+        self.credits.frame_received(Grant {
+            count: header.grant,
+            window: header.window,
+            throttled: has(THROTTLED),
+            is_small: has(SMALL_GRANT),
+        })?;
         self.ticks_without_frame = 0;
         session.allowance.granted(header.allowance);
         match (has(GREETING), self.is_open()) {
@@ -422,7 +464,7 @@ impl Native {
         }
 
         session.outbox.acknowledge(header.ack)?;
-        common.ack_is_due |= has(ACK_REQUEST);
+        arrival.wants_ack = has(ACK_REQUEST);
         arrival.has_congestion_update = header.updates > 0;
         for _ in 0..header.updates {
             let update = Update::parse(&mut reader)?;
@@ -448,6 +490,7 @@ impl Native {
     }
 
     /// Takes in a check, an answer, or both.
+    #[cold]
     fn receive_check<Q>(
         &mut self,
         flags: u8,
@@ -470,6 +513,7 @@ impl Native {
         Ok(())
     }
 
+    #[cold]
     fn greeted<Q: Queue>(
         &mut self,
         greeting: &Greeting,
@@ -503,11 +547,12 @@ impl Native {
                 self.completions[0]
             },
         ];
-        self.ticks_without_message = match outbox.is_empty() && !common.reassembly.is_in_message() {
+        self.ticks_without_message = match outbox.is_empty() && !common.is_in_message {
             true => self.ticks_without_message.saturating_add(1),
             false => 0,
         };
-        if self.credits.is_grown() && self.ticks_without_message > IDLE_TICKS {
+        let is_idle = self.ticks_without_message > IDLE_TICKS && !self.credits.has_new_size();
+        if is_idle && self.credits.is_grown() {
             self.credits.shrink();
             self.must_speak = true;
         }
@@ -535,11 +580,11 @@ fn fill_batch<Q: Queue>(outbox: &Outbox<Q>, room: usize) -> Batch {
         let overhead = offset.map_or(record_len(header), |_| 0);
         let start = offset.take().unwrap_or(0);
         let free = room - batch.len;
-        let needed = overhead + header.size() - start;
+        let needed = overhead + message.size() - start;
         if needed > free || message.awaits_operation() {
-            batch.leaves_some = true;
-            // Splitting a small message would save little, and cost the receiver an allocation.
-            if header.size() >= MIN_CONTINUATION && free > overhead && !message.awaits_operation() {
+            (batch.leaves_some, batch.is_full) = (true, !message.awaits_operation());
+            let splits = header.size() >= MIN_SPLIT || batch.len == 0;
+            if splits && free > overhead && batch.is_full {
                 batch.end.offset = Some(start + free - overhead);
                 batch.len = room;
             }
@@ -547,7 +592,8 @@ fn fill_batch<Q: Queue>(outbox: &Outbox<Q>, room: usize) -> Batch {
         }
         batch.len += needed;
         batch.end.messages += 1;
-        batch.last = Some(header.sequence);
+        batch.count += message.count();
+        batch.last = Some(message.last_sequence());
         batch.wants_ack |= message.wants_ack;
     }
     batch

@@ -166,7 +166,7 @@ impl Link {
     /// likes. Elsewhere some are, since on a slow link nothing else shows that a write goes on.
     pub(crate) fn operation_signal(&self, verb: Verb, posted: Posted) -> Signal {
         let is_iwarp = self.common.transport == TransportType::Iwarp;
-        let shows_progress = self.ring().unsignaled() + 1 >= PROGRESS_REQUESTS;
+        let shows_progress = self.common.unsignaled_writes + 1 >= PROGRESS_REQUESTS;
         match posted != Posted::Part || verb.fetches() || is_iwarp || shows_progress {
             true => Signal::Routine,
             false => self.ring().next_signal(false),
@@ -186,6 +186,10 @@ impl Link {
         let signal = self.operation_signal(verb, posted);
         let common = &mut self.common;
         common.ring.post(signal);
+        common.unsignaled_writes = match signal {
+            Signal::No => common.unsignaled_writes + 1,
+            Signal::Routine | Signal::Throttle => 0,
+        };
         tracker.end = (posted != Posted::Part).then_some(common.ring.head());
         if let Dialect::Native(native) = &mut self.dialect {
             native.operation_sent(tracker, verb, &common.ring, outbox);

@@ -75,7 +75,7 @@ struct RawCookie {
 }
 
 /// The header of a frame. Every fragment of a message repeats it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct FrameHeader {
     /// The message that the frame belongs to.
     pub(crate) message: Header,

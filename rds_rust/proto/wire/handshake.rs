@@ -16,7 +16,8 @@ use super::{
     },
     native::{
         FEATURES,
-        PRIVILEGED_PORTS, //
+        PRIVILEGED_PORTS,
+        SMALL_BUFFERS, //
     },
     Encoded,
     Reader, //
@@ -96,7 +97,9 @@ struct RawHello {
     version: [u8; 2],
     minors: U16,
     tos: u8,
-    reserved: [u8; 3],
+    /// The features that have to be settled before the greeting. Version 0.1.0 sends 0.
+    features: u8,
+    reserved: [u8; 2],
     /// The last sequence number received, which this module neither states nor believes.
     ack: [u8; 8],
     /// Offering any would stall a C peer that has `flow_control` set.
@@ -165,6 +168,8 @@ pub(crate) struct Hello {
     pub(crate) tos: u8,
     /// The mode that a request offers, or that a reply settles on.
     pub(crate) mode: Mode,
+    /// It likewise offers, or settles on, [`SMALL_BUFFERS`].
+    pub(crate) small_buffers: bool,
 }
 
 impl Hello {
@@ -177,6 +182,7 @@ impl Hello {
             minors: SUPPORTED_MINORS,
             tos: key.tos,
             mode: Mode::Native,
+            small_buffers: true,
         }
     }
 
@@ -217,7 +223,8 @@ impl Hello {
             version: self.version,
             minors: self.minors.into(),
             tos: self.tos,
-            reserved: [0; 3],
+            features: u8::from(self.small_buffers) * SMALL_BUFFERS as u8,
+            reserved: [0; 2],
             ack: [0; 8],
             credits: [0; 4],
         });
@@ -247,6 +254,7 @@ impl Hello {
             minors: raw.minors.get(),
             tos: raw.tos,
             mode: if native { Mode::Native } else { Mode::Classic },
+            small_buffers: native && u32::from(raw.features) & SMALL_BUFFERS != 0,
         })
     }
 }

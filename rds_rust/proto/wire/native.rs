@@ -32,9 +32,11 @@ use zerocopy_derive::{
 pub(crate) const FRAME_SIZE: usize = 16384;
 /// The smallest frame size that a greeting may state.
 pub(crate) const MIN_FRAME_SIZE: usize = 8192;
+/// The size of a receive buffer that a frame grants as [`SMALL_GRANT`].
+pub(crate) const SMALL_FRAME_SIZE: usize = 4096;
 /// The least of a message that a frame may continue it with, unless that ends it. This bounds the
 /// buffers that one message can hold.
-pub(crate) const MIN_CONTINUATION: usize = 4096;
+pub(crate) const MIN_CONTINUATION: usize = SMALL_FRAME_SIZE - 128;
 
 /// The length of a [`FrameHeader`].
 pub(crate) const HEADER_LEN: usize = size_of::<RawHeader>();
@@ -52,7 +54,7 @@ const MAX_RECORD_LEN: usize = RECORD_LEN + 8 + 4;
 pub(crate) const GREETING: u8 = 0x01;
 /// Acknowledge at once.
 pub(crate) const ACK_REQUEST: u8 = 0x02;
-/// This frame took the sender's last credit for data.
+/// This frame took the sender's last credit for data, or a small buffer has cut it short.
 pub(crate) const THROTTLED: u8 = 0x04;
 /// Every congested port has now been named on this link; any other is clear.
 pub(crate) const MAP_COMPLETE: u8 = 0x08;
@@ -62,8 +64,8 @@ pub(crate) const CHECK: u8 = 0x10;
 pub(crate) const ALLOWED: u8 = 0x20;
 /// It would not.
 pub(crate) const REFUSED: u8 = 0x40;
-const KNOWN_FLAGS: u8 =
-    GREETING | ACK_REQUEST | THROTTLED | MAP_COMPLETE | CHECK | ALLOWED | REFUSED;
+/// The sender's receive buffers are small. Only a link with [`SMALL_BUFFERS`] has it.
+pub(crate) const SMALL_GRANT: u8 = 0x80;
 
 /// A feature: the sender answers cookie checks.
 pub(crate) const ANSWERS_CHECKS: u32 = 0x1;
@@ -71,8 +73,12 @@ pub(crate) const ANSWERS_CHECKS: u32 = 0x1;
 pub(crate) const PRIVILEGED_PORTS: u32 = 0x2;
 /// A feature: the sender keeps to the allowance that frames state.
 pub(crate) const KEEPS_ALLOWANCE: u32 = 0x4;
+/// A feature: the sender knows [`SMALL_GRANT`]. Buffers are posted before the greeting, so it is
+/// the handshake that settles this one.
+pub(crate) const SMALL_BUFFERS: u32 = 0x8;
 /// The features that this module has.
-pub(crate) const FEATURES: u32 = ANSWERS_CHECKS | PRIVILEGED_PORTS | KEEPS_ALLOWANCE;
+pub(crate) const FEATURES: u32 =
+    ANSWERS_CHECKS | PRIVILEGED_PORTS | KEEPS_ALLOWANCE | SMALL_BUFFERS;
 
 const HAS_COOKIE: u32 = 1 << 24;
 const HAS_USED_KEY: u32 = 1 << 25;
@@ -134,7 +140,7 @@ struct RawRecord {
 /// What every frame starts with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct FrameHeader {
-    /// Any of the flags from [`GREETING`] to [`REFUSED`].
+    /// Any of the flags from [`GREETING`] to [`SMALL_GRANT`].
     pub(crate) flags: u8,
     /// How many [`Update`]s follow.
     pub(crate) updates: u8,
@@ -150,6 +156,7 @@ pub(crate) struct FrameHeader {
 
 impl FrameHeader {
     /// Appends the header to `out`.
+    #[inline(always)]
     pub(crate) fn encode<const N: usize>(&self, out: &mut Encoded<N>) {
         out.put(&RawHeader {
             flags: self.flags,
@@ -161,12 +168,10 @@ impl FrameHeader {
         });
     }
 
-    /// Takes a header, whose flags must all be known.
+    /// Takes a header.
+    #[inline(always)]
     pub(crate) fn parse(reader: &mut Reader<'_>) -> Result<Self, Violation> {
         let raw: RawHeader = reader.read(Layout::FrameHeader)?;
-        if raw.flags & !KNOWN_FLAGS != 0 {
-            return Err(Violation::UnknownFrameFlags(raw.flags & !KNOWN_FLAGS));
-        }
         Ok(Self {
             flags: raw.flags,
             updates: raw.updates,
@@ -283,28 +288,38 @@ pub(crate) fn parse_check(reader: &mut Reader<'_>) -> Result<Access, Violation> 
     })
 }
 
+/// Whether the header of `frame` announces any [`Update`].
+#[inline(always)]
+pub(crate) fn has_updates(frame: &[u8]) -> bool {
+    matches!(Reader(frame).take(), Some(RawHeader { updates: 1.., .. }))
+}
+
 /// The length of the record header that [`encode_record`] makes.
+#[inline(always)]
 pub(crate) fn record_len(header: &Header) -> usize {
     RECORD_LEN + 8 * usize::from(header.cookie != 0) + 4 * usize::from(header.used_key.is_some())
 }
 
-/// The header that goes before a message's payload. It never spans two frames.
-#[inline]
-pub(crate) fn encode_record(header: &Header) -> Encoded<MAX_RECORD_LEN> {
-    let mut word = header.len;
-    if header.cookie != 0 {
-        word |= HAS_COOKIE;
-    }
-    if header.used_key.is_some() {
-        word |= HAS_USED_KEY;
-    }
-    let mut out = Encoded::new();
-    out.put(&RawRecord {
+/// The fixed part of the header that [`encode_record`] makes. It is the whole for a message that has
+/// neither a cookie nor a used key.
+#[inline(always)]
+pub(crate) fn plain_record(header: &Header) -> [u8; RECORD_LEN] {
+    let flag = |flag, condition| if condition { flag } else { 0 };
+    let flags =
+        flag(HAS_COOKIE, header.cookie != 0) | flag(HAS_USED_KEY, header.used_key.is_some());
+    zerocopy::transmute!(RawRecord {
         sequence: header.sequence.into(),
-        flags_and_len: word.into(),
+        flags_and_len: (header.len | flags).into(),
         source_port: header.source_port.into(),
         dest_port: header.dest_port.into(),
-    });
+    })
+}
+
+/// The header that goes before a message's payload. It never spans two frames.
+#[inline(always)]
+pub(crate) fn encode_record(header: &Header) -> Encoded<MAX_RECORD_LEN> {
+    let mut out = Encoded::new();
+    out.put(&plain_record(header));
     if header.cookie != 0 {
         out.put(&U64::new(header.cookie));
     }
@@ -314,8 +329,32 @@ pub(crate) fn encode_record(header: &Header) -> Encoded<MAX_RECORD_LEN> {
     out
 }
 
+/// The header at the start of `bytes`, if it is that of a record without a cookie or a used key.
+#[inline(always)]
+pub(crate) fn parse_plain_record(bytes: &[u8]) -> Option<Header> {
+    let raw: RawRecord = Reader(bytes).take()?;
+    let header = Header {
+        sequence: raw.sequence.get(),
+        len: raw.flags_and_len.get(),
+        source_port: raw.source_port.get(),
+        dest_port: raw.dest_port.get(),
+        ..Header::default()
+    };
+    (header.size() <= MAX_MESSAGE).then_some(header)
+}
+
+/// The headers of such records that lie side by side in `bytes`. The last may be cut short.
+#[inline(always)]
+pub(crate) fn plain_records(mut bytes: &[u8]) -> impl Iterator<Item = Header> + '_ {
+    core::iter::from_fn(move || {
+        let header = parse_plain_record(bytes)?;
+        bytes = bytes.get(RECORD_LEN + header.size()..).unwrap_or_default();
+        Some(header)
+    })
+}
+
 /// Takes the header of a record, and checks its flags and length.
-#[inline]
+#[inline(always)]
 pub(crate) fn parse_record(reader: &mut Reader<'_>) -> Result<Header, Violation> {
     let raw: RawRecord = reader.read(Layout::Record)?;
     let word = raw.flags_and_len.get();

@@ -70,7 +70,7 @@ impl RawAddress {
     };
 
     /// The `sockaddr_in` or `sockaddr_in6` of `address`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(address: SocketAddr) -> Self {
         let mut raw = Self::UNSPECIFIED;
         let port = address.port().to_be_bytes();
@@ -119,7 +119,7 @@ impl RawAddress {
 /// Reads an address of either family.
 ///
 /// Fails with `EINVAL` if `bytes` is too short, and `EAFNOSUPPORT` if it is of another family.
-#[inline]
+#[inline(always)]
 pub(crate) fn parse(bytes: &[u8]) -> Result<SocketAddr> {
     match u16::read_from_prefix(bytes).map_err(|_| EINVAL)?.0 {
         AF_INET => parse_v4(bytes),
@@ -129,6 +129,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<SocketAddr> {
 }
 
 /// Reads a `sockaddr_in` without a look at its family.
+#[inline(always)]
 pub(crate) fn parse_v4(bytes: &[u8]) -> Result<SocketAddr> {
     let (v4, _) = V4::read_from_prefix(bytes).map_err(|_| EINVAL)?;
     Ok(SocketAddrV4::new(v4.ip.into(), u16::from_be_bytes(v4.port)).into())

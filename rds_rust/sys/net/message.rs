@@ -35,16 +35,12 @@ pub(crate) mod flags {
 }
 
 /// What a process sends.
-pub(crate) struct Outgoing<'a> {
-    /// The destination, which has not been checked. It is empty if none was given.
-    pub(crate) name: &'a [u8],
-    /// Control messages in the kernel's own layout, also from a 32-bit process.
-    pub(crate) control: &'a [u8],
-    /// The `MSG_*` flags.
-    pub(crate) flags: u32,
-    /// The payload, which is still in the process's memory.
-    pub(crate) data: &'a mut IovIterSource<'a>,
-}
+///
+/// # Invariants
+///
+/// It is the argument of a `sendmsg` operation. So the socket layer has copied the name and the
+/// control data into the kernel, and has set the iterator up as a source.
+pub(crate) struct Outgoing<'a>(&'a mut bindings::msghdr);
 
 /// A slice of a C buffer, which is empty for a null pointer.
 ///
@@ -60,26 +56,42 @@ pub(super) unsafe fn bytes<'a>(start: *const c_void, len: usize) -> &'a [u8] {
 }
 
 impl<'a> Outgoing<'a> {
-    /// Borrows the parts of `header`.
+    /// Borrows `header`.
     ///
     /// # Safety
     ///
     /// `header` is the argument of a `sendmsg` operation that lasts for `'a`.
     #[inline]
     pub(super) unsafe fn new(header: *mut bindings::msghdr) -> Self {
-        // SAFETY: The socket layer has copied the name and the control data into the kernel, and
-        // has set the iterator up as a source.
-        unsafe {
-            Self {
-                name: bytes((*header).msg_name, (*header).msg_namelen.max(0) as usize),
-                control: bytes(
-                    (*header).__bindgen_anon_1.msg_control,
-                    (*header).msg_controllen,
-                ),
-                flags: (*header).msg_flags,
-                data: IovIterSource::from_raw(&raw mut (*header).msg_iter),
-            }
-        }
+        // SAFETY: By the caller's promise.
+        Self(unsafe { &mut *header })
+    }
+
+    /// The destination, which has not been checked. It is empty if none was given.
+    #[inline]
+    pub(crate) fn name(&self) -> &[u8] {
+        // SAFETY: By the invariant.
+        unsafe { bytes(self.0.msg_name, self.0.msg_namelen.max(0) as usize) }
+    }
+
+    /// Control messages in the kernel's own layout, also from a 32-bit process.
+    #[inline]
+    pub(crate) fn control(&self) -> &[u8] {
+        // SAFETY: By the invariant.
+        unsafe { bytes(self.0.__bindgen_anon_1.msg_control, self.0.msg_controllen) }
+    }
+
+    /// The `MSG_*` flags.
+    #[inline]
+    pub(crate) fn flags(&self) -> u32 {
+        self.0.msg_flags
+    }
+
+    /// The payload, which is still in the process's memory.
+    #[inline]
+    pub(crate) fn data(&mut self) -> &mut IovIterSource<'_> {
+        // SAFETY: By the invariant the iterator is a source that outlives the borrow.
+        unsafe { IovIterSource::from_raw(&raw mut self.0.msg_iter) }
     }
 }
 
@@ -106,6 +118,17 @@ impl<'a> Incoming<'a> {
     pub(crate) fn data(&mut self) -> &mut IovIterDest<'_> {
         // SAFETY: By the invariant the iterator is a destination that outlives the borrow.
         unsafe { IovIterDest::from_raw(&raw mut self.0.msg_iter) }
+    }
+
+    /// Copies all of `bytes` to those buffers, or none if they are too short or not in memory.
+    /// Returns whether it did.
+    ///
+    /// Context: it does not sleep, so a spinlock may be held.
+    #[inline(always)]
+    pub(crate) fn copy_without_fault(&mut self, bytes: &[u8]) -> bool {
+        let to = &raw mut self.0.msg_iter;
+        // SAFETY: By the invariant the iterator is a destination, and `bytes` is only read.
+        unsafe { bindings::rds_rust_copy_to_iter_nofault(bytes.as_ptr(), bytes.len(), to) }
     }
 
     /// Reports the sender, if the process asked for it.

@@ -100,6 +100,14 @@ impl Sock {
         Timeout(unsafe { bindings::rds_rust_sock_rcvtimeo(self.0) })
     }
 
+    /// `SO_BUSY_POLL`, unless that is 0. A socket starts with `net.core.busy_read`.
+    #[inline]
+    pub(crate) fn busy_poll_time(&self) -> Option<Delta> {
+        // SAFETY: The sock is alive by the invariant.
+        let micros = unsafe { bindings::rds_rust_sock_busy_poll_usecs(self.0) };
+        (micros > 0).then(|| Delta::from_micros(micros.into()))
+    }
+
     /// Whether its file has `O_NONBLOCK`, or is closed.
     pub(crate) fn is_nonblocking(&self) -> bool {
         // SAFETY: The sock is alive by the invariant.
@@ -130,7 +138,11 @@ impl Sock {
     #[inline]
     pub(crate) fn take_error(&self) -> Result {
         // SAFETY: The sock is alive by the invariant.
-        to_result(unsafe { bindings::rds_rust_sock_take_error(self.0) })
+        match unsafe { bindings::rds_rust_sock_take_error(self.0) } {
+            // This spares each message a call.
+            0 => Ok(()),
+            error => to_result(error),
+        }
     }
 
     /// Whether a `SOCK_*` flag is set.
@@ -247,9 +259,10 @@ impl WaitQueue {
     /// # Safety
     ///
     /// `socket` stays valid for `'a`.
+    #[inline(always)]
     pub(super) unsafe fn of<'a>(socket: *mut bindings::socket) -> &'a Self {
         // SAFETY: The queue is part of the socket, and `Self` is transparent.
-        unsafe { &*bindings::rds_rust_socket_waitqueue(socket).cast() }
+        unsafe { &*(&raw const (*socket).wq.wait).cast() }
     }
 
     /// Sleeps until `ready`, which must not sleep, returns true. It is asked only once the task is

@@ -3,16 +3,24 @@
 //! A completion queue that is polled from a bottom half.
 //!
 //! `ib_alloc_cq` calls back once for each completion and never says that a batch has ended, which
-//! is the moment to post receives, acknowledge and wake readers.
+//! is the moment to post receives, acknowledge and wake readers. Like that, this uses `irq_poll`,
+//! since a bottom-half workqueue takes a thousand instructions more for each interrupt.
 
 use super::{
-    super::numa,
+    super::{
+        lock::{
+            new_bh_lock,
+            BhLock, //
+        },
+        numa, //
+    },
     bindings,
     cm::Handler,
     device::Device, //
 };
 use core::ptr;
 use kernel::{
+    container_of,
     error::{
         from_err_ptr,
         to_result, //
@@ -22,6 +30,7 @@ use kernel::{
         atomic::{
             Atomic,
             AtomicFlag,
+            Full,
             Relaxed, //
         },
         Arc, //
@@ -31,21 +40,35 @@ use kernel::{
     types::Opaque,
 };
 
-/// The completions that one `ib_poll_cq()` asks for.
-const BATCH: usize = 16;
+/// The completions that one `ib_poll_cq()` asks for. So many fit in 1 KiB.
+const BATCH: usize = 14;
 /// How often in a row a queue is polled that claims to have a completion, and gives none.
 const ROUNDS: usize = 4;
+
+/// What one run of the handler counts against the budget of the softirq.
+const WEIGHT: c_int = 32;
 
 /// Spreads queues over the interrupts that are near a device.
 static NEXT_VECTOR: Atomic<u32> = Atomic::new(0);
 
 /// What the device's interrupt reaches.
 #[repr(C)]
+#[pin_data]
 struct Notifier<H> {
-    /// Calls the handler in a bottom half. It comes first, so that its address is the whole's.
-    work: Opaque<bindings::work_struct>,
-    /// Completed in place of running the work, once that is disabled.
+    /// Calls the handler in a softirq. It comes first, so that its address is the whole's.
+    #[pin]
+    poller: Opaque<bindings::irq_poll>,
+    /// Schedules the poller from an interrupt, for a provider that calls from a task.
+    #[pin]
+    relay: Opaque<bindings::irq_work>,
+    /// Held while the handler runs, since it may be scheduled again by then.
+    #[pin]
+    running: BhLock<()>,
+    /// Completed in place of calling the handler, once that is disabled.
+    #[pin]
     event: Opaque<bindings::completion>,
+    /// The handler is called no more.
+    is_disabled: AtomicFlag,
     /// The device has reported an error of the queue, which as a rule is an overrun.
     has_failed: AtomicFlag,
     /// What is told of completions.
@@ -95,13 +118,23 @@ impl<H: Handler> CompletionQueue<H> {
     /// The queue is dropped after its queue pair, and before the device.
     pub(super) unsafe fn new(device: &Device, entries: u32, handler: Arc<H>) -> Result<Self> {
         let batch = numa::with_capacity(BATCH, GFP_KERNEL, device.node())?;
-        let notifier = Notifier {
-            work: Opaque::zeroed(),
-            event: Opaque::zeroed(),
+        let notifier = pin_init!(Notifier::<H> {
+            // SAFETY: The slot is valid and pinned, and is the first field, as `run` needs.
+            poller <- Opaque::ffi_init(|slot| unsafe {
+                bindings::irq_poll_init(slot, WEIGHT, Some(Self::run))
+            }),
+            // SAFETY: The slot is valid and pinned, and is the field that `relayed` expects.
+            relay <- Opaque::ffi_init(|slot| unsafe {
+                bindings::rds_rust_init_irq_work(slot, Some(Self::relayed))
+            }),
+            running <- new_bh_lock!((), c"rds completion handler"),
+            // SAFETY: The slot is valid and pinned.
+            event <- Opaque::ffi_init(|slot| unsafe { bindings::rds_rust_init_completion(slot) }),
+            is_disabled: AtomicFlag::new(false),
             has_failed: AtomicFlag::new(false),
             handler,
-        };
-        let notifier = KBox::pin(notifier, GFP_KERNEL)?;
+        });
+        let notifier = KBox::pin_init(notifier, GFP_KERNEL)?;
         let attributes = bindings::ib_cq_init_attr {
             cqe: entries,
             comp_vector: NEXT_VECTOR.fetch_add(1, Relaxed) % device.limits().near_vectors.max(1),
@@ -109,8 +142,6 @@ impl<H: Handler> CompletionQueue<H> {
         };
         // SAFETY: The notifier is pinned, and `drop` stops all use of it before it is freed.
         let raw = from_err_ptr(unsafe {
-            bindings::rds_rust_init_bh_work(notifier.work.get(), Some(Self::run));
-            bindings::rds_rust_init_completion(notifier.event.get());
             let context = ptr::from_ref::<Notifier<H>>(&notifier).cast_mut().cast();
             bindings::rds_rust_create_cq(
                 device.as_ptr(),
@@ -162,6 +193,32 @@ impl<H: Handler> CompletionQueue<H> {
         }))
     }
 
+    /// Whether [`Self::poll`] would give a completion or an error. It leaves the queue as armed as
+    /// it is, so a caller that gets `true` has to go on as the handler does.
+    ///
+    /// Context: process or bottom half.
+    pub(super) fn peek(&mut self) -> bool {
+        if self.next == self.batch.len() && self.error.is_none() {
+            self.error = self.fetch().err();
+        }
+        self.next < self.batch.len() || self.error.is_some()
+    }
+
+    /// Replaces the batch by what the device has.
+    #[inline(always)]
+    fn fetch(&mut self) -> Result {
+        self.batch.clear();
+        self.next = 0;
+        // SAFETY: The vector has room for a batch, and the device fills as many as it says.
+        unsafe {
+            let polled =
+                bindings::rds_rust_poll_cq(self.raw, BATCH as c_int, self.batch.as_mut_ptr());
+            to_result(polled)?;
+            self.batch.inc_len(BATCH.min(polled as usize));
+        }
+        Ok(())
+    }
+
     /// Polls for a new batch. If that is empty, the queue is armed or the handler is scheduled.
     #[inline]
     fn refill(&mut self) -> Result {
@@ -179,13 +236,7 @@ impl<H: Handler> CompletionQueue<H> {
                     result => return to_result(result),
                 }
             }
-            // SAFETY: The vector has room for a batch, and the device fills as many as it says.
-            unsafe {
-                let polled =
-                    bindings::rds_rust_poll_cq(self.raw, BATCH as c_int, self.batch.as_mut_ptr());
-                to_result(polled)?;
-                self.batch.inc_len(BATCH.min(polled as usize));
-            }
+            self.fetch()?;
             self.exhausted = self.batch.len() < BATCH;
             if !self.batch.is_empty() {
                 return Ok(());
@@ -206,8 +257,11 @@ impl<H: Handler> CompletionQueue<H> {
     ///
     /// Context: process, with no lock held that the handler takes.
     pub(super) fn disable(&mut self) {
-        // SAFETY: The work is initialised.
-        unsafe { bindings::disable_work_sync(self.notifier.work.get()) };
+        if !self.notifier.is_disabled.xchg(true, Full) {
+            // SAFETY: The poller is initialised, and has not been disabled before.
+            unsafe { bindings::irq_poll_disable(self.notifier.poller.get()) };
+            drop(self.notifier.running.lock());
+        }
     }
 
     /// After [`Self::disable`]: the next completion, waiting for it as long as `timeout` lasts.
@@ -237,10 +291,25 @@ impl<H: Handler> CompletionQueue<H> {
     unsafe extern "C" fn interrupt(_: *mut bindings::ib_cq, context: *mut c_void) {
         // SAFETY: By the caller's promise.
         let notifier = unsafe { &*context.cast::<Notifier<H>>() };
-        if !notifier.schedule() {
+        if notifier.is_disabled.load(Relaxed) {
             // SAFETY: The completion is initialised.
-            unsafe { bindings::complete(notifier.event.get()) };
+            return unsafe { bindings::complete(notifier.event.get()) };
         }
+        // A softirq that a task raises is left to ksoftirqd, at the cost of two task switches.
+        // SAFETY: The work is initialised, and `drop` waits for it.
+        if !unsafe { bindings::rds_rust_relay_from_task(notifier.relay.get()) } {
+            notifier.schedule();
+        }
+    }
+
+    /// The function of the interrupt that [`Self::interrupt`] has raised.
+    ///
+    /// # Safety
+    ///
+    /// `work` is the `relay` of a live notifier.
+    unsafe extern "C" fn relayed(work: *mut bindings::irq_work) {
+        // SAFETY: By the caller's promise.
+        unsafe { &*container_of!(Opaque::cast_from(work), Notifier<H>, relay) }.schedule();
     }
 
     /// The queue's event handler, which may run in a hard interrupt too. Its only event is an error.
@@ -258,24 +327,28 @@ impl<H: Handler> CompletionQueue<H> {
         }
     }
 
-    /// The work function, which runs in a bottom half.
+    /// The poller's function, which runs in a softirq.
     ///
     /// # Safety
     ///
-    /// `work` is the start of a live notifier.
-    unsafe extern "C" fn run(work: *mut bindings::work_struct) {
-        // SAFETY: By the caller's promise.
-        unsafe { &*work.cast::<Notifier<H>>() }
-            .handler
-            .completions();
+    /// `poller` is the start of a live notifier, and is scheduled.
+    unsafe extern "C" fn run(poller: *mut bindings::irq_poll, _weight: c_int) -> c_int {
+        // SAFETY: By the caller's promise. Once it is completed, `disable` waits for the lock.
+        let notifier = unsafe { &*poller.cast::<Notifier<H>>() };
+        let _running = notifier.running.lock();
+        // SAFETY: It is scheduled. It is completed first, so that no event during the run is lost.
+        unsafe { bindings::irq_poll_complete(poller) };
+        notifier.handler.completions();
+        // Any less than the weight tells the softirq that the poller has been completed.
+        WEIGHT - 1
     }
 }
 
 impl<H> Notifier<H> {
-    /// Queues the work. Returns false if it is pending already, or disabled.
-    fn schedule(&self) -> bool {
-        // SAFETY: The work is initialised, and is disabled before it is freed.
-        unsafe { bindings::rds_rust_queue_work(bindings::system_bh_wq, self.work.get()) }
+    /// Has the handler called, unless it is disabled.
+    fn schedule(&self) {
+        // SAFETY: The poller is initialised, and is disabled before it is freed.
+        unsafe { bindings::irq_poll_sched(self.poller.get()) }
     }
 }
 
@@ -284,6 +357,9 @@ impl<H: Handler> Drop for CompletionQueue<H> {
         might_sleep();
         self.disable();
         // SAFETY: The queue is ours, and its queue pair is gone. No interrupt follows.
-        unsafe { bindings::rds_rust_destroy_cq(self.raw) }
+        unsafe {
+            bindings::rds_rust_destroy_cq(self.raw);
+            bindings::irq_work_sync(self.notifier.relay.get());
+        }
     }
 }

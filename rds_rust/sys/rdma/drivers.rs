@@ -11,6 +11,7 @@ use super::{
     },
     device::Limits, //
 };
+use kernel::page::PAGE_SIZE;
 use Defect::*;
 
 /// A way in which a driver falls short.
@@ -30,6 +31,8 @@ enum Defect {
     EarlyInvalidation,
     /// When it sends a fenced request again, it waits for ever for any read behind that.
     Fence,
+    /// It hands an unsignaled request of a page or more to TCP page by page, and any other at once.
+    SlowUnsignaled,
 }
 
 /// The drivers that have any.
@@ -41,7 +44,10 @@ const DEFECTS: [(Driver, &[Defect]); 8] = [
     (bindings::RDMA_DRIVER_IRDMA, &[MaskedAtomics, AtomicAccess]),
     (bindings::RDMA_DRIVER_MLX5, &[Atomics, AtomicAccess]),
     (bindings::RDMA_DRIVER_RXE, &[EarlyInvalidation, Fence]),
-    (bindings::RDMA_DRIVER_SIW, &[EarlyInvalidation]),
+    (
+        bindings::RDMA_DRIVER_SIW,
+        &[EarlyInvalidation, SlowUnsignaled],
+    ),
 ];
 
 /// Takes out of the advertised `limits` what their driver does not do.
@@ -57,6 +63,7 @@ pub(super) fn correct(limits: &mut Limits) {
             AtomicAccess => limits.atomic_access = false,
             NoInvalidation | EarlyInvalidation => limits.invalidation = false,
             Fence => limits.fences = false,
+            SlowUnsignaled => limits.signaled_len = PAGE_SIZE as u32,
         }
     }
 }

@@ -106,8 +106,9 @@ impl Mapping {
             let (list, count) = (self.list.as_mut_ptr(), self.list.len() as c_int);
             // SAFETY: By the invariant and the caller's promise.
             unsafe { bindings::rds_rust_dma_unmap_sg(raw, list, count, direction, syncs) };
+            self.mapped = 0;
         }
-        for (address, len) in self.segments().filter(|_| self.form == Form::WholePages) {
+        for (address, len) in self.segments() {
             // SAFETY: As above.
             unsafe {
                 if syncs {
@@ -161,10 +162,12 @@ impl MappedMemory {
             true => Direction::DMA_BIDIRECTIONAL,
             false => Direction::DMA_TO_DEVICE,
         };
-        let mut list = KVec::from_elem(bindings::scatterlist::default(), count, flags)?;
-        // SAFETY: The list has `count` entries, and the pages stay pinned while it is mapped.
+        let mut list = KVec::with_capacity(count, flags)?;
+        // SAFETY: The list has room for `count` entries, which `sg_init_table` initialises. The pages
+        // stay pinned while it is mapped.
         let mapped = unsafe {
             bindings::sg_init_table(list.as_mut_ptr(), count as u32);
+            list.inc_len(count);
             for (entry, (page, extent)) in list.iter_mut().zip(memory.pages(first)) {
                 bindings::rds_rust_sg_set_page(entry, page, extent.len, extent.offset);
             }

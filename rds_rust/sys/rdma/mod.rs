@@ -48,6 +48,7 @@ mod pool;
 mod quarantine;
 pub(crate) mod queue_pair;
 pub(crate) mod receive;
+mod scratch;
 pub(crate) mod send;
 mod send_queue;
 pub(crate) mod watch;

@@ -182,7 +182,7 @@ impl<H: Handler> QueuePair<H> {
         remote: Remote,
         signaled: bool,
     ) -> Result<Progress, PostError> {
-        let (slot, request) = self.sends.next_slot().map_err(PostError::Fatal)?;
+        let (slot, request) = self.sends.next_operation().map_err(PostError::Fatal)?;
         let pages = memory.page_count();
         let (sges, bytes) = set_sges(request, &memory, self.domain.local_key());
         set_remote(request, remote);
@@ -201,9 +201,9 @@ impl<H: Handler> QueuePair<H> {
 
     /// An iWARP peer answers a read by writing, so the memory is registered for that one read.
     fn read_into_sink(&mut self, memory: MappedMemory, from: Remote) -> Result<Progress> {
-        self.sends.next_slot()?;
+        self.sends.next_operation()?;
         let sink = self.sends.sinks.pop().ok_or(EBUSY)?;
-        let (slot, request) = self.sends.next_slot()?;
+        let (slot, request) = self.sends.next_operation()?;
         // A sink cannot be freed here. If this fails, `release_all` frees it with the slot.
         let sink = slot.sink.insert(sink);
         let pages = memory.page_count();
@@ -216,7 +216,7 @@ impl<H: Handler> QueuePair<H> {
         // SAFETY: The request is a registration, and the slot keeps the region and its memory.
         unsafe { self.sends.stage(bindings::IB_WR_REG_MR, 0, 0) };
 
-        let (_, request) = self.sends.next_slot()?;
+        let (_, request) = self.sends.next_operation()?;
         request.sges[0] = bindings::ib_sge { addr, length, lkey };
         set_remote(request, from);
         // SAFETY: The request is an RDMA one, into the region that the slot keeps.
@@ -243,7 +243,7 @@ impl<H: Handler> QueuePair<H> {
         at: Remote,
     ) -> Result<(), PostError> {
         let memory = self.map(result, 0, 1)?;
-        let (slot, request) = self.sends.next_slot().map_err(PostError::Fatal)?;
+        let (slot, request) = self.sends.next_operation().map_err(PostError::Fatal)?;
         if set_sges(request, &memory, self.domain.local_key()) != (1, 8) || !result.is_writable() {
             return Err(PostError::Fatal(EINVAL));
         }
@@ -324,7 +324,7 @@ impl<H: Handler> QueuePair<H> {
             return Err(PostError::Fatal(ENODEV));
         }
         self.make_room()?;
-        let (slot, request) = self.sends.next_slot().map_err(PostError::Fatal)?;
+        let (slot, request) = self.sends.next_operation().map_err(PostError::Fatal)?;
         if !fill(request) {
             return Err(PostError::Fatal(EINVAL));
         }

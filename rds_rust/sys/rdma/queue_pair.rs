@@ -34,6 +34,7 @@ use super::{
         Received,
         RECEIVE_ID, //
     },
+    scratch::Scratch,
     send::SendBuilder,
     send_queue::{
         SendQueue,
@@ -159,7 +160,7 @@ pub(crate) struct QueuePair<H: Handler> {
     /// The send slots that are staged or posted.
     pub(super) sends: SendQueue,
     /// Where the bytes that a SEND copies go.
-    scratch: Appender,
+    scratch: Scratch,
     /// Shared with the `connector`.
     id: Arc<Id<H>>,
     /// It follows all that is on the device, so that it is dropped after them.
@@ -202,12 +203,13 @@ impl<H: Handler> QueuePair<H> {
         let sink_pages = SINK_PAGES.min(limits.max_region_pages as usize);
         let mut sinks = KVec::new();
         while limits.iwarp && sinks.len() < SINKS {
-            sinks.push(Mr::new(&domain, sink_pages)?, GFP_KERNEL)?;
+            let sink = KBox::new(Mr::new(&domain, sink_pages)?, GFP_KERNEL)?;
+            sinks.push(sink, GFP_KERNEL)?;
         }
         let node = domain.node();
         let mut sends = SendQueue::new(shape.slots.send, sinks, node)?;
         let receives = ReceiveQueue::new(shape.slots.receive, node)?;
-        let scratch = Appender::on_node(kernel::page::PAGE_SIZE, GFP_KERNEL, node)?;
+        let scratch = Scratch::new(node)?;
         let (entries, handler) = (shape.completions(), id.handler().clone());
         // SAFETY: `drop` destroys the queue pair first, and the device is a later field.
         let completions = unsafe { CompletionQueue::new(&domain, entries, handler) }?;
@@ -345,7 +347,7 @@ impl<H: Handler> QueuePair<H> {
     /// before that calls [`Self::schedule`], or it hears of no more.
     ///
     /// Context: process or bottom half.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn poll(&mut self) -> Option<Completion> {
         loop {
             let entry = match self.completions.poll() {
@@ -361,8 +363,15 @@ impl<H: Handler> QueuePair<H> {
         }
     }
 
+    /// Whether [`Self::poll`] has anything to give. If so, the caller goes on as the handler does.
+    ///
+    /// Context: process or bottom half.
+    pub(crate) fn has_completion(&mut self) -> bool {
+        self.completions.peek()
+    }
+
     /// Releases what a completion frees, or records its error.
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, entry: Entry) -> Completion {
         let slot = u32::try_from(entry.id).ok();
         if entry.status != bindings::IB_WC_SUCCESS {
@@ -396,6 +405,7 @@ impl<H: Handler> QueuePair<H> {
     /// device's.
     ///
     /// Context: process or bottom half.
+    #[inline(always)]
     pub(crate) fn receive(&mut self, buffer: ReceiveBuffer) -> Result {
         if self.receives.is_chain_full() {
             self.flush()?;
@@ -403,11 +413,19 @@ impl<H: Handler> QueuePair<H> {
         self.receives.stage(&self.domain, buffer)
     }
 
+    /// The memory of the receives that are staged or posted.
+    ///
+    /// Context: any.
+    #[inline]
+    pub(crate) fn receive_memory(&self) -> usize {
+        self.receives.memory()
+    }
+
     /// Starts a SEND of `len` bytes. The caller counts the free slots: on a full queue this is
     /// [`PostError::Fatal`].
     ///
     /// Context: process or bottom half.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send(&mut self, len: usize) -> Result<SendBuilder<'_>, PostError> {
         self.make_room()?;
         let sges = self.max_sges.min(MAX_SEND_SGES);
@@ -426,8 +444,15 @@ impl<H: Handler> QueuePair<H> {
     /// Context: process or bottom half.
     pub(crate) fn replace_scratch(&mut self, scratch: Appender) {
         if scratch.pending() == 0 {
-            self.scratch = scratch;
+            self.scratch.open = scratch;
         }
+    }
+
+    /// Lets go of the memory for SENDs that only a load has needed.
+    ///
+    /// Context: process or bottom half.
+    pub(crate) fn trim(&mut self) {
+        self.scratch.trim();
     }
 
     /// Posts the chain if it has no room for the requests of another slot.

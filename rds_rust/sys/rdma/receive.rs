@@ -4,10 +4,8 @@
 
 use super::{
     super::{
-        bytes::{
-            Block,
-            Slice, //
-        },
+        block::Block,
+        bytes::Span,
         counted::CountedRef,
         numa, //
     },
@@ -17,8 +15,7 @@ use super::{
 };
 use core::{
     ops::Range,
-    ptr,
-    slice, //
+    ptr, //
 };
 use kernel::{
     alloc::{
@@ -26,8 +23,7 @@ use kernel::{
         NumaNode, //
     },
     error::to_result,
-    prelude::*,
-    sync::Arc, //
+    prelude::*, //
 };
 
 /// The direction of every receive buffer's mapping.
@@ -38,32 +34,26 @@ const CHAIN: usize = 16;
 /// The id of every receive request. Receives complete in order.
 pub(super) const RECEIVE_ID: u64 = 1 << 32;
 
-/// The DMA mapping of a receive buffer, which is undone when this is dropped.
+/// A block and its DMA mapping, which is undone when this is dropped.
 ///
 /// # Invariants
 ///
-/// `address` is a mapping of `len` bytes for `domain` to write.
-struct Mapping {
+/// `address` is a mapping of the whole of `block`, for the device of `domain` to write.
+struct Mapped {
     /// It is mapped for the device of this domain.
     domain: CountedRef<Domain>,
     /// The DMA address.
     address: u64,
-    /// The length in bytes.
-    len: usize,
+    /// The memory.
+    block: Block,
 }
 
-impl Drop for Mapping {
+impl Drop for Mapped {
     fn drop(&mut self) {
         self.domain.audit.unmapped();
-        // SAFETY: By the invariant.
-        unsafe {
-            bindings::rds_rust_dma_unmap(
-                self.domain.raw_device(),
-                self.address,
-                self.len,
-                FROM_DEVICE,
-            )
-        }
+        let (device, len) = (self.domain.raw_device(), self.block.capacity());
+        // SAFETY: By the invariant. A sync could write the block while others read it.
+        unsafe { bindings::rds_rust_dma_unmap_synced(device, self.address, len, FROM_DEVICE) }
     }
 }
 
@@ -73,13 +63,8 @@ impl Drop for Mapping {
 ///
 /// # Invariants
 ///
-/// `mapping` covers `block`, to which there is no other reference.
-pub(crate) struct ReceiveBuffer {
-    /// It comes first, so that it is undone before the memory is freed.
-    mapping: Mapping,
-    /// The memory.
-    block: Arc<Block>,
-}
+/// There is no other reference to the block.
+pub(crate) struct ReceiveBuffer(Mapped);
 
 impl ReceiveBuffer {
     /// Allocates and maps `len` bytes.
@@ -94,59 +79,71 @@ impl ReceiveBuffer {
             bindings::rds_rust_dma_map(domain.raw_device(), start, len, FROM_DEVICE, &mut address)
         })?;
         domain.audit.mapped();
-        let domain = domain.clone();
-        Ok(Self {
-            mapping: Mapping {
-                domain,
-                address,
-                len,
-            },
+        Ok(Self(Mapped {
+            domain: domain.clone(),
+            address,
             block,
-        })
+        }))
+    }
+
+    /// The size in bytes.
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.0.block.capacity()
     }
 }
 
-/// A buffer that the device has filled.
+/// A buffer that the device has filled. The slices that are taken from it hold no device.
 ///
 /// Context: process or bottom half, also to drop it.
 ///
 /// # Invariants
 ///
-/// The first `len` bytes of the block are initialised, and the device has let go of it. While
-/// there is a `mapping`, there is no other reference to the block.
+/// The first `len` bytes of the block are initialised, and the device has let go of it.
 pub(crate) struct Received {
-    /// It is kept for the next receive, until the bytes are shared.
-    mapping: Option<Mapping>,
-    /// The memory.
-    block: Arc<Block>,
+    /// The memory, which stays mapped for a later receive.
+    mapped: Mapped,
     /// The bytes that arrived.
     len: usize,
 }
 
 impl Received {
     /// What the peer sent.
+    #[inline(always)]
     pub(crate) fn bytes(&self) -> &[u8] {
-        // SAFETY: By the invariant.
-        unsafe { slice::from_raw_parts(self.block.as_ptr(), self.len) }
+        self.span(0..self.len).bytes()
     }
 
-    /// Shares the part of the bytes that `range` covers. That ends the buffer's use for receiving.
-    pub(crate) fn share(&mut self, range: Range<usize>) -> Slice {
-        self.mapping = None;
+    /// The part of that which `range` covers.
+    #[inline(always)]
+    pub(crate) fn span(&self, range: Range<usize>) -> Span<'_> {
         let end = range.end.min(self.len);
-        // SAFETY: The range is initialised, and without a mapping nothing writes the block again.
-        unsafe { Slice::new(&self.block, range.start.min(end)..end) }
+        // SAFETY: The range is initialised, and only a block that is unique is posted again.
+        unsafe { Span::new(&self.mapped.block, range.start.min(end)..end) }
     }
 
-    /// The buffer, to be posted again, unless it has been shared.
-    pub(crate) fn recycle(self) -> Option<ReceiveBuffer> {
-        let (mapping, block) = (self.mapping?, self.block);
-        let device = mapping.domain.raw_device();
+    /// The size of the buffer.
+    #[inline]
+    pub(crate) fn size(&self) -> usize {
+        self.mapped.block.capacity()
+    }
+
+    /// Whether no slice of it is left.
+    #[inline]
+    pub(crate) fn is_free(&self) -> bool {
+        self.mapped.block.is_unique()
+    }
+
+    /// The buffer, to be posted again, if it [`Self::is_free`].
+    #[inline(always)]
+    pub(crate) fn recycle(self) -> Result<ReceiveBuffer, Self> {
+        if !self.is_free() {
+            return Err(self);
+        }
+        let (device, address) = (self.mapped.domain.raw_device(), self.mapped.address);
         // SAFETY: The range is within the mapping.
-        unsafe {
-            bindings::rds_rust_dma_sync_for_device(device, mapping.address, self.len, FROM_DEVICE)
-        };
-        Some(ReceiveBuffer { mapping, block })
+        unsafe { bindings::rds_rust_dma_sync_for_device(device, address, self.len, FROM_DEVICE) };
+        Ok(ReceiveBuffer(self.mapped))
     }
 }
 
@@ -164,6 +161,8 @@ pub(super) struct ReceiveQueue {
     tail: usize,
     /// The number of buffers.
     len: usize,
+    /// Their bytes.
+    memory: usize,
     /// Requests for the newest buffers, which the device has not been given yet.
     staged: KVec<(bindings::ib_recv_wr, bindings::ib_sge)>,
 }
@@ -177,8 +176,15 @@ impl ReceiveQueue {
             ring: numa::filled(slots as usize, node, || None)?,
             tail: 0,
             len: 0,
+            memory: 0,
             staged: KVec::with_capacity(CHAIN, GFP_KERNEL)?,
         })
+    }
+
+    /// The bytes of its buffers.
+    #[inline]
+    pub(super) fn memory(&self) -> usize {
+        self.memory
     }
 
     /// Wraps an `index` that is less than twice the ring's length.
@@ -193,20 +199,22 @@ impl ReceiveQueue {
 
     /// Adds a buffer to the ring and to the chain. Fails with `EINVAL` if either is full, or the
     /// buffer is not mapped for `domain`.
+    #[inline]
     pub(super) fn stage(&mut self, domain: &Domain, buffer: ReceiveBuffer) -> Result {
-        if self.len == self.ring.len() || buffer.mapping.domain.id() != domain.id() {
+        if self.len == self.ring.len() || buffer.0.domain.pd() != domain.pd() {
             audit::check(false);
             return Err(EINVAL);
         }
         let sge = bindings::ib_sge {
-            addr: buffer.mapping.address,
-            length: buffer.mapping.len as u32,
+            addr: buffer.0.address,
+            length: buffer.size() as u32,
             lkey: domain.local_key(),
         };
         let index = self.wrap(self.tail + self.len);
         let slot = self.ring.get_mut(index).ok_or(EINVAL)?;
         self.staged
             .push_within_capacity((Default::default(), sge))?;
+        self.memory += buffer.size();
         *slot = Some(buffer);
         self.len += 1;
         Ok(())
@@ -241,25 +249,18 @@ impl ReceiveQueue {
     /// # Safety
     ///
     /// Its receive has completed successfully, with `len` bytes.
+    #[inline(always)]
     pub(super) unsafe fn complete(&mut self, len: u32) -> Option<Received> {
-        let ReceiveBuffer { mapping, block } = self.ring.get_mut(self.tail)?.take()?;
+        let ReceiveBuffer(mapped) = self.ring.get_mut(self.tail)?.take()?;
         self.tail = self.wrap(self.tail + 1);
         self.len -= 1;
-        let len = mapping.len.min(len as usize);
+        self.memory -= mapped.block.capacity();
+        let (device, len) = (
+            mapped.domain.raw_device(),
+            mapped.block.capacity().min(len as usize),
+        );
         // SAFETY: The range is within the mapping.
-        unsafe {
-            bindings::rds_rust_dma_sync_for_cpu(
-                mapping.domain.raw_device(),
-                mapping.address,
-                len,
-                FROM_DEVICE,
-            )
-        };
-        let mapping = Some(mapping);
-        Some(Received {
-            mapping,
-            block,
-            len,
-        })
+        unsafe { bindings::rds_rust_dma_sync_for_cpu(device, mapped.address, len, FROM_DEVICE) };
+        Some(Received { mapped, len })
     }
 }

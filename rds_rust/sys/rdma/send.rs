@@ -3,26 +3,22 @@
 //! Builds one SEND from bytes that are copied and slices that are not.
 
 use super::{
-    super::{
-        atomic,
-        bytes::{
-            Appender,
-            Slice, //
-        },
+    super::bytes::{
+        Slice,
+        Span, //
     },
     bindings,
     domain::Domain,
+    scratch::Scratch,
     send_queue::{
-        Mapped,
         SendQueue,
+        MAX_SEND_SGES,
         TO_DEVICE, //
     },
     PostError, //
 };
-use core::ops::Range;
 use kernel::{
     error::to_result,
-    page::PAGE_SIZE,
     prelude::*, //
 };
 
@@ -53,7 +49,7 @@ pub(crate) struct SendBuilder<'a> {
     /// The queue whose next slot is being filled.
     queue: &'a mut SendQueue,
     /// Where copied bytes go, unless the SEND is inline.
-    scratch: &'a mut Appender,
+    scratch: &'a mut Scratch,
     /// The length that was stated.
     len: usize,
     /// How much of that has yet to be added.
@@ -74,7 +70,7 @@ impl<'a> SendBuilder<'a> {
     pub(super) fn new(
         domain: &'a Domain,
         queue: &'a mut SendQueue,
-        scratch: &'a mut Appender,
+        scratch: &'a mut Scratch,
         len: usize,
         max_inline: usize,
         max_sges: usize,
@@ -105,10 +101,10 @@ impl<'a> SendBuilder<'a> {
                 .get_mut(self.len - self.remaining..self.len - left);
             room.ok_or(PostError::Fatal(EINVAL))?.copy_from_slice(bytes);
         } else {
-            if self.scratch.room() < bytes.len() {
+            if self.scratch.open.room() < bytes.len() {
                 self.renew_scratch()?;
             }
-            self.scratch.append(bytes).map_err(PostError::Fatal)?;
+            self.scratch.open.append(bytes).map_err(PostError::Fatal)?;
         }
         self.remaining = left;
         Ok(())
@@ -119,45 +115,45 @@ impl<'a> SendBuilder<'a> {
     #[cold]
     fn renew_scratch(&mut self) -> Result<(), PostError> {
         self.add_copied()?;
-        let capacity = self.remaining.max(PAGE_SIZE).next_power_of_two();
-        let scratch = Appender::on_node(capacity, atomic(), self.domain.node());
-        *self.scratch = scratch.map_err(|_| PostError::NoMemory)?;
-        Ok(())
+        let renewed = self.scratch.renew(self.remaining);
+        renewed.map_err(|_| PostError::NoMemory)
     }
 
-    /// Adds part of a slice, without a copy where that pays and the device has an SGE for it.
+    /// Adds `span`, without a copy where that pays and the device has an SGE for it.
     #[inline]
-    pub(crate) fn attach(&mut self, slice: &Slice, range: Range<usize>) -> Result<(), PostError> {
-        let bytes = slice.get(range.clone()).ok_or(PostError::Fatal(EINVAL))?;
+    pub(crate) fn attach(&mut self, span: Span<'_>) -> Result<(), PostError> {
+        let bytes = span.bytes();
         // What follows may have to be copied, and into two blocks.
         let reserved = if bytes.len() < self.remaining { 2 } else { 0 };
-        let needed = self.sges + usize::from(self.scratch.pending() > 0) + 1 + reserved;
+        let needed = self.sges + usize::from(self.scratch.open.pending() > 0) + 1 + reserved;
         if bytes.len() < MIN_ATTACHED || needed > self.max_sges || bytes.len() > self.remaining {
             return self.copy(bytes);
         }
         self.remaining -= bytes.len();
         self.add_copied()?;
-        self.add(slice.part(range))
+        self.add(span.into())
     }
 
     /// Gives an SGE to the bytes that were copied since the last one.
+    #[inline]
     fn add_copied(&mut self) -> Result<(), PostError> {
-        if self.scratch.pending() == 0 {
+        if self.scratch.open.pending() == 0 {
             return Ok(());
         }
-        let copied = self.scratch.take();
+        let copied = self.scratch.open.take();
         self.add(copied)
     }
 
     /// Maps `slice` as the next SGE, and has the slot keep it.
     fn add(&mut self, slice: Slice) -> Result<(), PostError> {
         let (slot, request) = self.queue.next_slot().map_err(PostError::Fatal)?;
-        let held = slot.bytes.get_mut(self.sges);
-        let (Some(held), Some(sge)) = (held, request.sges.get_mut(self.sges)) else {
+        let slot = slot.send().map_err(PostError::Fatal)?;
+        let sge = request.sges[..MAX_SEND_SGES].get_mut(self.sges);
+        let (Some(sge), Ok(len)) = (sge, u16::try_from(slice.len())) else {
             return Err(PostError::Fatal(E2BIG));
         };
         let (start, mut address) = (slice.as_ptr().cast_mut().cast(), 0);
-        // SAFETY: A slice is memory from `kmalloc` that is never written, and the slot keeps it.
+        // SAFETY: A slice is memory from `kmalloc` that is not written, and the slot keeps it.
         let mapped = unsafe {
             bindings::rds_rust_dma_map(
                 self.domain.raw_device(),
@@ -171,10 +167,11 @@ impl<'a> SendBuilder<'a> {
         self.domain.audit.mapped();
         *sge = bindings::ib_sge {
             addr: address,
-            length: slice.len() as u32,
+            length: len.into(),
             lkey: self.domain.local_key(),
         };
-        *held = Some(Mapped { slice, address });
+        // SAFETY: The slice has just been mapped, and by the invariant the others are kept.
+        unsafe { slot.keep(self.sges, slice.into_block(), address, len) };
         self.sges += 1;
         Ok(())
     }
@@ -216,7 +213,7 @@ impl Drop for SendBuilder<'_> {
         if self.finished {
             return;
         }
-        drop(self.scratch.take());
+        self.scratch.open.discard();
         if let Ok((slot, _)) = self.queue.next_slot() {
             // SAFETY: The bytes were mapped for this device, which has not been told of them.
             unsafe { slot.release_bytes(self.domain) };

@@ -4,7 +4,7 @@
 
 use super::{
     super::{
-        bytes::Slice,
+        block::Block,
         cleanup::Deferred,
         numa, //
     },
@@ -31,7 +31,7 @@ pub(super) const MAX_SEND_SGES: usize = 6;
 /// The most bytes that a SEND carries inline.
 pub(super) const MAX_INLINE: usize = 256;
 /// The most requests that one `ib_post_send()` posts.
-const CHAIN: usize = 16;
+const CHAIN: usize = 6;
 
 /// The direction of the mappings of a SEND.
 pub(super) const TO_DEVICE: bindings::dma_data_direction =
@@ -63,30 +63,90 @@ pub(super) struct Request {
 // SAFETY: It consists of integers and raw pointers.
 unsafe impl Zeroable for Request {}
 
-/// Bytes that are mapped for the device to read.
-pub(super) struct Mapped {
-    /// Keeps the bytes alive.
-    pub(super) slice: Slice,
-    /// Their DMA address.
-    pub(super) address: u64,
+/// The bytes of a SEND that are mapped for the device to read, from the front and without a gap.
+#[derive(Default)]
+pub(super) struct SendSlot {
+    /// For each SGE, the block that keeps its bytes alive, and their DMA address.
+    mapped: [Option<(Block, u64)>; MAX_SEND_SGES],
+    /// Their lengths.
+    lens: [u16; MAX_SEND_SGES],
 }
 
-/// What a slot's requests use, until it is retired.
+impl SendSlot {
+    /// Keeps the `len` bytes of an SGE.
+    ///
+    /// # Safety
+    ///
+    /// They lie in `block`, and are mapped at `address` for the queue's device. The SGEs before this
+    /// `index` are kept too.
+    #[inline]
+    pub(super) unsafe fn keep(&mut self, index: usize, block: Block, address: u64, len: u16) {
+        if let Some((mapped, own)) = self.mapped.get_mut(index).zip(self.lens.get_mut(index)) {
+            (*mapped, *own) = (Some((block, address)), len);
+        }
+    }
+}
+
+/// What the requests of an operation use.
 #[derive(Default)]
-pub(super) struct Slot {
-    /// The SGEs of a SEND, from the front and without a gap.
-    pub(super) bytes: [Option<Mapped>; MAX_SEND_SGES],
+pub(super) struct OperationSlot {
     /// The local memory of a read, a write or an atomic.
     pub(super) memory: Option<MappedMemory>,
     /// The region through which an iWARP read fills its memory.
-    pub(super) sink: Option<Mr>,
+    pub(super) sink: Option<KBox<Mr>>,
     /// The region that is being registered or invalidated.
     pub(super) region: Option<Deferred<Region>>,
     /// Only its own completion retires it: on siw a SEND can overtake a READ.
     pub(super) awaits_completion: bool,
 }
 
+/// What a slot's requests use, until it is retired. An empty one is of either kind.
+pub(super) enum Slot {
+    /// Those of a SEND.
+    Send(SendSlot),
+    /// Those of an operation.
+    Operation(OperationSlot),
+}
+
+// The allocator rounds up to a power of two, so any more would double these for every idle link.
+static_assert!(size_of::<Slot>() <= 128 && size_of::<[Request; CHAIN]>() <= 4096);
+
+impl Default for Slot {
+    fn default() -> Self {
+        Self::Send(SendSlot::default())
+    }
+}
+
 impl Slot {
+    /// Makes it the slot of a SEND, unless it holds what an operation has left that failed.
+    #[inline]
+    pub(super) fn send(&mut self) -> Result<&mut SendSlot> {
+        if let Self::Operation(OperationSlot {
+            memory: None,
+            sink: None,
+            region: None,
+            ..
+        }) = self
+        {
+            *self = Self::default();
+        }
+        match self {
+            Self::Send(send) => Ok(send),
+            Self::Operation(_) => Err(EBUSY),
+        }
+    }
+
+    /// Makes it the slot of an operation, unless it holds a SEND.
+    fn operation(&mut self) -> Result<&mut OperationSlot> {
+        if matches!(self, Self::Send(send) if send.mapped[0].is_none()) {
+            *self = Self::Operation(OperationSlot::default());
+        }
+        match self {
+            Self::Operation(operation) => Ok(operation),
+            Self::Send(_) => Err(EBUSY),
+        }
+    }
+
     /// Unmaps the slot's bytes.
     ///
     /// # Safety
@@ -94,11 +154,14 @@ impl Slot {
     /// They were mapped for `domain`, which does not use them any more.
     #[inline]
     pub(super) unsafe fn release_bytes(&mut self, domain: &Domain) {
-        for Mapped { slice, address } in self.bytes.iter_mut().map_while(Option::take) {
+        let Self::Send(SendSlot { mapped, lens }) = self else {
+            return;
+        };
+        for ((_block, address), &len) in mapped.iter_mut().map_while(Option::take).zip(&*lens) {
             domain.audit.unmapped();
             // SAFETY: By the caller's promise.
             unsafe {
-                bindings::rds_rust_dma_unmap(domain.raw_device(), address, slice.len(), TO_DEVICE)
+                bindings::rds_rust_dma_unmap(domain.raw_device(), address, len.into(), TO_DEVICE)
             };
         }
     }
@@ -130,14 +193,14 @@ pub(super) struct SendQueue {
     /// How many of them are complete.
     staged: usize,
     /// Idle regions into which iWARP can read.
-    pub(super) sinks: KVec<Mr>,
+    pub(super) sinks: KVec<KBox<Mr>>,
 }
 
 impl SendQueue {
     /// An empty queue of `capacity` slots, on `node`.
     ///
     /// Context: process; it may sleep.
-    pub(super) fn new(capacity: u32, sinks: KVec<Mr>, node: NumaNode) -> Result<Self> {
+    pub(super) fn new(capacity: u32, sinks: KVec<KBox<Mr>>, node: NumaNode) -> Result<Self> {
         let len = (capacity as usize).next_power_of_two();
         Ok(Self {
             slots: numa::filled(len, node, Slot::default)?,
@@ -179,6 +242,12 @@ impl SendQueue {
         let index = self.head as usize & (self.slots.len() - 1);
         let slot = self.slots.get_mut(index).ok_or(EOVERFLOW)?;
         Ok((slot, self.chain.get_mut(self.staged).ok_or(EOVERFLOW)?))
+    }
+
+    /// Like [`Self::next_slot`], for an operation.
+    pub(super) fn next_operation(&mut self) -> Result<(&mut OperationSlot, &mut Request)> {
+        let (slot, request) = self.next_slot()?;
+        Ok((slot.operation()?, request))
     }
 
     /// Adds the request that [`Self::next_slot`] gave to the chain. One that invalidates takes the
@@ -253,28 +322,30 @@ impl SendQueue {
         if position >= self.head.wrapping_sub(tail) {
             return 0;
         }
-        if let Some(slot) = self.slot(id) {
+        if let Some(Slot::Operation(slot)) = self.slot(id) {
             slot.awaits_completion = false;
         }
         if position >= self.completed.wrapping_sub(tail) {
             self.completed = id.wrapping_add(1);
         }
         while self.tail != self.completed {
-            let Some(slot) = self.slot(self.tail).filter(|slot| !slot.awaits_completion) else {
-                break;
-            };
-            // SAFETY: A later request has completed, so this one is done.
-            unsafe { slot.release_bytes(domain) };
-            slot.memory = None;
-            if let Some(region) = slot.region.take() {
-                // SAFETY: The slot awaited its own completion.
-                unsafe { region.completed() };
-            }
-            if let Some(mut sink) = slot.sink.take() {
-                // SAFETY: The slot awaited the completion of the read, which invalidates.
-                unsafe { sink.invalidated() };
-                // It came out of this vector, so there is room.
-                let _ = self.sinks.push_within_capacity(sink);
+            match self.slot(self.tail) {
+                // SAFETY: A later request has completed, so this one is done.
+                Some(slot @ Slot::Send(_)) => unsafe { slot.release_bytes(domain) },
+                Some(Slot::Operation(slot)) if !slot.awaits_completion => {
+                    slot.memory = None;
+                    if let Some(region) = slot.region.take() {
+                        // SAFETY: The slot awaited its own completion.
+                        unsafe { region.completed() };
+                    }
+                    if let Some(mut sink) = slot.sink.take() {
+                        // SAFETY: The slot awaited the completion of the read, which invalidates.
+                        unsafe { sink.invalidated() };
+                        // It came out of this vector, so there is room.
+                        let _ = self.sinks.push_within_capacity(sink);
+                    }
+                }
+                _ => break,
             }
             self.tail = self.tail.wrapping_add(1);
         }

@@ -119,7 +119,7 @@ enum Stage<E: Events> {
     /// It looks for the peer's address and route.
     Resolving(Id<E>, CountedRef<Domain>, Subscription),
     /// It waits for the peer's reply.
-    Connecting(QueuePair<E>, Subscription),
+    Connecting(KBox<QueuePair<E>>, Subscription),
     /// It has failed, or has become a link.
     Over,
 }
@@ -189,7 +189,9 @@ impl<E: Events> Attempt<E> {
         else {
             return Err(EINVAL);
         };
-        let mut qp = queue_pair(context, &*self.events, id, domain, self.expected)?;
+        let qp = queue_pair(context, &*self.events, id, domain, self.expected)?;
+        // Otherwise every connection would have room for it, and take twice the memory.
+        let mut qp = KBox::new(qp, GFP_KERNEL)?;
         let (key, transport_type) = (self.events.key(), transport_type(qp.domain().limits()));
         let sent = qp.connect(Hello::request(key).encode().bytes(), key.service_level());
         self.stage = Stage::Connecting(qp, subscription);
@@ -201,14 +203,15 @@ impl<E: Events> Attempt<E> {
         let Stage::Connecting(qp, subscription) = mem::replace(&mut self.stage, Stage::Over) else {
             return Err(Cause::Failed(Action::Connect, EINVAL));
         };
-        let mode = reply.and_then(|reply| reply.mode_on(transport_type(qp.domain().limits())));
-        let mode = mode.ok_or(Cause::BadReply)?;
+        let transport_type = transport_type(qp.domain().limits());
+        let reply = reply.filter(|reply| reply.mode_on(transport_type).is_some());
+        let reply = reply.ok_or(Cause::BadReply)?;
         let link = Link::new(
             context,
-            qp,
+            KBox::into_inner(qp),
             subscription,
             *self.events.key(),
-            mode,
+            &reply,
             Role::Active,
         );
         let link = link.map_err(Action::PostReceives.failed())?;
@@ -282,7 +285,7 @@ impl Request {
             qp,
             subscription,
             *events.key(),
-            mode,
+            &self.reply,
             Role::Passive,
         )?;
         link.accept(&self.reply, depths)?;

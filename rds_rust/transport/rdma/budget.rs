@@ -22,7 +22,18 @@ static TAKEN: Atomic<usize> = Atomic::new(0);
 #[derive(Default)]
 pub(super) struct Budget(usize);
 
+/// Whether the links hold so little that they may keep spare buffers.
+pub(super) fn is_ample() -> bool {
+    TAKEN.load(Relaxed) / PAGE_SIZE < sys::total_pages() / SHARE / 2
+}
+
 impl Budget {
+    /// The bytes.
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        self.0
+    }
+
     /// Changes the amount. Fails with `ENOSPC`, having changed nothing, if there is not that much.
     #[inline]
     pub(super) fn resize(&mut self, bytes: usize) -> Result {

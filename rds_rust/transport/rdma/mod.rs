@@ -27,7 +27,8 @@ pub(crate) use link::{
     Drained,
     Link,
     LinkInfo,
-    Memory, //
+    Memory,
+    Reception, //
 };
 pub(crate) use listen::Incoming;
 pub(crate) use listeners::Listeners;

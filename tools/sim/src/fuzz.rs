@@ -8,7 +8,7 @@ use crate::{
         address::Address,
         congestion::{group_of, Groups},
         control::Requests,
-        rdma::TransportType,
+        rdma::{Link, Settings, TransportType},
         wire::{
             classic,
             handshake::{answer, parse_reply, Hello},
@@ -16,7 +16,7 @@ use crate::{
         },
         Mode, Role, MAX_MESSAGE,
     },
-    rig::{key, new_link, Rig},
+    rig::{key, Rig, SETTINGS},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,7 +44,7 @@ fn frames(mode: Mode, input: &[u8]) -> Outcome {
         let (start, rest) = reader.0.split_at(reader.0.len().min(len.into()));
         reader.0 = rest;
         let mut frame = [start, &vec![0; zeros.into()]].concat();
-        frame.truncate(rig.link.receive_size());
+        frame.truncate(frame_size(mode));
 
         act(&mut rig, local);
         let expected = rig.session.receive_sequence.expected();
@@ -58,11 +58,18 @@ fn frames(mode: Mode, input: &[u8]) -> Outcome {
             Ok(_) => check_answer(&mut rig),
             Err(_) => {
                 outcome.refused += 1;
-                reconnect(&mut rig);
+                reconnect(&mut rig, false);
             }
         }
     }
     outcome
+}
+
+fn frame_size(mode: Mode) -> usize {
+    match mode {
+        Mode::Classic => classic::FRAME_SIZE,
+        Mode::Native => native::FRAME_SIZE,
+    }
 }
 
 fn act(rig: &mut Rig, local: u8) {
@@ -78,21 +85,25 @@ fn act(rig: &mut Rig, local: u8) {
             rig.link.ports_changed(&groups);
         }
         5 => _ = rig.cancel(|_| true),
-        6 => reconnect(rig),
+        6 => reconnect(rig, argument % 2 == 1),
         7 => rig.ask(),
         _ => {}
     }
 }
 
-fn reconnect(rig: &mut Rig) {
-    let link = new_link(rig.link.mode(), Role::Passive);
+fn reconnect(rig: &mut Rig, small_buffers: bool) {
+    let settings = Settings {
+        small_buffers,
+        ..SETTINGS
+    };
+    let link = Link::new(rig.link.mode(), Role::Passive, TransportType::Ib, &settings);
     rig.replace_link(link);
 }
 
 /// Whatever it was told, the link sends only frames that it would take itself.
 fn check_answer(rig: &mut Rig) {
     for (_, bytes) in rig.transmit() {
-        assert!(bytes.len() <= rig.link.receive_size());
+        assert!(bytes.len() <= frame_size(rig.link.mode()));
         match rig.link.mode() {
             Mode::Classic => _ = classic::FrameHeader::parse(&bytes).unwrap(),
             Mode::Native => _ = native::FrameHeader::parse(&mut Reader(&bytes)).unwrap(),

@@ -3,8 +3,11 @@
 //! Two links that are joined to each other, with the frames that are on their way.
 
 use crate::{
-    proto::{Mode, Role},
-    rig::{new_link, Rig},
+    proto::{
+        rdma::{Link, Settings, TransportType},
+        Mode, Role,
+    },
+    rig::{Rig, SETTINGS},
 };
 use std::collections::VecDeque;
 
@@ -12,14 +15,20 @@ pub(crate) struct Pair {
     pub(crate) ends: [Rig; 2],
     /// What each has sent, and the other has not received.
     pub(crate) wires: [VecDeque<Vec<u8>>; 2],
+    settings: Settings,
 }
 
 impl Pair {
     /// Neither end has sent anything.
     pub(crate) fn new() -> Self {
+        Self::with(SETTINGS)
+    }
+
+    pub(crate) fn with(settings: Settings) -> Self {
         let mut pair = Self {
             ends: [Mode::Native; 2].map(Rig::accepting),
             wires: Default::default(),
+            settings,
         };
         pair.reconnect();
         pair
@@ -29,7 +38,12 @@ impl Pair {
     pub(crate) fn reconnect(&mut self) {
         self.wires = Default::default();
         for (end, role) in self.ends.iter_mut().zip([Role::Active, Role::Passive]) {
-            end.replace_link(new_link(Mode::Native, role));
+            end.replace_link(Link::new(
+                Mode::Native,
+                role,
+                TransportType::Ib,
+                &self.settings,
+            ));
         }
     }
 

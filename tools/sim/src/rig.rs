@@ -6,7 +6,7 @@ use crate::{
     proto::{
         address::{Address, ConnectionKey},
         control::Cookie,
-        link::{Disposition, Tick, TICK},
+        link::{Disposition, Fragment, Reassembly, Tick, TICK},
         outbox::{Message, Operation},
         rdma::{
             operation::{Posted, Tracker, Verb},
@@ -32,6 +32,8 @@ pub(crate) const SETTINGS: Settings = Settings {
     send_slots: 256,
     receive_slots: 64,
     signal_interval: 16,
+    signaled_len: usize::MAX,
+    small_buffers: false,
     max_unacked_messages: 8,
     max_unacked_bytes: 1 << 20,
     peer_timeout: Duration::from_millis(TIMEOUT_TICKS * TICK.as_millis()),
@@ -126,12 +128,33 @@ pub(crate) fn classic_frame(message: Header, ack: u64, flags: u8, payload: &[u8]
     [header.encode().as_bytes(), payload].concat()
 }
 
+/// The next fragment of `frame`, found in the module's two ways, which have to agree.
+pub(crate) fn next_fragment(
+    reassembly: &mut Reassembly,
+    frame: &[u8],
+) -> Result<Option<Fragment>, Violation> {
+    let mut quick = reassembly.clone();
+    let plain = quick.next_plain(frame);
+    if plain.is_none() {
+        assert_eq!(quick, *reassembly, "the short way leaves a trace");
+    }
+    let fragment = reassembly.next_fragment(frame);
+    if let Some(plain) = plain {
+        assert_eq!(plain.disposition(), Disposition::Deliver);
+        assert_eq!((&fragment, &*reassembly), (&Ok(Some(plain)), &quick));
+    }
+    fragment
+}
+
 pub(crate) struct Rig {
     pub(crate) link: Link,
     pub(crate) session: Session<Fifo<Vec<u8>>>,
     pub(crate) local_map: Map,
     pub(crate) peer_map: Map,
     pub(crate) delivered: Vec<(Header, Vec<u8>)>,
+    /// For each of those, whether it would stay in its receive buffer.
+    pub(crate) kept: Vec<bool>,
+    pub(crate) reassembly: Reassembly,
     partial: Vec<u8>,
 }
 
@@ -144,6 +167,8 @@ impl Rig {
             local_map: empty_map(),
             peer_map: empty_map(),
             delivered: Vec::new(),
+            kept: Vec::new(),
+            reassembly: Reassembly::default(),
             partial: Vec::new(),
         };
         rig.refill();
@@ -169,6 +194,7 @@ impl Rig {
     pub(crate) fn replace_link(&mut self, link: Link) {
         self.session.outbox.rewind(|_, _| {});
         self.partial.clear();
+        self.reassembly = Reassembly::default();
         self.link = link;
         self.link.ports_changed(&self.local_map.occupied());
         self.refill();
@@ -199,11 +225,29 @@ impl Rig {
 
     /// Takes in a frame, and returns the bits of the ports that it cleared.
     pub(crate) fn feed(&mut self, frame: &[u8]) -> Result<u64, Violation> {
-        let link = &mut self.link;
-        let mut arrival = link.receive(frame, &mut self.session, &mut self.peer_map)?;
+        let cleared = self.take(frame)?;
+        self.deliver(frame).map(|()| cleared)
+    }
+
+    /// The first half of that, up to the frame's messages.
+    pub(crate) fn take(&mut self, frame: &[u8]) -> Result<u64, Violation> {
+        let (link, session) = (&mut self.link, &mut self.session);
+        let (may_congest, was_empty) = (link.may_congest(frame), self.peer_map.is_empty());
+        let arrival = link.receive(frame, session, &mut self.peer_map, &mut self.reassembly)?;
+        assert!(may_congest || !was_empty || self.peer_map.is_empty());
         link.answer_check(|access| access.cookie.key() != 0);
-        let receive_sequence = &mut self.session.receive_sequence;
-        while let Some(fragment) = link.next_fragment(frame, &mut arrival, receive_sequence)? {
+        Ok(arrival.cleared)
+    }
+
+    /// The second.
+    pub(crate) fn deliver(&mut self, frame: &[u8]) -> Result<(), Violation> {
+        let result = self.reassemble(frame);
+        self.link.delivered(&mut self.reassembly, &mut self.session);
+        result
+    }
+
+    fn reassemble(&mut self, frame: &[u8]) -> Result<(), Violation> {
+        while let Some(fragment) = next_fragment(&mut self.reassembly, frame)? {
             self.partial
                 .extend_from_slice(&frame[fragment.bytes.clone()]);
             if fragment.is_last {
@@ -211,11 +255,12 @@ impl Rig {
                 assert_eq!(bytes.len(), fragment.header.size());
                 if fragment.disposition() != Disposition::Duplicate {
                     self.delivered.push((fragment.header, bytes));
+                    self.kept.push(fragment.keeps_buffer);
                 }
-                link.delivered(&fragment, receive_sequence);
+                self.reassembly.delivered(&fragment);
             }
         }
-        Ok(arrival.cleared)
+        Ok(())
     }
 
     pub(crate) fn tick(&mut self) -> Tick {
@@ -267,7 +312,7 @@ impl Rig {
         let mut sent = Vec::new();
         while let Step::Send(frame) = self.link.plan(&self.session, Some(&self.local_map)) {
             let outbox = &mut self.session.outbox;
-            let bytes = assemble(&frame, outbox, self.local_map.bytes(), |body| body);
+            let bytes = assemble(&frame, outbox, self.local_map.bytes(), |body| body.into());
             self.link.sent(&frame, outbox);
             self.link.retire(1);
             sent.push((frame, bytes));

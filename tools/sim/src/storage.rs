@@ -7,8 +7,9 @@ use crate::proto::{
     outbox::{Key, Message, Outbox, Queue},
     rdma::{Frame, Part},
     session::Session,
+    wire::native::encode_record,
 };
-use std::{collections::VecDeque, convert::Infallible};
+use std::{borrow::Cow, collections::VecDeque, convert::Infallible};
 
 /// A message's key is its sequence number, so that equal queues are equal states for the search.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,6 +35,10 @@ impl<B> Queue for Fifo<B> {
         self.key(0)
     }
 
+    fn back(&self) -> Option<Key> {
+        Some(self.0.back()?.header.sequence)
+    }
+
     fn get(&self, key: Key) -> Option<(&Message<B>, Option<Key>)> {
         let index = self.index(key)?;
         Some((&self.0[index], self.key(index + 1)))
@@ -48,6 +53,12 @@ impl<B> Queue for Fifo<B> {
         let key = message.header.sequence;
         self.0.push_back(message);
         Ok(key)
+    }
+
+    fn insert_after(&mut self, key: Key, message: Message<B>) -> Option<Key> {
+        let new = message.header.sequence;
+        self.0.insert(self.index(key)? + 1, message);
+        Some(new)
     }
 
     fn remove(&mut self, key: Key) -> Option<Message<B>> {
@@ -84,14 +95,18 @@ pub(crate) fn assemble<B>(
     frame: &Frame,
     outbox: &Outbox<Fifo<B>>,
     map: &[u8],
-    payload: impl Fn(&B) -> &[u8],
+    payload: impl Fn(&B) -> Cow<'_, [u8]>,
 ) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(frame.len);
     let Ok(()) = frame.parts(outbox, map, |part| {
-        bytes.extend_from_slice(match part {
-            Part::Bytes(bytes) => bytes,
-            Part::Payload(body, range) => &payload(body)[range],
-        });
+        match part {
+            Part::Bytes(part) => bytes.extend_from_slice(part),
+            Part::Record(message, len) => {
+                bytes.extend_from_slice(encode_record(&message.header).bytes());
+                bytes.extend_from_slice(&payload(&message.body)[..len]);
+            }
+            Part::Payload(body, range) => bytes.extend_from_slice(&payload(body)[range]),
+        }
         Ok::<(), Infallible>(())
     });
     assert_eq!(bytes.len(), frame.len, "a frame's parts miss its length");

@@ -8,6 +8,8 @@ pub(crate) mod deque;
 pub(crate) mod keys;
 #[path = "../../../rds_rust/sys/list.rs"]
 pub(crate) mod list;
+#[path = "../../../rds_rust/sys/recycler.rs"]
+pub(crate) mod recycler;
 #[cfg(feature = "handoffs")]
 #[path = "../../../rds_rust/sys/net/wait.rs"]
 pub(crate) mod wait;

@@ -29,6 +29,8 @@ const CONNECT_GRACE: Delta = Delta::from_millis(500);
 const RETRY_COUNT: u8 = 6;
 /// The RNR retry count that means no limit.
 const ENDLESS_RNR_RETRIES: u8 = 7;
+/// The reads and atomics in flight that a request asks for. A device keeps memory for each.
+const MAX_DEPTH: u8 = 32;
 
 impl<H: Handler> QueuePair<H> {
     /// The parameters of a request or a reply. `data` must outlive the use of the result.
@@ -58,12 +60,12 @@ impl<H: Handler> QueuePair<H> {
     pub(crate) fn connect(&mut self, data: &[u8], service_level: u8) -> Result {
         let mut owned = KVec::new();
         owned.extend_from_slice(data, GFP_KERNEL)?;
-        let any = Depths {
-            initiator: u8::MAX,
-            responder: u8::MAX,
+        let wanted = Depths {
+            initiator: MAX_DEPTH,
+            responder: MAX_DEPTH,
         };
         let mut request = ConnectRequest {
-            parameters: self.parameters(&owned, any),
+            parameters: self.parameters(&owned, wanted),
             _data: owned,
             id: self.id.clone(),
         };

@@ -2,17 +2,34 @@
 
 //! Keeps a link's receives posted, and has the worker allocate what the spinlock does not allow.
 
-use super::Link;
+use super::{
+    super::budget::{
+        self,
+        Budget, //
+    },
+    Link, //
+};
 use crate::{
-    proto::wire::native::FRAME_SIZE,
+    proto::{
+        wire::native::{
+            FRAME_SIZE,
+            SMALL_FRAME_SIZE, //
+        },
+        Mode, //
+    },
+    stats::Counter,
     sys::{
         self,
         bytes::Appender,
         counted::CountedRef,
         rdma::{
             domain::Domain,
-            receive::ReceiveBuffer, //
-        }, //
+            receive::{
+                ReceiveBuffer,
+                Received, //
+            }, //
+        },
+        recycler::Recycler, //
     },
     transport::{
         Action,
@@ -58,6 +75,50 @@ impl Allocation {
     }
 }
 
+/// The most buffers that a link keeps track of while sockets have them.
+const MAX_LENT: usize = 1024;
+
+/// A link's receive buffers, apart from those that are posted.
+#[derive(Default)]
+pub(super) struct Buffers {
+    /// Those that messages are left in. They stay mapped, and are posted again once they are read.
+    lent: Recycler<Received>,
+    /// Their size, which is the same for all.
+    lent_size: usize,
+    /// How many hold a message that has not ended.
+    pub(super) partial: usize,
+    /// The link's share of the memory for receive buffers.
+    budget: Budget,
+}
+
+impl Buffers {
+    /// Lets go of those that have been lent for long. Returns whether any is left.
+    pub(super) fn expire(&mut self) -> bool {
+        let before = self.lent.len();
+        self.lent.expire();
+        let freed = (before - self.lent.len()) * self.lent_size;
+        // To shrink cannot fail.
+        let _ = self
+            .budget
+            .resize(self.budget.bytes().saturating_sub(freed));
+        self.lent.len() > 0
+    }
+
+    /// Keeps track of a buffer that a socket has.
+    #[inline(never)]
+    fn lend(&mut self, buffer: Received) {
+        self.lent_size = buffer.size();
+        let limit = if budget::is_ample() { MAX_LENT } else { 0 };
+        self.lent.put(buffer, limit);
+    }
+
+    /// One of this size that has been read.
+    fn take(&mut self, size: usize) -> Option<ReceiveBuffer> {
+        let is_usable = |lent: &Received| lent.size() == size && lent.is_free();
+        self.lent.take(is_usable)?.recycle().ok()
+    }
+}
+
 impl<E: Events> Link<E> {
     /// Stages receives without sleeping.
     #[inline]
@@ -75,13 +136,14 @@ impl<E: Events> Link<E> {
         if let Some(share) = &self.share {
             self.protocol.grant(share.allowance());
         }
-        self.charge().or_else(|_| {
-            self.protocol.shrink_window();
-            self.charge()
-        })?;
+        self.charge().or_else(|_| self.retrench())?;
         while self.protocol.receives_wanted() > 0 {
-            let size = self.protocol.receive_size() as u32;
-            let Ok(buffer) = ReceiveBuffer::new(self.qp.domain(), size, flags) else {
+            let size = self.protocol.receive_size();
+            let buffer = self.buffers.take(size).or_else(|| {
+                Counter::RxAllocated.count();
+                ReceiveBuffer::new(self.qp.domain(), size as u32, flags).ok()
+            });
+            let Some(buffer) = buffer else {
                 return Ok(Flow::NeedsWorker);
             };
             self.stage_receive(buffer)?;
@@ -89,18 +151,42 @@ impl<E: Events> Link<E> {
         Ok(Flow::Done)
     }
 
-    /// Brings the link's share of the budget up to date.
-    #[inline]
+    /// Brings the link's share of the budget up to date. The allocator rounds a classic buffer up.
+    #[inline(always)]
     fn charge(&mut self) -> Result {
-        let buffers = self.protocol.receives_kept() as usize + self.partial.buffers();
-        self.budget
-            .resize(buffers * self.protocol.receive_size().next_power_of_two())
+        let (buffers, wanted) = (&mut self.buffers, self.protocol.receives_wanted() as usize);
+        let bytes = self.qp.receive_memory()
+            + wanted * self.protocol.receive_size()
+            + buffers.lent.len().max(buffers.partial) * buffers.lent_size;
+        buffers.budget.resize(match self.protocol.mode() {
+            Mode::Classic => bytes * 2,
+            Mode::Native => bytes,
+        })
     }
 
-    /// Stages `buffer`, or frees it if the window has no place for it.
-    #[inline]
-    pub(super) fn stage_receive(&mut self, buffer: ReceiveBuffer) -> Result {
-        if self.protocol.receives_wanted() > 0 {
+    /// Makes do with the least.
+    #[cold]
+    fn retrench(&mut self) -> Result {
+        self.buffers.lent = Recycler::default();
+        self.protocol.shrink_window();
+        self.charge()
+    }
+
+    /// Stages the buffer of a frame that has been delivered, now or once its messages are read.
+    #[inline(always)]
+    pub(super) fn recycle(&mut self, frame: Received) -> Result {
+        match frame.recycle() {
+            Ok(buffer) => return self.stage_receive(buffer),
+            Err(lent) if lent.size() > SMALL_FRAME_SIZE => self.buffers.lend(lent),
+            Err(_) => self.buffers.lent_size = self.buffers.lent_size.max(SMALL_FRAME_SIZE),
+        }
+        Ok(())
+    }
+
+    /// Stages `buffer`, or frees it if the window has no place for one of its size.
+    #[inline(always)]
+    fn stage_receive(&mut self, buffer: ReceiveBuffer) -> Result {
+        if self.protocol.receives_wanted() > 0 && buffer.size() == self.protocol.receive_size() {
             self.qp.receive(buffer)?;
             self.protocol.receive_posted();
         }

@@ -6,6 +6,7 @@ mod buffers;
 mod drain;
 mod operate;
 mod receive;
+mod reception;
 mod report;
 mod send;
 
@@ -14,11 +15,11 @@ pub(crate) use buffers::{
     Memory, //
 };
 pub(crate) use drain::Drained;
+pub(crate) use reception::Reception;
 pub(crate) use report::LinkInfo;
 
 use super::{
     attempt::Progress,
-    budget::Budget,
     devices::{
         transport_type,
         Subscription, //
@@ -36,6 +37,7 @@ use crate::{
             Tick,
             Wait, //
         },
+        rdma::Settings,
         wire::handshake::Hello,
         Mode,
         Peer,
@@ -54,11 +56,11 @@ use crate::{
         Session, //
     }, //
 };
+use buffers::Buffers;
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
-use receive::Partial;
 
 /// One link. The methods that have a namesake in the seam do as that says.
 pub(crate) struct Link<E: Events> {
@@ -72,16 +74,14 @@ pub(crate) struct Link<E: Events> {
     operations: Operations,
     /// Answers the peer's cookie checks.
     permissions: Arc<Permissions>,
-    /// The fragments so far of a message that spans frames.
-    partial: Partial,
     /// Why the sender last stopped.
     wait: Wait,
     /// The size of the newest request, for the report of a post that fails.
     last_len: usize,
     /// A request has failed for want of memory, and the worker has not supplied any since.
     needs_scratch: bool,
-    /// Its share of the memory for receive buffers.
-    budget: Budget,
+    /// The receive buffers that are not posted, and the memory of all.
+    buffers: Buffers,
     /// Its share of the room on congested ports, if it can tell its peer of that.
     share: Option<Share>,
     /// It comes after the queue pair, so that it lasts for as long as that holds the device.
@@ -89,7 +89,7 @@ pub(crate) struct Link<E: Events> {
 }
 
 impl<E: Events> Link<E> {
-    /// Makes a link with its receives staged.
+    /// Makes the link that `reply` has settled on, with its receives staged.
     ///
     /// Context: the worker, without the spinlock; it sleeps.
     pub(super) fn new(
@@ -97,23 +97,27 @@ impl<E: Events> Link<E> {
         qp: QueuePair<E>,
         subscription: Subscription,
         key: ConnectionKey,
-        mode: Mode,
+        reply: &Hello,
         role: Role,
     ) -> Result<KBox<Self>> {
-        let transport = transport_type(qp.domain().limits());
-        let avoid_fence = !qp.domain().limits().fences;
-        let settings = sysctl::settings(qp.slots().send, qp.slots().receive, avoid_fence);
+        let (limits, mode) = (qp.domain().limits(), reply.mode);
+        let transport = transport_type(limits);
+        let settings = Settings {
+            avoid_fence: !limits.fences,
+            signaled_len: limits.signaled_len as usize,
+            small_buffers: reply.small_buffers,
+            ..sysctl::settings(qp.slots().send, qp.slots().receive)
+        };
         let link = Self {
             key,
             qp,
             protocol: proto::rdma::Link::new(mode, role, transport, &settings),
             operations: Operations::new(),
             permissions: context.permissions.clone(),
-            partial: Partial::default(),
             wait: Wait::Handshake,
             last_len: 0,
             needs_scratch: false,
-            budget: Budget::default(),
+            buffers: Buffers::default(),
             share: (mode == Mode::Native).then(Share::new),
             _subscription: subscription,
         };
@@ -172,8 +176,19 @@ impl<E: Events> Link<E> {
         trace::local_congestion(&self.key, &self.protocol, changed);
     }
 
-    /// Runs the protocol's timers.
+    /// Runs the protocol's timers, and lets go of buffers that it has no use for.
     pub(in crate::transport) fn tick(&mut self, session: &Session) -> Tick {
-        self.protocol.tick(session.outbox(), session.peer_map())
+        let has_spares = self.buffers.expire();
+        match self
+            .protocol
+            .tick(session.outbox(), Some(session.peer_map()))
+        {
+            Tick::Rest if has_spares => Tick::Again,
+            Tick::Rest => {
+                self.qp.trim();
+                Tick::Rest
+            }
+            tick => tick,
+        }
     }
 }

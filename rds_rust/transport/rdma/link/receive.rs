@@ -1,35 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The completion handler: retires sends, and delivers what has been received.
+//! The completion handler: retires sends, and takes in frames up to their messages.
 
-use super::Link;
+use super::{
+    Link,
+    Reception, //
+};
 use crate::{
-    proto::{
-        link::{
-            Disposition,
-            Fragment, //
-        },
-        Violation, //
-    },
-    session::{
-        delivery::{
-            accept_ping,
-            Batch,
-            Data,
-            Refusal, //
-        },
-        payload::{
-            Payload,
-            SMALL, //
-        }, //
+    proto::Violation,
+    session::delivery::{
+        accept_ping,
+        Batch,
+        Refusal, //
     },
     stats::Counter,
-    sys::{
-        clock::LocalInstant,
-        rdma::{
-            queue_pair::Completion,
-            receive::Received, //
-        }, //
+    sys::rdma::{
+        queue_pair::Completion,
+        receive::Received, //
     },
     trace,
     transport::{
@@ -38,78 +25,52 @@ use crate::{
         Cause,
         Events,
         Polled,
+        Round,
         Session, //
     }, //
 };
 use kernel::prelude::*;
 
-/// Completions that one run takes before it lets other connections have the CPU.
+/// Completions that one round takes before it lets other connections have the CPU.
 const BUDGET: usize = 32;
 /// It also ends with the frame that brings its messages to this many.
 const MESSAGE_BUDGET: usize = 1024;
 
-/// The fragments so far of a message that spans frames, and when the first of them arrived.
-#[derive(Default)]
-pub(super) struct Partial(Option<(Payload, LocalInstant)>);
-
-impl Partial {
-    /// The receive buffers that it keeps from being posted again.
-    pub(super) fn buffers(&self) -> usize {
-        self.0
-            .as_ref()
-            .map_or(0, |(payload, _)| payload.slice_count())
-    }
-
-    /// Adds a fragment that lies in `received`, and delivers the message if that completes it.
-    #[inline]
-    fn add(
-        &mut self,
-        fragment: &Fragment,
-        received: &mut Received,
-        batch: &mut Batch<'_>,
-    ) -> Result<(), Refusal> {
-        let (header, bytes, now) = (&fragment.header, fragment.bytes.clone(), batch.started());
-        if header.size() < SMALL && bytes.len() == header.size() {
-            self.0 = None;
-            let bytes = received.bytes().get(bytes).unwrap_or_default();
-            return batch.deliver(header, Data::Borrowed(bytes), now);
-        }
-        let (mut payload, arrived) = self.0.take().unwrap_or((Payload::default(), now));
-        payload
-            .push(received.share(bytes))
-            .map_err(|_| Refusal::NoMemory)?;
-        if fragment.is_last {
-            return batch.deliver(header, Data::Shared(payload), arrived);
-        }
-        self.0 = Some((payload, arrived));
-        Ok(())
-    }
-}
-
 impl<E: Events> Link<E> {
-    /// Takes completions until there is none or a budget is spent.
-    #[inline]
+    /// Makes its receiving half.
+    pub(in crate::transport) fn reception(&self) -> Reception {
+        Reception::new(self.permissions.clone(), self.qp.domain().id())
+    }
+
+    /// Whether the completion queue has anything.
+    pub(in crate::transport) fn has_events(&mut self) -> bool {
+        self.qp.has_completion()
+    }
+
+    /// Takes completions until one has messages, there is none, or a budget is spent.
+    #[inline(always)]
     pub(in crate::transport) fn poll(
         &mut self,
         session: &mut Session,
+        reception: &mut Reception,
         batch: &mut Batch<'_>,
+        round: &mut Round,
     ) -> Result<Polled, Cause> {
-        let (mut completions, mut frames, mut messages) = (0, 0, 0);
-        loop {
-            if completions == BUDGET || messages >= MESSAGE_BUDGET {
+        while reception.frame.is_none() {
+            if round.events == BUDGET || batch.messages() >= MESSAGE_BUDGET {
                 self.qp.schedule();
-                break;
+                return Ok(Polled::Done);
             }
-            completions += 1;
+            round.events += 1;
             match self.qp.poll() {
-                Some(Completion::Received(mut received)) => {
-                    frames += 1;
-                    messages += self
-                        .take_frame(&mut received, session, batch)
+                Some(Completion::Received(frame)) => {
+                    round.frames += 1;
+                    Counter::RxCqEvent.count();
+                    self.take_frame(&frame, session, reception, batch)
                         .inspect_err(count_violation)?;
-                    if let Some(buffer) = received.recycle() {
-                        self.stage_receive(buffer)
-                            .map_err(Action::PostReceive.failed())?;
+                    reception.frame = Some(frame);
+                    if !reception.reassembly.has_more() {
+                        self.end_frame(session, reception)?;
                     }
                 }
                 Some(Completion::Retired(slots)) => {
@@ -122,32 +83,31 @@ impl<E: Events> Link<E> {
                     return Err(Cause::Completion(status.unwrap_or("unexpected")));
                 }
                 Some(Completion::Lost(error)) => return Err(Cause::Failed(Action::Poll, error)),
-                None => break,
+                None => return Ok(Polled::Done),
             }
         }
-        Counter::RxCqEvent.add(frames);
-        Ok(if frames > 0 {
-            Polled::Frames
-        } else {
-            Polled::NoFrames
-        })
+        Ok(Polled::Messages)
     }
 
-    /// Takes in one frame, and returns how many messages end in it.
+    /// Takes in one frame, up to its messages.
+    #[inline(always)]
     fn take_frame(
         &mut self,
-        received: &mut Received,
+        frame: &Received,
         session: &mut Session,
+        reception: &mut Reception,
         batch: &mut Batch<'_>,
-    ) -> Result<usize, Cause> {
+    ) -> Result<(), Cause> {
         let (key, link) = (&self.key, &mut self.protocol);
-        let (session, peer_map) = session
-            .receiving()
-            .ok_or(Cause::Failed(Action::PostReceive, EINVAL))?;
+        if link.may_congest(frame.bytes()) {
+            let prepared = session.prepare_peer_map();
+            prepared.map_err(|_| Cause::Refused(Refusal::NoMemory))?;
+        }
+        let (session, peer_map) = session.receiving();
         let credits = link.credits();
-        let mut arrival = link.receive(received.bytes(), session, peer_map)?;
+        let arrival = link.receive(frame.bytes(), session, peer_map, &mut reception.reassembly)?;
         link.answer_check(|access| self.permissions.allow(self.qp.domain().id(), access));
-        trace::receive_completion(key, link, received.bytes().len());
+        trace::receive_completion(key, link, frame.bytes().len());
         trace::grant(key, link, credits);
         if arrival.has_congestion_update {
             Counter::CongUpdateReceived.count();
@@ -156,34 +116,44 @@ impl<E: Events> Link<E> {
         batch.peer_ports_cleared(arrival.cleared);
         batch.set_limited(link.peer_keeps_allowance());
         Counter::AckReceived.add(arrival.is_control().into());
+        Ok(())
+    }
 
-        let mut messages = 0;
-        while let Some(fragment) =
-            link.next_fragment(received.bytes(), &mut arrival, &session.receive_sequence)?
-        {
-            if let (Some(key), true) = (fragment.header.used_key, fragment.is_last) {
-                self.permissions.sync_for_cpu(self.qp.domain().id(), key);
-            }
-            match fragment.disposition() {
-                Disposition::Deliver => self
-                    .partial
-                    .add(&fragment, received, batch)
-                    .map_err(Cause::Refused)?,
-                Disposition::Duplicate => Counter::RecvDropOldSeq.add(fragment.is_last.into()),
-                Disposition::Ping => {
-                    let is_answered = accept_ping()
-                        && session.answer_ping(&fragment.header, peer_map, Body::default());
-                    Counter::SendPong.add(is_answered.into());
-                }
-                Disposition::Ignore => {}
-            }
-            if fragment.is_last {
-                messages += 1;
-                Counter::RecvAckRequired.add(fragment.wants_ack.into());
-                link.delivered(&fragment, &mut session.receive_sequence);
-            }
+    /// Answers a ping that the delivery has stopped at, and records what was delivered.
+    #[inline(always)]
+    pub(in crate::transport) fn delivered(
+        &mut self,
+        session: &mut Session,
+        reception: &mut Reception,
+        result: Result<(), Cause>,
+    ) -> Result<(), Cause> {
+        if reception.ping.is_some() {
+            answer_ping(session, reception);
         }
-        Ok(messages)
+        self.buffers.partial = reception.buffers();
+        let ended = self.end_frame(session, reception);
+        result.inspect_err(count_violation).and(ended)
+    }
+
+    /// Has what was delivered acknowledged. If that is the whole frame, its buffer is done with.
+    #[inline]
+    fn end_frame(&mut self, session: &mut Session, reception: &mut Reception) -> Result<(), Cause> {
+        let reassembly = &mut reception.reassembly;
+        self.protocol.delivered(reassembly, session.protocol_mut());
+        match reception.frame.take_if(|_| !reassembly.has_more()) {
+            Some(frame) => self.recycle(frame).map_err(Action::PostReceive.failed()),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Queues the answer to the ping that `reception` has stopped at.
+#[cold]
+fn answer_ping(session: &mut Session, reception: &mut Reception) {
+    if let Some(ping) = reception.ping.take() {
+        let (session, peer_map) = session.receiving();
+        let is_answered = accept_ping() && session.answer_ping(&ping, peer_map, Body::default());
+        Counter::SendPong.add(is_answered.into());
     }
 }
 

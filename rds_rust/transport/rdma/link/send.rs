@@ -11,7 +11,8 @@ use crate::{
             Frame,
             Part,
             Step, //
-        }, //
+        },
+        wire::native::encode_record, //
     },
     session::congestion::{
         LocalCongestion,
@@ -21,14 +22,19 @@ use crate::{
     stats::Counter,
     sys::{
         self,
+        bytes::Span,
         rdma::{
-            send::SendFlags,
+            send::{
+                SendBuilder,
+                SendFlags, //
+            },
             PostError, //
         }, //
     },
     trace,
     transport::{
         Action,
+        Body,
         Cause,
         Events,
         Flow,
@@ -41,9 +47,28 @@ use kernel::prelude::*;
 /// Requests that one call posts. The completion handler goes on from there.
 const BUDGET: usize = 64;
 
+/// Adds a `run` of records to a SEND, and then a `part` that is in no such run.
+fn add(
+    send: &mut SendBuilder<'_>,
+    run: Option<Span<'_>>,
+    part: Option<Part<'_, Body>>,
+) -> Result<(), PostError> {
+    run.map_or(Ok(()), |run| send.attach(run))?;
+    let (body, range) = match part {
+        None => return Ok(()),
+        Some(Part::Bytes(bytes)) => return send.copy(bytes),
+        Some(Part::Payload(body, range)) => (body, range),
+        Some(Part::Record(message, len)) => {
+            send.copy(encode_record(&message.header).bytes())?;
+            (&message.body, 0..len)
+        }
+    };
+    body.visit(range, |span| send.attach(span))
+}
+
 impl<E: Events> Link<E> {
     /// Whether a message that was just queued joins others that wait to share a frame.
-    #[inline]
+    #[inline(always)]
     pub(in crate::transport) fn is_packing(&self, session: &Session) -> bool {
         self.protocol.is_packing(self.wait, session.outbox())
     }
@@ -86,8 +111,8 @@ impl<E: Events> Link<E> {
             let ports = self.lock_map(local);
             let map = ports.as_ref().map(|ports| ports.map());
             let wait = match self.protocol.plan(session.protocol(), map) {
-                Step::Send(frame) => {
-                    self.stage_frame(&frame, session, map)?;
+                Step::Send(ref frame) => {
+                    self.stage_frame(frame, session, map)?;
                     continue;
                 }
                 Step::Operate => {
@@ -96,6 +121,10 @@ impl<E: Events> Link<E> {
                         None => continue,
                         Some(wait) => wait,
                     }
+                }
+                Step::Split(key) => {
+                    session.split(key).ok_or(PostError::NoMemory)?;
+                    continue;
                 }
                 Step::Stop(wait) => wait,
             };
@@ -129,12 +158,24 @@ impl<E: Events> Link<E> {
     ) -> Result<(), PostError> {
         let mut send = self.qp.send(frame.len)?;
         let map = map.map(Map::bytes).unwrap_or_default();
-        frame.parts(session.outbox(), map, |part| match part {
-            Part::Bytes(bytes) => send.copy(bytes),
-            Part::Payload(body, range) => body
-                .payload()
-                .visit(range, |slice, part| send.attach(slice, part)),
+        // Records that lie side by side are added as one.
+        let mut run = None::<Span<'_>>;
+        frame.parts(session.outbox(), map, |part| {
+            let record = match part {
+                Part::Record(message, len) => message.body.record(len),
+                Part::Bytes(_) | Part::Payload(..) => None,
+            };
+            if run
+                .as_mut()
+                .zip(record)
+                .is_some_and(|(run, record)| run.join(record))
+            {
+                return Ok(());
+            }
+            let ended = mem::replace(&mut run, record);
+            add(&mut send, ended, record.is_none().then_some(part))
         })?;
+        add(&mut send, run, None)?;
         send.finish(SendFlags {
             signaled: frame.signal != Signal::No,
             solicited: frame.solicited,

@@ -33,6 +33,7 @@ fn on_each_link(send_slots: u32, receive_slots: u32, script: impl Fn(&mut Script
         send_slots,
         receive_slots,
         signal_interval: u32::MAX,
+        small_buffers: true,
         ..SETTINGS
     };
     for_each_seed(12, |random| {
@@ -483,7 +484,7 @@ fn receives_held_by_an_idle_link() {
         let receives = |script: &Script<'_>| script.world.sides[0].end.as_ref().unwrap().receives();
         assert!(receives(script) > 8);
         script.idle();
-        assert_eq!(receives(script), if script.is_native() { 8 } else { 64 });
+        assert_eq!(receives(script), if script.is_native() { 5 } else { 64 });
     });
 }
 

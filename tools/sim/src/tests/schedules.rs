@@ -7,7 +7,11 @@ use crate::{
         rdma::{credits::MIN_WINDOW, ring::MIN_SLOTS, Settings},
         region::AccessKind,
         time::Duration,
-        wire, Mode, MAX_MESSAGE,
+        wire::{
+            self,
+            native::{FRAME_SIZE, SMALL_FRAME_SIZE},
+        },
+        Mode, MAX_MESSAGE,
     },
     random::{for_each_seed, replayed_seed, Random},
     world::{
@@ -164,6 +168,8 @@ fn config(random: &mut Random, fabric: Fabric, peer: Module) -> Config {
             send_slots: MIN_SLOTS + random.pick(&[0, 0, 1, 2, 3, 6, 14, 254]),
             receive_slots: window + random.pick(&[0, 0, 0, 1, 2, 3, 5, 6, 13, 30]),
             signal_interval: random.pick(&[1, 2, 3, 16, 64, 1000]),
+            signaled_len: random.pick(&[4096, usize::MAX]),
+            small_buffers: !random.one_in(8),
             max_unacked_messages: random.pick(&[1, 8, 1000]),
             max_unacked_bytes: random.pick(&[5000, 16 << 20]),
             peer_timeout: Duration::from_millis(random.pick(&[400, 2000, 10_000])),
@@ -193,10 +199,14 @@ const TRAFFIC: Kinds = &[
     (|_, _| Action::Complete, &[0, 4, 40, 40]),
     (|_, _| Action::Receive, &[4, 60, 100, 100]),
     (|_, _| Action::Peek, &[0, 0, 20]),
+    (|_, _| Action::Take, &[0, 0, 20, 100]),
+    (|_, _| Action::Deliver, &[4, 60, 100]),
+    (|_, _| Action::DeliverOne, &[0, 0, 100]),
     (|_, _| Action::Tick, &[0, 0, 4, 100]),
     (|r, mode| Action::Submit(letter(r, mode)), &[0, 4, 10, 20]),
     (|r, _| Action::Submit(with_operations(r)), &[0, 0, 0, 4]),
     (|r, _| cancel(r), &[0, 0, 0, 2]),
+    (|r, _| separate(r), &[0, 0, 0, 2]),
     (|r, _| Action::Congest(port_set(r)), &[0, 0, 1, 8]),
     (|r, _| fault(r), &[0, 0, 0, 1, 4]),
 ];
@@ -257,7 +267,7 @@ fn budget(random: &mut Random) -> Budget {
 fn letter(random: &mut Random, mode: Mode) -> Letter {
     let frame = match mode {
         Mode::Classic => wire::classic::FRAGMENT_SIZE as u32,
-        Mode::Native => wire::native::FRAME_SIZE as u32,
+        Mode::Native => random.pick(&[FRAME_SIZE, FRAME_SIZE, SMALL_FRAME_SIZE]) as u32,
     };
     let len = match random.below(4000) {
         0 => MAX_MESSAGE as u32,
@@ -319,6 +329,11 @@ fn operation(random: &mut Random, kind: AccessKind) -> Operation {
 fn cancel(random: &mut Random) -> Action {
     let socket = random.pick(&[0, 1]);
     Action::Cancel { socket }
+}
+
+fn separate(random: &mut Random) -> Action {
+    let socket = random.pick(&[0, 1]);
+    Action::Separate { socket }
 }
 
 fn port_set(random: &mut Random) -> ports::PortSet {

@@ -41,14 +41,24 @@ pub(crate) enum Action {
     Complete,
     /// Is woken, and polls one frame.
     Receive,
+    /// Delivers the messages of the frame that it has taken.
+    Deliver,
     /// Drops a connection that has failed.
     Close,
 
     /// Polls one frame without having been woken.
     Peek,
+    /// Polls one frame, and lets go of the connection's lock before it delivers the messages.
+    Take,
+    /// Delivers one message of that frame and takes the lock again, as it does for a ping.
+    DeliverOne,
     Tick,
     Submit(Letter),
     Cancel {
+        socket: u8,
+    },
+    /// Gives each of a socket's messages an entry of its own, as a cancel by port does first.
+    Separate {
         socket: u8,
     },
     /// Frees its transient region.
@@ -76,7 +86,7 @@ pub(crate) enum Action {
 impl Action {
     /// What is bound to happen once it can. Liveness rests on these alone, and no timer is among
     /// them.
-    pub(crate) const INEVITABLE: [Self; 9] = [
+    pub(crate) const INEVITABLE: [Self; 10] = [
         Self::Close,
         Self::Accept,
         Self::Establish,
@@ -86,5 +96,6 @@ impl Action {
         Self::Response,
         Self::Complete,
         Self::Receive,
+        Self::Deliver,
     ];
 }

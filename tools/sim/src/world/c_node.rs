@@ -68,7 +68,6 @@ impl CNode {
     pub(crate) const SHAPE: Shape = Shape {
         send_slots: u32::MAX,
         receive_slots: RECEIVES,
-        receive_size: HEADER + FRAGMENT,
         solicited_only: true,
     };
 
@@ -124,7 +123,7 @@ impl CNode {
 
     pub(crate) fn run(&mut self, end: &mut End, budget: Budget) {
         let receives = self.connection.receives_wanted.min(budget.receives);
-        (0..receives).for_each(|_| end.post_receive());
+        (0..receives).for_each(|_| end.post_receive(HEADER + FRAGMENT));
         self.connection.receives_wanted -= receives;
         for _ in 0..budget.sends {
             if !self.has_frame() {

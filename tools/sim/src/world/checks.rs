@@ -10,8 +10,8 @@ use std::fmt;
 const MAX_STEPS: u32 = 200_000;
 /// Far more ticks than the last acknowledgement and the shrinking of a window take.
 const MAX_TICKS: u32 = 40;
-/// The receives that an idle native link may keep.
-const IDLE_RECEIVES: u32 = 8;
+/// The bytes of receive buffers that an idle native link may keep, with small ones and without.
+const IDLE_MEMORY: [usize; 2] = [20 << 10, 128 << 10];
 
 impl World {
     pub(super) fn check_safety(&self) {
@@ -95,10 +95,11 @@ impl World {
             side.ledger.check_settled(|_| true);
             let outbox = side.node().map(|node| &node.session.outbox);
             assert!(outbox.is_none_or(|o| o.is_empty()), "a message is held");
-            let receives = side.end.as_ref().unwrap().receives();
+            let memory = side.end.as_ref().unwrap().receive_memory();
+            let most = IDLE_MEMORY[usize::from(!self.has_small_buffers())];
             assert!(
-                self.mode() == Mode::Classic || receives <= IDLE_RECEIVES,
-                "an idle link keeps {receives} receives"
+                self.mode() == Mode::Classic || memory <= most,
+                "an idle link keeps {memory} bytes of receives"
             );
         }
     }

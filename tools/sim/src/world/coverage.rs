@@ -14,6 +14,13 @@ pub(crate) enum Event {
     OutOfCredits,
     Packing,
     Packed,
+    Coalesced,
+    /// A link takes coalesced messages apart.
+    Split,
+    /// A link that has had small buffers posts a large one.
+    LargeAfterSmall,
+    /// A frame is posted between the arrival of another and the delivery of that.
+    FrameAmidDelivery,
     Duplicate,
     Probe,
     DeadPeer,
@@ -34,7 +41,7 @@ pub(crate) enum Event {
 }
 
 impl Event {
-    pub(crate) const ALL: [Self; 20] = [
+    pub(crate) const ALL: [Self; 24] = [
         Self::Frame,
         Self::Unsignaled,
         Self::ThrottleSignal,
@@ -43,6 +50,10 @@ impl Event {
         Self::OutOfCredits,
         Self::Packing,
         Self::Packed,
+        Self::Coalesced,
+        Self::Split,
+        Self::LargeAfterSmall,
+        Self::FrameAmidDelivery,
         Self::Duplicate,
         Self::Probe,
         Self::DeadPeer,

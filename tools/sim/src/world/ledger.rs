@@ -75,6 +75,11 @@ impl Letter {
         self.operations().next().is_some()
     }
 
+    /// Whether it may be coalesced.
+    pub(crate) fn is_plain(&self) -> bool {
+        !self.has_cookie && !self.has_operations()
+    }
+
     pub(crate) fn header(&self, id: Id) -> Header {
         let touched = self.atomic.map(|atomic| atomic.region as u32 ^ 0x80);
         Header {

@@ -6,6 +6,7 @@
 //! search all drive the same model. A broken rule is a panic.
 
 mod action;
+mod body;
 mod c_node;
 mod checks;
 mod coverage;
@@ -32,7 +33,7 @@ use crate::proto::{
 use c_node::CNode;
 use coverage::Coverage;
 use ledger::Ledger;
-use node::Node;
+use node::{Node, Room};
 use ports::PortSet;
 use queue_pair::End;
 
@@ -146,6 +147,11 @@ impl World {
         self.sides.iter().all(|s| s.module() == Module::Current)
     }
 
+    /// Whether a handshake settles on small buffers.
+    fn has_small_buffers(&self) -> bool {
+        self.can_resume() && self.config.settings.iter().all(|s| s.small_buffers)
+    }
+
     pub(crate) fn count(&self, event: Event) -> u32 {
         let counts = self.sides.iter().map(|side| side.coverage.count(event));
         counts.sum()
@@ -161,7 +167,7 @@ impl World {
                     || self.handshake == Handshake::Confirmed { accepting: index }
             }
             Action::Submit(letter) => return node.is_some() || !letter.has_operations(),
-            Action::Cancel { .. } => return node.is_some(),
+            Action::Cancel { .. } | Action::Separate { .. } => return node.is_some(),
             Action::Congest(_) | Action::Free | Action::Restart { swap: false } => return true,
             Action::Restart { swap: true } => {
                 return self.config.peer != Module::Current && peer.module() == Module::Current
@@ -169,7 +175,20 @@ impl World {
             _ => {}
         }
         let Some(end) = &side.end else { return false };
+        let is_delivering = node.is_some_and(Node::is_delivering);
         match action {
+            Action::Deliver | Action::DeliverOne => is_delivering,
+            // Each needs the lock that a delivery holds.
+            Action::Close
+            | Action::Complete
+            | Action::Receive
+            | Action::Peek
+            | Action::Take
+            | Action::ReceiveWithoutMemory
+                if is_delivering =>
+            {
+                false
+            }
             Action::Close => end.is_doomed() || side.has_given_up(),
             Action::Transmit => {
                 let retries = self.mode() == Mode::Classic;
@@ -187,7 +206,7 @@ impl World {
             Action::Complete => node.is_some() && end.has_completion(),
             Action::Receive => end.is_woken(),
             Action::Peek => end.has_frame(),
-            Action::ReceiveWithoutMemory => node.is_some() && end.has_frame(),
+            Action::Take | Action::ReceiveWithoutMemory => node.is_some() && end.has_frame(),
             Action::Tick => node.is_some_and(|node| node.is_ticking),
             _ => unreachable!(),
         }
@@ -256,7 +275,7 @@ impl World {
             }
             (Action::Run(budget), Host::C(node)) => node.run(end.unwrap(), budget),
             (Action::Submit(letter), host) => match host {
-                Host::Rust(node) => node.submit(letter, ledger),
+                Host::Rust(node) => node.submit(letter, ledger, coverage),
                 Host::C(node) => node.submit(ledger.submitted(letter).0, letter),
             },
             (Action::Congest(changed), host) => {
@@ -266,19 +285,33 @@ impl World {
                     Host::C(node) => node.congest(side.congested),
                 }
             }
+            (Action::Take, Host::Rust(node)) => {
+                node.take(end.unwrap().poll_receive(), &peer.ledger)
+            }
+            (Action::Deliver, Host::Rust(node)) => {
+                node.deliver(Room::All, &mut peer.ledger, coverage)
+            }
+            (Action::DeliverOne, Host::Rust(node)) => {
+                node.deliver(Room::One, &mut peer.ledger, coverage)
+            }
             (Action::Receive | Action::Peek | Action::ReceiveWithoutMemory, host) => {
-                let frame = end.unwrap().poll_receive().0;
-                let has_memory = action != Action::ReceiveWithoutMemory;
+                let frame = end.unwrap().poll_receive();
+                let room = match action {
+                    Action::ReceiveWithoutMemory => Room::None,
+                    _ => Room::All,
+                };
                 match host {
                     Host::Rust(node) => {
-                        node.receive(&frame, has_memory, &mut peer.ledger, coverage)
+                        node.take(frame, &peer.ledger);
+                        node.deliver(room, &mut peer.ledger, coverage);
                     }
-                    Host::C(node) => node.receive(&frame, &mut peer.ledger, ledger),
+                    Host::C(node) => node.receive(&frame.0, &mut peer.ledger, ledger),
                 }
             }
             (Action::Complete, Host::Rust(node)) => node.complete(end.unwrap()),
             (Action::Tick, Host::Rust(node)) => node.tick(coverage),
             (Action::Cancel { socket }, Host::Rust(node)) => node.cancel(socket, ledger),
+            (Action::Separate { socket }, Host::Rust(node)) => node.separate(socket),
             _ => unreachable!(),
         }
     }
@@ -291,11 +324,14 @@ impl World {
             Fabric::Iwarp => TransportType::Iwarp,
         };
         let must_listen = transport == TransportType::Iwarp && role == Role::Passive;
-        let can_resume = self.can_resume();
+        let (can_resume, small_buffers) = (self.can_resume(), self.has_small_buffers());
         let side = &mut self.sides[index];
         side.ledger.outcomes.link_opened(can_resume);
         let shape = match &mut side.host {
-            Host::Rust(node) => node.open(mode, role, transport, solicited_only),
+            Host::Rust(node) => {
+                node.settings.small_buffers = small_buffers;
+                node.open(mode, role, transport, solicited_only)
+            }
             Host::C(_) => CNode::SHAPE,
         };
         side.end = Some(End::new(shape, must_listen));
@@ -305,7 +341,7 @@ impl World {
         self.open(index, Role::Passive);
         let side = &mut self.sides[index];
         if let Host::Rust(node) = &mut side.host {
-            node.refill(side.end.as_mut().unwrap(), u32::MAX);
+            node.refill(side.end.as_mut().unwrap(), u32::MAX, &mut side.coverage);
         }
         self.connections += 1;
         self.handshake = Handshake::Replied {

@@ -4,8 +4,9 @@
 //! nothing itself.
 
 use super::{
+    body::Body,
     coverage::{Coverage, Event},
-    ledger::{payload, Id, Ledger, Letter, Promise},
+    ledger::{Ledger, Letter, Promise},
     operations::{Operations, Pending},
     ports::{self, PortSet, SharedMap},
     queue_pair::{Bytes, End, Shape, Work},
@@ -15,8 +16,8 @@ use crate::{
     proto::{
         congestion::{bit_of, group_of, Groups},
         control::{AtomicRequest, Cookie, Flags, Requests, Status, Target, TransferRequest},
-        link::{Disposition, Tick, Wait},
-        outbox::{Message, Operation},
+        link::{Disposition, Reassembly, Tick, Wait},
+        outbox::{Key, Message, Operation},
         rdma::{
             operation::{Fault, FaultKind},
             recovery::{Admission, History},
@@ -25,27 +26,23 @@ use crate::{
         },
         region::{Access, AccessKind},
         session::Session,
-        wire::classic::HEADER_LEN,
+        wire::{classic::HEADER_LEN, native::FRAME_SIZE},
         Header, Mode, Role,
     },
+    rig::next_fragment,
     storage::{assemble, new_session, newest_first, Fifo, Map},
 };
-use std::borrow::Cow;
+use std::sync::Arc;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Body {
-    /// It is taken when the operations of the message fail.
-    id: Option<Id>,
-    letter: Letter,
-    /// Those that the present link has not started.
-    pub(super) operations: Vec<Pending>,
-}
+const HONEST: &str = "an honest peer is accused";
 
-impl Body {
-    fn end_operations(&mut self, status: Status, ledger: &mut Ledger) {
-        let operations = self.operations.drain(..);
-        operations.for_each(|operation| operation.end(status, ledger));
-    }
+/// How many of a frame's messages are delivered at a go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Room {
+    /// There is no memory, so the first to end costs the link.
+    None,
+    One,
+    All,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -57,6 +54,9 @@ pub(crate) struct Node {
     peer_map: SharedMap,
     /// The peer's ports for which a sender sleeps. Only an update's cleared bits wake it.
     sleepers: PortSet,
+    reassembly: Reassembly,
+    /// The frame whose messages have yet to be delivered.
+    taken: Option<Bytes>,
     /// The fragments of the message that is arriving.
     partial: Vec<u8>,
     operations: Operations,
@@ -77,6 +77,8 @@ impl Node {
             local_map: SharedMap::new(),
             peer_map: SharedMap::new(),
             sleepers: 0,
+            reassembly: Reassembly::default(),
+            taken: None,
             partial: Vec::new(),
             operations: Operations::default(),
             is_scheduled: false,
@@ -103,7 +105,6 @@ impl Node {
         let shape = Shape {
             send_slots: self.settings.send_slots,
             receive_slots: self.settings.receive_slots,
-            receive_size: link.receive_size(),
             solicited_only,
         };
         self.link = Some(link);
@@ -131,15 +132,27 @@ impl Node {
         self.free_acknowledged(ledger, coverage);
         self.session.outbox.rewind(|_, mut message| {
             message.body.end_operations(Status::Dropped, ledger);
-            message.body.id.inspect(|&id| ledger.discarded(id));
+            message.body.ids().for_each(|id| ledger.discarded(id));
         });
         self.partial.clear();
+        (self.reassembly, self.taken) = Default::default();
         (self.is_scheduled, self.is_ticking, self.has_given_up) = (false, false, false);
         self.wait = Wait::Handshake;
     }
 
-    pub(crate) fn submit(&mut self, letter: Letter, ledger: &mut Ledger) {
+    pub(crate) fn submit(&mut self, letter: Letter, ledger: &mut Ledger, coverage: &mut Coverage) {
         let (id, tokens) = ledger.submitted(letter);
+        let outbox = &mut self.session.outbox;
+        let sequence = outbox.next_sequence();
+        let append = |newest: &mut Body| newest.append(sequence, id, letter);
+        let may_coalesce = self.link.as_ref().is_none_or(|l| l.mode() == Mode::Native);
+        if may_coalesce
+            && letter.is_plain()
+            && outbox.coalesce(letter.len as usize, letter.wants_ack, append)
+        {
+            coverage.note(Event::Coalesced, true);
+            return self.queued();
+        }
         let memory = &ledger.outcomes.memory;
         let pending = letter.operations().zip(tokens);
         let pending = pending.map(|(operation, token)| Pending {
@@ -151,6 +164,7 @@ impl Node {
             id: Some(id),
             letter,
             operations: pending.collect(),
+            ..Body::default()
         };
         let header = letter.header(id);
         let requests = requests(&body);
@@ -162,11 +176,11 @@ impl Node {
         let mut message = Message::new(plain, body);
         message.wants_ack = letter.wants_ack;
         message.attach(Some(Cookie(header.cookie)), &requests);
-        self.push(message);
+        self.session.outbox.push(message).unwrap();
+        self.queued();
     }
 
-    fn push(&mut self, message: Message<Body>) {
-        self.session.outbox.push(message).unwrap();
+    fn queued(&mut self) {
         self.is_scheduled |= self
             .link
             .as_ref()
@@ -175,19 +189,40 @@ impl Node {
 
     pub(crate) fn cancel(&mut self, socket: u8, ledger: &mut Ledger) {
         let outbox = &mut self.session.outbox;
-        let is_own = |body: &Body| body.id.is_some() && body.letter.socket == socket;
-        for key in newest_first(outbox, |message| is_own(&message.body)) {
-            let id = outbox.get(key).unwrap().body.id.unwrap();
-            match outbox.cancel(key) {
-                None => ledger.cancelled(id, Promise::UnlessLinkDrops),
-                Some(mut message) => {
-                    ledger.cancelled(id, Promise::None);
-                    message.body.end_operations(Status::Cancelled, ledger);
-                    ledger.discarded(id);
+        for key in newest_first(outbox, |message| message.body.is_from(socket)) {
+            let body = outbox.body_mut(key).unwrap();
+            body.is_cancelled = true;
+            let ids: Vec<_> = body.ids().collect();
+            let Some(mut message) = outbox.cancel(key) else {
+                for id in ids {
+                    ledger.cancelled(id, Promise::UnlessLinkDrops);
                 }
+                continue;
+            };
+            for id in ids {
+                ledger.cancelled(id, Promise::None);
+                message.body.end_operations(Status::Cancelled, ledger);
+                ledger.discarded(id);
             }
         }
         self.is_scheduled = self.link.is_some();
+    }
+
+    pub(crate) fn separate(&mut self, socket: u8) {
+        let outbox = &self.session.outbox;
+        for mut key in newest_first(outbox, |message| message.body.is_from(socket)) {
+            while self.session.outbox.get(key).unwrap().count() > 1 {
+                key = self.split(key);
+            }
+        }
+        self.is_scheduled = self.link.is_some();
+    }
+
+    fn split(&mut self, key: Key) -> Key {
+        let outbox = &mut self.session.outbox;
+        let new = outbox.split(key, |first| first.body.rest()).unwrap();
+        outbox.body_mut(key).unwrap().others.clear();
+        new
     }
 
     pub(crate) fn congest(&mut self, changed: PortSet, congested: PortSet) {
@@ -210,25 +245,20 @@ impl Node {
         self.is_scheduled = true;
     }
 
-    /// Without `has_memory`, the first message to end in the frame costs the link instead.
-    pub(crate) fn receive(
-        &mut self,
-        frame: &[u8],
-        has_memory: bool,
-        ledger: &mut Ledger,
-        coverage: &mut Coverage,
-    ) {
-        const HONEST: &str = "an honest peer is accused";
+    pub(crate) fn is_delivering(&self) -> bool {
+        self.taken.is_some()
+    }
+
+    /// Takes in a frame, up to its messages.
+    pub(crate) fn take(&mut self, mut frame: Bytes, ledger: &Ledger) {
         (self.is_scheduled, self.is_ticking) = (true, true);
         let link = self.link.as_mut().unwrap();
-        let mut frame = Cow::from(frame);
         if self.is_released {
-            released::pass(frame.to_mut());
+            released::pass(&mut Arc::make_mut(&mut frame.0)[..]);
         }
-        let frame = &*frame;
         let peer_map = self.peer_map.edit();
-        let mut arrival = link
-            .receive(frame, &mut self.session, peer_map)
+        let arrival = link
+            .receive(&frame.0, &mut self.session, peer_map, &mut self.reassembly)
             .expect(HONEST);
         link.answer_check(|access| {
             let permission = ledger.outcomes.memory.permission(access.cookie);
@@ -238,20 +268,21 @@ impl Node {
             self.sleepers &= !ports::select(|port| arrival.cleared & bit_of(port) != 0);
             self.sleepers |= ports::select(|port| peer_map.contains(port));
         }
+        self.taken = Some(frame);
+    }
 
-        let receive_sequence = &mut self.session.receive_sequence;
-        while let Some(fragment) = link
-            .next_fragment(frame, &mut arrival, receive_sequence)
-            .expect(HONEST)
-        {
+    pub(crate) fn deliver(&mut self, room: Room, ledger: &mut Ledger, coverage: &mut Coverage) {
+        (self.is_scheduled, self.is_ticking) = (true, true);
+        let frame = self.taken.take().unwrap().0;
+        while let Some(fragment) = next_fragment(&mut self.reassembly, &frame).expect(HONEST) {
             self.partial
                 .extend_from_slice(&frame[fragment.bytes.clone()]);
             if !fragment.is_last {
                 continue;
             }
-            if !has_memory {
+            if room == Room::None {
                 self.has_given_up = true;
-                return;
+                break;
             }
             let disposition = fragment.disposition();
             coverage.note(Event::Duplicate, disposition == Disposition::Duplicate);
@@ -259,8 +290,14 @@ impl Node {
                 ledger.delivered(&fragment.header, &self.partial);
             }
             self.partial.clear();
-            link.delivered(&fragment, receive_sequence);
+            self.reassembly.delivered(&fragment);
+            if room == Room::One && self.reassembly.has_more() {
+                self.taken = Some(Bytes(frame));
+                break;
+            }
         }
+        let link = self.link.as_mut().unwrap();
+        link.delivered(&mut self.reassembly, &mut self.session);
     }
 
     pub(crate) fn tick(&mut self, coverage: &mut Coverage) {
@@ -283,10 +320,13 @@ impl Node {
     }
 
     /// Posts up to `budget` receives, and says whether that was all that are wanted.
-    pub(crate) fn refill(&mut self, end: &mut End, budget: u32) -> bool {
+    pub(crate) fn refill(&mut self, end: &mut End, budget: u32, coverage: &mut Coverage) -> bool {
         let link = self.link.as_mut().unwrap();
         for _ in 0..link.receives_wanted().min(budget) {
-            end.post_receive();
+            let size = link.receive_size();
+            let has_grown = self.settings.small_buffers && size == FRAME_SIZE;
+            coverage.note(Event::LargeAfterSmall, has_grown);
+            end.post_receive(size);
             link.receive_posted();
         }
         link.receives_wanted() == 0
@@ -304,7 +344,7 @@ impl Node {
         let link = self.link.as_ref().unwrap();
         self.operations
             .report_successes(link, &self.session.outbox, ledger);
-        let is_refilled = self.refill(end, budget.receives);
+        let is_refilled = self.refill(end, budget.receives, coverage);
         let wait = self.send(end, budget.sends, ledger, coverage);
         self.is_scheduled = !is_refilled || wait.is_none();
         self.wait = wait.unwrap_or(self.wait);
@@ -315,7 +355,7 @@ impl Node {
             let has_operations = !message.body.operations.is_empty();
             coverage.note(Event::SettledByGreeting, has_operations);
             message.body.end_operations(Status::Success, ledger);
-            message.body.id.inspect(|&id| ledger.freed(id, false));
+            message.body.ids().for_each(|id| ledger.freed(id, false));
         }
     }
 
@@ -341,6 +381,11 @@ impl Node {
                     last = last.filter(|_| wait.is_some());
                     wait
                 }
+                Step::Split(key) => {
+                    coverage.note(Event::Split, true);
+                    self.split(key);
+                    continue;
+                }
                 Step::Stop(wait) => Some(wait),
             };
             if let Some(wait) = wait {
@@ -358,9 +403,7 @@ impl Node {
     fn post_frame(&mut self, frame: &Frame, end: &mut End, coverage: &mut Coverage) {
         let (link, outbox) = (self.link.as_mut().unwrap(), &mut self.session.outbox);
         let map = link.needs_map().then(|| self.local_map.bytes());
-        let mut bytes = assemble(frame, outbox, map.unwrap_or_default(), |body| {
-            payload(body.id.unwrap_or(0), body.letter.len)
-        });
+        let mut bytes = assemble(frame, outbox, map.unwrap_or_default(), |body| body.bytes());
         if self.is_released {
             released::pass(&mut bytes);
         }
@@ -375,6 +418,7 @@ impl Node {
         link.sent(frame, outbox);
 
         coverage.note(Event::Frame, true);
+        coverage.note(Event::FrameAmidDelivery, self.taken.is_some());
         coverage.note(Event::Probe, is_probe);
         coverage.note(Event::Packed, frame.packed > 0);
         coverage.note(Event::Unsignaled, frame.signal == Signal::No);

@@ -3,9 +3,9 @@
 //! The operations that a node has started, kept as `transport/rdma/operations.rs` keeps them.
 
 use super::{
+    body::Body,
     coverage::{Coverage, Event},
     ledger::Ledger,
-    node::Body,
     outcomes::{Request, Token},
     queue_pair::{End, Work},
 };

@@ -74,7 +74,6 @@ impl Outstanding {
 pub(crate) struct Shape {
     pub(crate) send_slots: u32,
     pub(crate) receive_slots: u32,
-    pub(crate) receive_size: usize,
     pub(crate) solicited_only: bool,
 }
 
@@ -97,7 +96,8 @@ pub(crate) struct End {
     send_completions: VecDeque<u32>,
     /// A request is blamed for a refusal of access: the one this far behind the last completion.
     pub(crate) blamed: Option<u32>,
-    receives: u32,
+    /// The sizes of the posted receives, in the order in which they are used.
+    receives: VecDeque<u16>,
     receive_completions: VecDeque<Bytes>,
     is_woken: bool,
     /// How many more posts succeed, if one is to fail.
@@ -120,7 +120,11 @@ impl End {
     }
 
     pub(crate) fn receives(&self) -> u32 {
-        self.receives
+        self.receives.len() as u32
+    }
+
+    pub(crate) fn receive_memory(&self) -> usize {
+        self.receives.iter().map(|&size| usize::from(size)).sum()
     }
 
     /// Whether the host has been given a reason to drop the connection.
@@ -159,13 +163,13 @@ impl End {
         }
     }
 
-    pub(crate) fn post_receive(&mut self) {
+    pub(crate) fn post_receive(&mut self, size: usize) {
         let unpolled = self.receive_completions.len() as u32;
         assert!(
-            self.receives + unpolled < self.shape.receive_slots,
+            self.receives() + unpolled < self.shape.receive_slots,
             "the receive queue or its completion queue can overflow"
         );
-        self.receives += 1;
+        self.receives.push_back(size.try_into().unwrap());
     }
 
     pub(crate) fn has_completion(&self) -> bool {
@@ -233,7 +237,7 @@ impl End {
         next.is_some_and(|request| match request.work {
             Work::Send { fence, .. } => {
                 let is_held = fence && self.outstanding.iter().any(Outstanding::fetches);
-                !is_held && (!retries || to.receives > 0)
+                !is_held && (!retries || to.receives() > 0)
             }
             Work::Operate(_) => true,
         })
@@ -294,12 +298,8 @@ impl End {
             Work::Send {
                 bytes, solicited, ..
             } => {
-                assert!(to.receives > 0, "a SEND finds no receive");
-                assert!(
-                    bytes.0.len() <= to.shape.receive_size,
-                    "a SEND overruns its receive"
-                );
-                to.receives -= 1;
+                let size = to.receives.pop_front().expect("a SEND finds no receive");
+                assert!(bytes.0.len() <= size.into(), "a SEND overruns its receive");
                 to.receive_completions.push_back(bytes);
                 to.is_woken |= solicited || !to.shape.solicited_only;
             }

@@ -41,11 +41,14 @@ _ON_ADAPTERS = (
     *("datagram.sizes", "datagram.local", "datagram.closing", "datagram.rings"),
     *RDMA_OPERATIONS,
     *("datagram.reconnect", "datagram.credits", "datagram.unload", "faults.adapters"),
+    "datagram.recycling",
 )
 _NOT_ON_ADAPTERS = (
     # With an adapter's identity rxe is given fences, which it can stall on after a loss.
     "interrupted.loss_between_two_reads_ends_no_link",
     "reach.cookie_is_void_in_another_namespace",
+    # The adapter's own copies of queues and buffers would be counted.
+    "recycling.idle_connection_*",
     "rings.sweep",
 )
 # These lend more than cxgb4 can register.
@@ -60,6 +63,7 @@ _ON_HARSHEST = (
     "atomics.fetch_add_and_compare_swap",
     "credits.lone_message_waits_for_no_other",
     "reconnect.in_mid_stream",
+    "recycling.unread_messages_*",
     "regions.use_once_frees_itself",
     "sizes.large",
     "transfers.read",
@@ -116,6 +120,7 @@ _SLOW = (
     "paused_reader.small_messages",
     "programs.kernel_selftest",
     "quarantine.*",
+    "recycling.idle_connection_gives_back_*",
     "regions.cycling_holds_no_memory",
     "removal.overtakes_the_last_user_of_an_id",
     "rings.sweep",
@@ -159,6 +164,7 @@ _ON_DEBUG = (
     "bad_cookies.write_to_a_killed_client",
     "buffers.cancel_ends_writes_to_a_dead_peer",
     "buffers.close_waits_for_writes_through_signals",
+    "busy_poll.only_a_socket_that_asks_polls",
     "cancel.takes_one_destination_of_one_socket",
     "cgroups.peer_cannot_take_a_reader_past_its_limit",
     "closing.*",
@@ -180,6 +186,8 @@ _ON_DEBUG = (
     "rdma_failures.device_goes_under_a_live_region",
     "receiving.bad_buffer_keeps_the_message",
     "reconnect.in_mid_stream",
+    "recycling.device_removal_waits_for_no_reader",
+    "recycling.small_message_that_faults_*",
     "regions.killed_process_releases_its_pages",
     "regions.use_once_frees_itself",
     "sizes.large",

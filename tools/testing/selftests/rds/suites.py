@@ -60,6 +60,8 @@ DISRUPTIVE = (
     "datagram.credits",
     "datagram.programs",
     "datagram.removal",
+    "datagram.recycling",
+    "datagram.busy_poll",
     "isolation.moved_address",
     "datagram.listening",
     "isolation.crowds",

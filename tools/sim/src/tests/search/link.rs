@@ -146,6 +146,10 @@ impl Model for Search {
 }
 
 fn world(fabric: Fabric, send_slots: u32, windows: [u32; 2]) -> World {
+    world_with(fabric, send_slots, windows, false)
+}
+
+fn world_with(fabric: Fabric, send_slots: u32, windows: [u32; 2], small_buffers: bool) -> World {
     World::new(Config {
         fabric,
         peer: Module::Current,
@@ -153,6 +157,7 @@ fn world(fabric: Fabric, send_slots: u32, windows: [u32; 2]) -> World {
             send_slots,
             receive_slots,
             signal_interval: u32::MAX,
+            small_buffers,
             ..SETTINGS
         }),
         solicited_only: true,
@@ -326,6 +331,49 @@ fn both_windows_shrink_while_traffic_resumes() {
     let tick = || vec![Action::Tick];
     let script = vec![(0, tick()), (1, tick()), (0, vec![long(8)])];
     search(start, Pace::Prompt, Event::OutOfCredits, script);
+}
+
+#[test]
+fn both_ends_outgrow_small_buffers() {
+    for windows in [[3, 3], [5, 3], [8, 8]] {
+        let start = settled(world_with(Fabric::Iwarp, 16, windows, true));
+        let script = vec![(0, vec![long(3)]), (1, vec![long(2)])];
+        search(start, Pace::Prompt, Event::LargeAfterSmall, script);
+    }
+}
+
+#[test]
+fn buffers_get_small_again_while_traffic_resumes() {
+    let mut start = world_with(Fabric::Iwarp, 16, [4, 4], true);
+    start.apply(0, long(4));
+    start.settle(|_| 0);
+    for side in [0, 1].repeat(10) {
+        start.attempt(side, Action::Tick);
+        start.settle(|_| 0);
+    }
+    let script = vec![(1, vec![Action::Tick]), (0, vec![long(3)])];
+    search(start, Pace::Prompt, Event::LargeAfterSmall, script);
+}
+
+#[test]
+fn the_link_drops_in_the_middle_of_a_run() {
+    let script = vec![
+        (0, vec![short(), short(), asking()]),
+        (0, vec![Action::Break { fakes_read: false }]),
+    ];
+    let start = world_with(Fabric::Iwarp, 16, [3, 3], true);
+    search(start, Pace::Prompt, Event::Split, script);
+}
+
+#[test]
+fn a_sender_runs_amid_deliveries() {
+    let script = vec![
+        (0, vec![asking(), long(2)]),
+        (1, vec![Action::Take; 2]),
+        (1, vec![short(), asking()]),
+    ];
+    let start = settled(world(Fabric::Roce, 16, [3, 3]));
+    search(start, Pace::Prompt, Event::FrameAmidDelivery, script);
 }
 
 #[test]

@@ -34,6 +34,22 @@ fn before_a_grant_a_socket_takes_48_mib_and_a_port_72() {
 }
 
 #[test]
+fn the_short_way_takes_only_what_the_long_one_would_without_asking() {
+    for ports in [1, 3, 64] {
+        let (mut short, mut long, mut own) = (Allowance::default(), Allowance::default(), 0);
+        assert!(!short.take_with_ease(PORT, MIB, || false));
+        for port in (0..ports).cycle() {
+            if !short.take_with_ease(port, MIB, || true) {
+                break;
+            }
+            assert!(long.admits(port, own) && !long.take(port, MIB, own));
+            own += MIB;
+        }
+        assert_eq!((short, own / MIB), (long, 47));
+    }
+}
+
+#[test]
 fn a_port_with_nothing_on_its_way_always_takes_a_message() {
     let mut allowance = Allowance::default();
     assert!((0..64).all(|port| fill(&mut allowance, port) > 0));

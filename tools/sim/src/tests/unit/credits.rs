@@ -1,9 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use crate::proto::{
-    rdma::credits::{Credits, MIN_WINDOW},
+    rdma::credits::{Credits, Grant, MIN_WINDOW},
     Role,
 };
+
+fn grant(count: u16, window: u16, throttled: bool) -> Grant {
+    Grant {
+        count,
+        window,
+        throttled,
+        is_small: false,
+    }
+}
 
 fn refill(credits: &mut Credits) {
     (0..credits.receives_wanted()).for_each(|_| credits.receive_posted());
@@ -11,28 +20,28 @@ fn refill(credits: &mut Credits) {
 
 /// An end that has granted its whole window, and holds `held`.
 fn running(receive_slots: u32, held: u16) -> Credits {
-    let mut credits = Credits::new(receive_slots, Role::Passive);
+    let mut credits = Credits::new(receive_slots, Role::Passive, false);
     refill(&mut credits);
-    credits.frame_received(held + 1, 128, false).unwrap();
+    credits.frame_received(grant(held + 1, 128, false)).unwrap();
     refill(&mut credits);
     credits.frame_sent();
     credits
 }
 
 fn receive(credits: &mut Credits, throttled: bool) {
-    credits.frame_received(0, 128, throttled).unwrap();
+    credits.frame_received(grant(0, 128, throttled)).unwrap();
     refill(credits);
 }
 
 #[test]
 fn only_the_connecting_side_starts_with_credits() {
-    assert!(Credits::new(64, Role::Active).allow_control());
-    let mut accepting = Credits::new(0, Role::Passive);
+    assert!(Credits::new(64, Role::Active, false).allow_control());
+    let mut accepting = Credits::new(0, Role::Passive, false);
     assert_eq!(accepting.receives_wanted(), MIN_WINDOW);
     refill(&mut accepting);
     assert!(!accepting.allow_control());
     assert_eq!(
-        accepting.grant() + Credits::new(64, Role::Active).held(),
+        accepting.grant() + Credits::new(64, Role::Active, false).held(),
         MIN_WINDOW
     );
 }
@@ -66,7 +75,7 @@ fn a_grant_is_due_at_half_the_window_or_when_prompted() {
 #[test]
 fn a_receive_is_granted_only_once_it_is_posted() {
     let mut credits = running(8, 5);
-    credits.frame_received(0, 128, true).unwrap();
+    credits.frame_received(grant(0, 128, true)).unwrap();
     assert!(credits.grant() == 0 && !credits.grant_is_due());
     credits.frame_sent();
     credits.receive_posted();
@@ -90,7 +99,7 @@ fn the_window_doubles_up_to_the_ring_and_shrinks_back() {
 #[test]
 fn credits_above_the_peers_window_are_surplus() {
     let mut credits = running(8, 9);
-    credits.frame_received(0, 8, false).unwrap();
+    credits.frame_received(grant(0, 8, false)).unwrap();
     assert!(credits.has_surplus());
     credits.frame_sent();
     assert!(!credits.has_surplus());

@@ -29,6 +29,10 @@ fn it_behaves_as_a_vecdeque_even_when_memory_is_short() {
                         Err((item, _)) => assert!(item == next && allowed < 2),
                     }
                 }),
+                4 => (0..count).for_each(|_| {
+                    assert_eq!(deque.consume(|_| None::<()>), None);
+                    assert_eq!(deque.consume(|item| Some(item.0)), model.pop_front());
+                }),
                 _ => (0..count).for_each(|_| {
                     assert_eq!(deque.pop().map(|item| item.0), model.pop_front());
                 }),

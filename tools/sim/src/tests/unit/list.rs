@@ -18,7 +18,7 @@ fn keys<T>(list: &List<T>) -> Vec<u32> {
 #[test]
 fn it_keeps_order_and_keys_even_when_memory_is_short() {
     for_each_seed(200, |random| {
-        let (mut list, mut model) = (List::new(), Vec::new());
+        let (mut list, mut model) = (List::new(), Vec::<(u32, u32)>::new());
         // Each item holds a reference, which shows whether it is dropped when it should be.
         let (alive, mut next) = (Rc::new(()), 0);
         for _ in 0..30 {
@@ -28,9 +28,14 @@ fn it_keeps_order_and_keys_even_when_memory_is_short() {
                     let allowed = random.pick(&[0, 1, 2, 2, 2, 2]);
                     ALLOWED.set(allowed);
                     next += 1;
-                    match list.push((next, alive.clone())) {
-                        Ok(key) => model.push((key, next)),
-                        Err((item, _)) => assert!(item == next && allowed < 2),
+                    let (item, place) = ((next, alive.clone()), random.below(model.len() + 1));
+                    let (key, place) = match place.checked_sub(1).filter(|_| kind == 0) {
+                        Some(previous) => (list.insert_after(model[previous].0, item), place),
+                        None => (list.push(item).ok(), model.len()),
+                    };
+                    match key {
+                        Some(key) => model.insert(place, (key, next)),
+                        None => assert!(allowed < 2),
                     }
                 } else if !model.is_empty() {
                     let places = [0, model.len() - 1, random.below(model.len())];
@@ -43,6 +48,7 @@ fn it_keeps_order_and_keys_even_when_memory_is_short() {
                 .into_iter()
                 .map(|key| (key, list.get(key).unwrap().0 .0));
             assert!(found.eq(model.iter().copied()));
+            assert_eq!(list.back(), model.last().map(|&(key, _)| key));
             assert_eq!(Rc::strong_count(&alive) - 1, model.len());
         }
     });
@@ -72,6 +78,20 @@ fn it_gives_memory_back_while_one_item_is_left() {
     let before = ALLOCATIONS.get();
     (1..ITEMS).for_each(|item| _ = list.push(item).unwrap());
     assert_eq!(ALLOCATIONS.get() - before, ITEMS / 32 - 2);
+}
+
+#[test]
+fn a_trim_frees_what_a_burst_has_left_and_never_an_item() {
+    for (burst, left, allocations) in [(32, 0, 0), (33, 1, 0), (33, 0, 2)] {
+        let mut list = List::new();
+        let queued: Vec<_> = (0..burst).map(|item| list.push(item).unwrap()).collect();
+        queued[left..].iter().for_each(|&key| _ = list.remove(key));
+        list.trim();
+        assert_eq!(keys(&list), queued[..left]);
+        let before = ALLOCATIONS.get();
+        list.push(0).unwrap();
+        assert_eq!(ALLOCATIONS.get() - before, allocations);
+    }
 }
 
 #[test]

@@ -8,7 +8,8 @@ use crate::{
         outbox::{Message, Operation},
         rdma::{
             operation::{Posted, Verb},
-            Link, Step, TransportType,
+            ring::Signal,
+            Link, Settings, Step, TransportType,
         },
         wire::{native::*, Reader},
         Mode, Role,
@@ -73,6 +74,37 @@ fn messages_share_a_frame_only_while_the_link_is_busy() {
         (frame.packed, frame.len),
         (2, HEADER_LEN + 3 * (RECORD_LEN + 64))
     );
+}
+
+#[test]
+fn a_frame_of_several_messages_makes_the_link_busy() {
+    let mut rig = Rig::open(Mode::Native);
+    (0..2).for_each(|_| rig.queue(64));
+    assert_eq!(headers_sent(&mut rig)[0].flags, ACK_REQUEST);
+    rig.queue(64);
+    assert!(rig.transmit().is_empty());
+}
+
+#[test]
+fn a_device_can_have_every_long_frame_signaled() {
+    let mut rig = Rig::accepting(Mode::Native);
+    let settings = Settings {
+        signaled_len: 4096,
+        ..SETTINGS
+    };
+    rig.replace_link(Link::new(
+        Mode::Native,
+        Role::Passive,
+        TransportType::Iwarp,
+        &settings,
+    ));
+    rig.feed(&greeting_frame(rig::GREETING)).unwrap();
+    rig.transmit();
+    let signals = [4095, 4096].map(|len| {
+        rig.queue(len - RECORD_LEN);
+        rig.transmit()[0].0.signal
+    });
+    assert_eq!(signals, [Signal::No, Signal::Routine]);
 }
 
 #[test]

@@ -66,12 +66,12 @@ fn only_an_empty_silent_message_becomes_a_probe() {
 #[test]
 fn every_fetch_and_the_last_and_every_second_request_of_a_write_are_signaled() {
     let mut rig = with_operations(1);
-    // The link's first two frames were not signaled.
-    assert_eq!(
-        rig.link.operation_signal(Verb::Write, Posted::Part),
-        Signal::Routine
-    );
-    rig.operate(Verb::Write, Posted::Part);
+    // The link's first two frames were not signaled, and do not count toward a write's requests.
+    for expected in [Signal::No, Signal::Routine] {
+        let signal = rig.link.operation_signal(Verb::Write, Posted::Part);
+        assert_eq!(signal, expected);
+        rig.operate(Verb::Write, Posted::Part);
+    }
     let signal = |verb, posted| rig.link.operation_signal(verb, posted);
     assert_eq!(signal(Verb::Write, Posted::Part), Signal::No);
     assert_eq!(signal(Verb::Write, Posted::Operation), Signal::Routine);

@@ -224,7 +224,7 @@ fn native_layouts_stay_as_released() {
 fn a_greeting_ends_with_the_features() {
     let mut rig = Rig::accepting(Mode::Native);
     rig.feed(&greeting_frame(GREETING)).unwrap();
-    assert_eq!(rig.transmit()[0].1[40..], hex("00004000 00000007"));
+    assert_eq!(rig.transmit()[0].1[40..], hex("00004000 0000000f"));
 
     for (features, origin) in [
         ("00000000", Origin::Unproven),
@@ -293,7 +293,7 @@ fn only_a_port_below_1024_is_proof() {
 
 #[test]
 fn a_rejection_reads_as_0_to_the_c_module_and_ends_with_the_features() {
-    assert_eq!(handshake::REJECTION[..], hex("00000000 52534e 07"));
+    assert_eq!(handshake::REJECTION[..], hex("00000000 52534e 0f"));
     for (data, origin) in [
         ("00000000 52534e 02", Origin::Privileged),
         // InfiniBand pads private data with zeros.
@@ -329,18 +329,36 @@ fn attempts_that_keep_failing_try_every_source_port() {
 const C_REQUEST: &str = "c0000202 c0000201 0301 0003 05 000000 0000000000000000 00000000 00000000";
 
 #[test]
-fn a_request_is_the_c_structure_with_a_mark_in_its_padding() {
+fn small_buffers_are_settled_only_with_a_peer_that_offers_them() {
+    let settled = [
+        (0, "52534e01"),
+        (8, "52534e01"),
+        (0xf7, "52534e01"),
+        (8, "00000000"),
+    ]
+    .map(|(features, mark)| {
+        let mut request = [&hex(C_REQUEST)[..28], &hex(mark)].concat();
+        request[13] = features;
+        let reply = Hello::parse(&request, V4).unwrap().reply().unwrap();
+        (reply.small_buffers, reply.encode().bytes()[13])
+    });
+    assert_eq!(settled, [(false, 0), (true, 8), (false, 0), (false, 0)]);
+}
+
+#[test]
+fn a_request_is_the_c_structure_with_features_and_a_mark_in_its_padding() {
     let v4 = Hello::request(&key("192.0.2.2", "192.0.2.1"));
+    let c = hex(C_REQUEST);
     assert_eq!(
         v4.encode().bytes(),
-        [&hex(C_REQUEST)[..28], b"RSN\x01"].concat()
+        [&c[..13], &[8], &c[14..28], b"RSN\x01"].concat()
     );
     assert_eq!(Hello::parse(v4.encode().bytes(), V4), Ok(v4));
 
     let v6 = Hello::request(&key("2001:db8::1", "2001:db8::2"));
     let bytes = hex(
         "20010db8000000000000000000000001 20010db8000000000000000000000002
-         0301 0003 05 000000 0000000000000000 00000000 52534e01",
+         0301 0003 05 080000 0000000000000000 00000000 52534e01",
     );
     assert_eq!(v6.encode().bytes(), bytes);
     assert_eq!(Hello::parse(&bytes, V6), Ok(v6));

@@ -17,6 +17,8 @@ from lib.lab import ABSENT, LOOPBACK
 from lib.node import Link, Node
 
 LIMIT = 8 * MIB
+# The least that a queued message takes.
+RECORD_HEADER = 16
 
 
 @case(with_rust, any_fabric, two_kernels, local=True, debug=True)
@@ -63,7 +65,7 @@ def messages_for_an_absent_peer(node: Node) -> None:
             count = fill(link, 0)
         check.equal(traffic.try_send(link, b""), EAGAIN, "errno")
         check.equal(sockets.ready(link.sock, select.POLLOUT), 0, "readiness")
-        check.that(count * 100 < group.current() < LIMIT, f"{count} messages are charged")
+        check.that(count * RECORD_HEADER < group.current() < LIMIT, f"{count} messages are charged")
         check.equal(group.times_at_the_limit(), 0, "times at the limit")
         sockets.cancel(link.sock, link.peer)
         check.equal(sockets.ready(link.sock, select.POLLOUT), select.POLLOUT, "readiness at last")

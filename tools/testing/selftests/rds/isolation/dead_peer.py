@@ -45,14 +45,16 @@ def queue_shrinks_while_a_message_is_left(node: Node) -> None:
     module.restart_both(node)
     if not node.first:
         return
-    sock = node.bind()
+    sock, others = node.bind(), [node.bind() for _ in range(2)]
     sock.sendto(b"left", (ABSENT, 4001))
     before = memory.kernel_bytes()
-    for _ in range(50_000):
-        sock.sendto(b"", (ABSENT, 4000))
+    # They take turns, since the messages of one socket in a row would share an entry.
+    for other in others * 25_000:
+        other.sendto(b"", (ABSENT, 4000))
     check.that(memory.kernel_bytes() > before + 4 * MIB, "the queue has grown")
     sock.sendto(b"left", (ABSENT, 4001))
-    sockets.cancel(sock, (ABSENT, 4000))
+    for other in others:
+        sockets.cancel(other, (ABSENT, 4000))
     memory.wait_until_below(before + 2 * MIB)
 
 

@@ -31,7 +31,7 @@ COUNTERS = """
     recv_protocol_error recv_queued send_drop_acked send_pong send_queue_full send_queued
     send_rdma send_rdma_bytes send_rdma_abandoned send_rdma_failed send_rdma_repeated
     send_orphaned send_orphan_dropped send_orphan_expired ib_connect_unproven ib_cookie_checked
-    ib_cookie_refused send_allowance_full send_memlock_full
+    ib_cookie_refused send_allowance_full send_memlock_full ib_rx_busy_polled ib_rx_buffer_alloc
 """
 
 SYSCTLS = """

@@ -67,13 +67,13 @@ def filter_picks_a_connection_and_a_size(node: Node) -> None:
     for link in (wanted, other_host):
         sockets.set_tos(link.sock, 8)
     links = [traffic.establish(node, link) for link in (wanted, other_tos, other_host)]
-    with Trace("post", f'peer == "{wanted.peer[0]}" && tos == 8 && len >= 4096') as trace:
+    with Trace("post", f'peer == "{wanted.peer[0]}" && tos == 8 && len >= 2048') as trace:
         for link in links:
-            for size in (100, 4 * KIB):
+            for size in (100, 2 * KIB):
                 traffic.round_trip(link, node.first, traffic.payload(0, size))
         events = trace.events()
     check.equal([event.path for event in events], [(*wanted.hosts, 8)], "events that passed")
-    check.that(4 * KIB < int(events[0].fields["len"]) < 5 * KIB, f"it is one message: {events}")
+    check.that(2 * KIB < int(events[0].fields["len"]) < 3 * KIB, f"it is one message: {events}")
 
 
 @case(native, debug=True)
