@@ -44,7 +44,8 @@ use super::{
     Mode,
     Peer,
     Role,
-    Violation, //
+    Violation,
+    MAX_MESSAGE, //
 };
 use classic::Classic;
 use core::ops::DerefMut;
@@ -264,6 +265,12 @@ impl Link {
             Dialect::Classic(classic) => classic.receives_wanted,
             Dialect::Native(native) => native.credits.receives_wanted().into(),
         }
+    }
+
+    /// On a classic link, only a solicited frame has to be looked at without delay, and the peer sends
+    /// one at least once in so many. A host with fewer receives posted has to look at every frame.
+    pub(crate) fn solicited_within(&self) -> Option<usize> {
+        (self.mode() == Mode::Classic).then_some(MAX_MESSAGE / wire::classic::FRAGMENT_SIZE)
     }
 
     /// Takes the window back to its idle size, for want of memory.

@@ -18,7 +18,10 @@ use super::{
     cm::Handler,
     device::Device, //
 };
-use core::ptr;
+use core::ptr::{
+    self,
+    NonNull, //
+};
 use kernel::{
     container_of,
     error::{
@@ -86,17 +89,20 @@ pub(super) struct Entry {
     pub(super) len: u32,
 }
 
-/// An `ib_cq`, and the bottom half that its interrupt schedules.
+/// An `ib_cq`, and the bottom half that its interrupt schedules. Receives may have a second one,
+/// which is polled with the first: only a queue without sends can wait for solicited events.
 ///
 /// Context: process to drop it, which waits for the handler.
 ///
 /// # Invariants
 ///
-/// `raw` is owned, and its context is `notifier`.
+/// `raw` and `receives` are owned, and their context is `notifier`.
 pub(super) struct CompletionQueue<H: Handler> {
     /// The queue.
     raw: *mut bindings::ib_cq,
-    /// Freed after the queue is destroyed.
+    /// The queue of receives, if they have their own.
+    receives: Option<NonNull<bindings::ib_cq>>,
+    /// Freed after the queues are destroyed.
     notifier: Pin<KBox<Notifier<H>>>,
     /// What the last `ib_poll_cq()` returned.
     batch: KVec<bindings::ib_wc>,
@@ -109,14 +115,20 @@ pub(super) struct CompletionQueue<H: Handler> {
 }
 
 impl<H: Handler> CompletionQueue<H> {
-    /// Makes a queue of at least `entries`. The handler is not called before [`Self::schedule`].
+    /// Makes a queue for so many sends and receives, or one for each if `split`. The handler is not
+    /// called before [`Self::schedule`].
     ///
     /// Context: process; it may sleep.
     ///
     /// # Safety
     ///
     /// The queue is dropped after its queue pair, and before the device.
-    pub(super) unsafe fn new(device: &Device, entries: u32, handler: Arc<H>) -> Result<Self> {
+    pub(super) unsafe fn new(
+        device: &Device,
+        (sends, receives): (u32, u32),
+        split: bool,
+        handler: Arc<H>,
+    ) -> Result<Self> {
         let batch = numa::with_capacity(BATCH, GFP_KERNEL, device.node())?;
         let notifier = pin_init!(Notifier::<H> {
             // SAFETY: The slot is valid and pinned, and is the first field, as `run` needs.
@@ -135,51 +147,60 @@ impl<H: Handler> CompletionQueue<H> {
             handler,
         });
         let notifier = KBox::pin_init(notifier, GFP_KERNEL)?;
-        let attributes = bindings::ib_cq_init_attr {
-            cqe: entries,
-            comp_vector: NEXT_VECTOR.fetch_add(1, Relaxed) % device.limits().near_vectors.max(1),
-            flags: 0,
+        let context = ptr::from_ref::<Notifier<H>>(&notifier).cast_mut().cast();
+        let comp_vector = NEXT_VECTOR.fetch_add(1, Relaxed) % device.limits().near_vectors.max(1);
+        let create = |cqe| {
+            let attributes = bindings::ib_cq_init_attr {
+                cqe,
+                comp_vector,
+                flags: 0,
+            };
+            // SAFETY: The notifier is pinned, and `drop` stops all use of it before it is freed.
+            from_err_ptr(unsafe {
+                bindings::rds_rust_create_cq(
+                    device.as_ptr(),
+                    Some(Self::interrupt),
+                    Some(Self::error),
+                    context,
+                    &attributes,
+                )
+            })
         };
-        // SAFETY: The notifier is pinned, and `drop` stops all use of it before it is freed.
-        let raw = from_err_ptr(unsafe {
-            let context = ptr::from_ref::<Notifier<H>>(&notifier).cast_mut().cast();
-            bindings::rds_rust_create_cq(
-                device.as_ptr(),
-                Some(Self::interrupt),
-                Some(Self::error),
-                context,
-                &attributes,
-            )
-        })?;
-        Ok(Self {
-            raw,
+        let mut queue = Self {
+            raw: create(if split { sends } else { sends + receives })?,
+            receives: None,
             notifier,
             batch,
             next: 0,
             exhausted: false,
             error: None,
-        })
+        };
+        if split {
+            queue.receives = NonNull::new(create(receives)?);
+        }
+        Ok(queue)
     }
 
-    /// The C structure, which is valid for as long as this is.
+    /// The C structures for sends and for receives, which are valid for as long as this is.
     ///
     /// Context: any.
-    pub(super) fn as_ptr(&self) -> *mut bindings::ib_cq {
-        self.raw
+    pub(super) fn as_ptrs(&self) -> [*mut bindings::ib_cq; 2] {
+        [self.raw, self.receives.map_or(self.raw, NonNull::as_ptr)]
     }
 
-    /// The next completion. After `None` the handler is called when there may be another.
+    /// The next completion. After `None` the handler is called when there may be another, except
+    /// that with `solicited_only` a receive may have to be a solicited event for that.
     ///
     /// An error may have cost completions, so every later call gives it too.
     ///
     /// Context: process or bottom half.
     #[inline]
-    pub(super) fn poll(&mut self) -> Result<Option<Entry>> {
+    pub(super) fn poll(&mut self, solicited_only: bool) -> Result<Option<Entry>> {
         if self.next == self.batch.len() {
             if let Some(error) = self.error {
                 return Err(error);
             }
-            self.refill()
+            self.refill(solicited_only)
                 .inspect_err(|&error| self.error = Some(error))?;
         }
         Ok(self.batch.get(self.next).map(|entry| {
@@ -209,32 +230,52 @@ impl<H: Handler> CompletionQueue<H> {
     fn fetch(&mut self) -> Result {
         self.batch.clear();
         self.next = 0;
-        // SAFETY: The vector has room for a batch, and the device fills as many as it says.
-        unsafe {
-            let polled =
-                bindings::rds_rust_poll_cq(self.raw, BATCH as c_int, self.batch.as_mut_ptr());
-            to_result(polled)?;
-            self.batch.inc_len(BATCH.min(polled as usize));
+        // Sends come first, since a peer can keep the other queue full for ever.
+        for queue in [NonNull::new(self.raw), self.receives] {
+            let room = BATCH - self.batch.len();
+            let Some(queue) = queue.filter(|_| room > 0) else {
+                break;
+            };
+            // SAFETY: The queue is valid. The vector has room for a batch, and the device fills as
+            // many as it says.
+            unsafe {
+                let end = self.batch.as_mut_ptr().add(self.batch.len());
+                let polled = bindings::rds_rust_poll_cq(queue.as_ptr(), room as c_int, end);
+                to_result(polled)?;
+                self.batch.inc_len(room.min(polled as usize));
+            }
         }
         Ok(())
     }
 
+    /// Asks for an interrupt. Returns `false` if there may be completions that will not cause one.
+    #[inline(always)]
+    fn arm(&mut self, solicited_only: bool) -> Result<bool> {
+        let notify = |queue, events| {
+            let flags = events | bindings::IB_CQ_REPORT_MISSED_EVENTS;
+            // SAFETY: It is one of the two queues, which are valid.
+            let missed = unsafe { bindings::rds_rust_req_notify_cq(queue, flags) };
+            to_result(missed).map(|()| missed == 0)
+        };
+        let is_armed = notify(self.raw, bindings::IB_CQ_NEXT_COMP)?;
+        match self.receives.filter(|_| is_armed) {
+            Some(queue) if solicited_only => notify(queue.as_ptr(), bindings::IB_CQ_SOLICITED),
+            Some(queue) => notify(queue.as_ptr(), bindings::IB_CQ_NEXT_COMP),
+            None => Ok(is_armed),
+        }
+    }
+
     /// Polls for a new batch. If that is empty, the queue is armed or the handler is scheduled.
     #[inline]
-    fn refill(&mut self) -> Result {
+    fn refill(&mut self, solicited_only: bool) -> Result {
         self.batch.clear();
         self.next = 0;
         if self.notifier.has_failed.load(Relaxed) {
             return Err(EOVERFLOW);
         }
         for _ in 0..ROUNDS {
-            if core::mem::take(&mut self.exhausted) {
-                let flags = bindings::IB_CQ_NEXT_COMP | bindings::IB_CQ_REPORT_MISSED_EVENTS;
-                // SAFETY: The queue is valid.
-                match unsafe { bindings::rds_rust_req_notify_cq(self.raw, flags) } {
-                    1.. => {}
-                    result => return to_result(result),
-                }
+            if core::mem::take(&mut self.exhausted) && self.arm(solicited_only)? {
+                return Ok(());
             }
             self.fetch()?;
             self.exhausted = self.batch.len() < BATCH;
@@ -272,7 +313,8 @@ impl<H: Handler> CompletionQueue<H> {
         loop {
             // SAFETY: The completion is initialised.
             unsafe { bindings::rds_rust_reinit_completion(self.notifier.event.get()) };
-            let entry = self.poll().ok()?;
+            // rxe does not take a flushed receive for a solicited event.
+            let entry = self.poll(false).ok()?;
             if entry.is_some() || *timeout == 0 {
                 return entry;
             }
@@ -356,8 +398,11 @@ impl<H: Handler> Drop for CompletionQueue<H> {
     fn drop(&mut self) {
         might_sleep();
         self.disable();
-        // SAFETY: The queue is ours, and its queue pair is gone. No interrupt follows.
+        // SAFETY: The queues are ours, and their queue pair is gone. No interrupt follows.
         unsafe {
+            if let Some(queue) = self.receives {
+                bindings::rds_rust_destroy_cq(queue.as_ptr());
+            }
             bindings::rds_rust_destroy_cq(self.raw);
             bindings::irq_work_sync(self.notifier.relay.get());
         }

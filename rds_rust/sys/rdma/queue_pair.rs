@@ -173,6 +173,8 @@ pub(crate) struct QueuePair<H: Handler> {
     pub(super) max_sges: usize,
     /// The pages that an iWARP read can fill.
     pub(super) sink_pages: usize,
+    /// While so many receives are posted, one that is not a solicited event needs no interrupt.
+    solicited_within: usize,
     /// The first error that was not a flush, or else the latest flush.
     failure: Option<Failure>,
     /// Why nothing more can be posted.
@@ -188,12 +190,17 @@ unsafe impl<H: Handler> Sync for QueuePair<H> {}
 
 impl<H: Handler> QueuePair<H> {
     /// Makes the queue pair of an id that has a route or a request. Its queues are as `wanted`, or
-    /// as large as the device grants.
+    /// as large as the device grants. With `split`, each has a completion queue of its own.
     ///
     /// Fails with `ENODEV` unless the id is on the device of `domain`, and that takes two SGEs in a request.
     ///
     /// Context: process; it may sleep.
-    pub(crate) fn new(id: Id<H>, domain: CountedRef<Domain>, wanted: Slots) -> Result<Self> {
+    pub(crate) fn new(
+        id: Id<H>,
+        domain: CountedRef<Domain>,
+        wanted: Slots,
+        split: bool,
+    ) -> Result<Self> {
         let limits = *domain.limits();
         if id.device_id() != Some(domain.id()) || limits.max_send_sge < 2 {
             return Err(ENODEV);
@@ -212,7 +219,7 @@ impl<H: Handler> QueuePair<H> {
         let scratch = Scratch::new(node)?;
         let (entries, handler) = (shape.completions(), id.handler().clone());
         // SAFETY: `drop` destroys the queue pair first, and the device is a later field.
-        let completions = unsafe { CompletionQueue::new(&domain, entries, handler) }?;
+        let completions = unsafe { CompletionQueue::new(&domain, entries, split, handler) }?;
         let membership = domain.quarantine.as_ref().map(Membership::new);
         let membership = membership.transpose()?;
         let Shape {
@@ -242,6 +249,7 @@ impl<H: Handler> QueuePair<H> {
             max_inline,
             max_sges,
             sink_pages,
+            solicited_within: usize::MAX,
             failure: None,
             broken: None,
             drained: false,
@@ -262,11 +270,12 @@ impl<H: Handler> QueuePair<H> {
         if !unsafe { bindings::rds_rust_id_takes_qp(id.as_ptr()) } {
             return Err(ECANCELED);
         }
+        let [send_cq, recv_cq] = completions.as_ptrs();
         let mut attributes = bindings::ib_qp_init_attr {
             event_handler: Some(Self::event),
             qp_context: id.as_ptr().cast(),
-            send_cq: completions.as_ptr(),
-            recv_cq: completions.as_ptr(),
+            send_cq,
+            recv_cq,
             cap,
             sq_sig_type: bindings::IB_SIGNAL_REQ_WR,
             qp_type: bindings::IB_QPT_RC,
@@ -281,7 +290,7 @@ impl<H: Handler> QueuePair<H> {
     /// The handler of asynchronous events, which may run in a hard interrupt. It tells rdma_cm of
     /// data that overtook the handshake.
     ///
-    /// An error needs no handling here, since it also flushes the posted receives.
+    /// An error needs no handling here, since it also flushes the posted receives and any later send.
     ///
     /// # Safety
     ///
@@ -343,6 +352,14 @@ impl<H: Handler> QueuePair<H> {
         self.completions.schedule();
     }
 
+    /// Says that the peer solicits an event at least once in so many `frames`. While the receives
+    /// suffice for that, a split queue pair calls the handler for no other frame.
+    ///
+    /// Context: any.
+    pub(crate) fn expect_solicited_within(&mut self, frames: usize) {
+        self.solicited_within = frames;
+    }
+
     /// The next completion. After `None` the handler is called for any other. A caller that stops
     /// before that calls [`Self::schedule`], or it hears of no more.
     ///
@@ -350,7 +367,8 @@ impl<H: Handler> QueuePair<H> {
     #[inline(always)]
     pub(crate) fn poll(&mut self) -> Option<Completion> {
         loop {
-            let entry = match self.completions.poll() {
+            let solicited_only = self.receives.len() >= self.solicited_within;
+            let entry = match self.completions.poll(solicited_only) {
                 Ok(entry) => entry?,
                 Err(error) => return Some(Completion::Lost(error)),
             };

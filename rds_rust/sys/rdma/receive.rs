@@ -181,6 +181,12 @@ impl ReceiveQueue {
         })
     }
 
+    /// The number of its buffers.
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
     /// The bytes of its buffers.
     #[inline]
     pub(super) fn memory(&self) -> usize {

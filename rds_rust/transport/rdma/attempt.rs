@@ -319,5 +319,6 @@ fn queue_pair<E: Events>(
         return Err(ECANCELED);
     }
     let (send, receive) = sysctl::queue_depths(mode);
-    QueuePair::new(id, domain, Slots { send, receive })
+    // Native frames are few and each matters at once, so only a classic link gains by a second queue.
+    QueuePair::new(id, domain, Slots { send, receive }, mode == Mode::Classic)
 }

@@ -84,10 +84,10 @@ impl Shape {
         }
     }
 
-    /// The completions that its requests can have outstanding.
-    pub(super) fn completions(&self) -> u32 {
+    /// The completions that its sends and its receives can have outstanding.
+    pub(super) fn completions(&self) -> (u32, u32) {
         let cap = self.cap();
-        cap.max_send_wr + cap.max_recv_wr
+        (cap.max_send_wr, cap.max_recv_wr)
     }
 
     /// Asks `create` for less and less until it succeeds or gives `ECANCELED`, and returns what can

@@ -122,6 +122,9 @@ impl<E: Events> Link<E> {
             _subscription: subscription,
         };
         let mut link = KBox::new(link, GFP_KERNEL)?;
+        if let Some(frames) = link.protocol.solicited_within() {
+            link.qp.expect_solicited_within(frames);
+        }
         match link.stage_receives(GFP_KERNEL)? {
             Flow::Done => Ok(link),
             Flow::NeedsWorker => Err(ENOMEM),
@@ -187,6 +190,11 @@ impl<E: Events> Link<E> {
             Tick::Rest => {
                 self.qp.trim();
                 Tick::Rest
+            }
+            // The fragments of a long message call no handler, yet show that the peer is alive.
+            Tick::Again if self.protocol.solicited_within().is_some() => {
+                self.qp.schedule();
+                Tick::Again
             }
             tick => tick,
         }

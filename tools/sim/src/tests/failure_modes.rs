@@ -13,7 +13,7 @@ use crate::{
         rdma::{ring::MIN_SLOTS, Settings},
         region::AccessKind,
         wire::native::FRAME_SIZE,
-        Mode,
+        Mode, MAX_MESSAGE,
     },
     random::{for_each_seed, Random},
     rig::{SETTINGS, TIMEOUT_TICKS},
@@ -134,6 +134,21 @@ fn throttled_tail() {
             assert_eq!(script.deliveries(), [1, 0]);
             assert!(script.world.count(Event::ThrottleSignal) > 0);
             assert!(script.world.count(Event::Unsignaled) > 0);
+        });
+    }
+}
+
+/// A receiver sleeps until a solicited frame, which finds no receive left.
+#[test]
+fn unsolicited_fragments_fill_the_ring() {
+    for receive_slots in [255, 256] {
+        on_each_link(32, receive_slots, |script| {
+            if !script.is_native() {
+                script.settle();
+                script.send(1, Letter::of(MAX_MESSAGE));
+                script.settle();
+                assert_eq!(script.deliveries(), [0, 1]);
+            }
         });
     }
 }

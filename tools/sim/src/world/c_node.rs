@@ -68,7 +68,7 @@ impl CNode {
     pub(crate) const SHAPE: Shape = Shape {
         send_slots: u32::MAX,
         receive_slots: RECEIVES,
-        solicited_only: true,
+        solicited_within: Some(0),
     };
 
     /// It posts receives only from here on.

@@ -105,7 +105,7 @@ impl Node {
         let shape = Shape {
             send_slots: self.settings.send_slots,
             receive_slots: self.settings.receive_slots,
-            solicited_only,
+            solicited_within: link.solicited_within().or(solicited_only.then_some(0)),
         };
         self.link = Some(link);
         self.is_scheduled = true;

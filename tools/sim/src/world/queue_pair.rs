@@ -74,7 +74,8 @@ impl Outstanding {
 pub(crate) struct Shape {
     pub(crate) send_slots: u32,
     pub(crate) receive_slots: u32,
-    pub(crate) solicited_only: bool,
+    /// With so many receives posted, only a solicited frame wakes the host.
+    pub(crate) solicited_within: Option<usize>,
 }
 
 /// One host's queues.
@@ -298,10 +299,11 @@ impl End {
             Work::Send {
                 bytes, solicited, ..
             } => {
+                let posted = to.receives.len() + to.receive_completions.len();
                 let size = to.receives.pop_front().expect("a SEND finds no receive");
                 assert!(bytes.0.len() <= size.into(), "a SEND overruns its receive");
                 to.receive_completions.push_back(bytes);
-                to.is_woken |= solicited || !to.shape.solicited_only;
+                to.is_woken |= solicited || to.shape.solicited_within.is_none_or(|n| posted < n);
             }
         }
         true

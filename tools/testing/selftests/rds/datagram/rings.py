@@ -7,7 +7,7 @@ from errno import EINVAL
 from lib import check, info, sockets, sysctl, traffic
 from lib.abi import KIB, MIB
 from lib.case import case
-from lib.config import native, two_kernels, with_rust
+from lib.config import against_c, native, two_kernels, with_rust
 from lib.node import Node
 from lib.sysctl import LONGEST_SIGNAL_INTERVAL, NATIVE_FRAME, SMALLEST_SEND_RING, SMALLEST_WINDOW
 
@@ -86,3 +86,32 @@ def most_sends_are_not_signaled(node: Node) -> None:
     if node.acts:
         posted, signaled = counters["ib_tx_posted"], counters["ib_tx_signaled"]
         check.that(0 < 2 * signaled <= posted, f"few are signaled, not {signaled} of {posted}")
+
+
+def take_mebibytes_from_c(node: Node, count: int) -> info.Counters:
+    """The C peer opens the link, so that it is made for the classic mode."""
+    link = node.fresh_links(1)[0]
+    traffic.round_trip(link, asking=not node.acts)
+    counters = info.Counters()
+    node.sync()
+    traffic.one_way(node, link, [MIB] * count, not node.acts)
+    return counters
+
+
+@case(against_c)
+def fragments_from_a_c_peer_call_no_handler(node: Node) -> None:
+    counters = take_mebibytes_from_c(node, 2)
+    if node.acts:
+        # A message that has come whole takes several runs, for the handler's budget.
+        runs, frames = counters["ib_tasklet_call"], counters["ib_rx_cq_event"]
+        check.that(
+            0 < 4 * runs < frames, f"few runs of the handler, not {runs} for {frames} frames"
+        )
+
+
+@case(against_c)
+def message_from_a_c_peer_fills_the_ring(node: Node) -> None:
+    """Only the last of its 256 fragments is a solicited event."""
+    for receives in (255, 256):
+        sysctl.size_rings(window=receives)
+        take_mebibytes_from_c(node, 2)

@@ -6,9 +6,9 @@ from contextlib import contextmanager, nullcontext
 
 from conformance.pins import balanced
 from faults.trace import Trace
-from lib import abi, check, rdma, sysctl, traffic, wire
+from lib import abi, check, info, rdma, sysctl, traffic, wire
 from lib.case import case
-from lib.config import native, two_kernels
+from lib.config import against_c, native, two_kernels
 from lib.node import Link, Node
 from lib.rdma import Buffer, Transfer
 
@@ -35,6 +35,28 @@ def long_message(node: Node) -> None:
     message = traffic.payload(0, abi.MIB)
     with crawling(node, kilobits=1800) as link:
         (traffic.send_one if node.first else traffic.receive_one)(link, message)
+
+
+@case(against_c)
+def long_message_from_a_c_peer(node: Node) -> None:
+    """Its fragments cause no interrupt, and the acknowledgement of a message waits behind them."""
+    if node.acts:
+        sysctl.put("peer_timeout_ms", TIMEOUT_MS)
+    link, message = node.fresh_links(1)[0], traffic.payload(0, abi.MIB)
+    traffic.round_trip(link, asking=not node.acts)
+    counters = info.Counters()
+    if node.acts:
+        node.tell()
+        traffic.send_one(link, b"meanwhile")
+        traffic.receive_one(link, message)
+        check.equal(counters["conn_reset"], 0, "conn_reset")
+        node.tell()
+    else:
+        with wire.paced(2400):
+            node.hear()
+            traffic.send_one(link, message)
+            traffic.receive_one(link, b"meanwhile")
+            node.hear()
 
 
 @case(native, two_kernels)
