@@ -5,14 +5,17 @@ import select
 import struct
 
 from conformance import differences
-from lib import abi, check, cmsg, congestion, sockets, traffic
+from lib import abi, addresses, check, cmsg, congestion, sockets, traffic
 from lib.background import Background
 from lib.case import case
+from lib.config import native
 from lib.node import Link, Node
 
 
 def monitored_link(node: Node) -> Link:
-    link = node.link(rcvbuf=congestion.LIMIT)
+    # The C module takes the map from each TOS's connection for an update, so it must have only one.
+    host = node.host if native(node.config) else addresses.fresh()
+    link = node.link(host, rcvbuf=congestion.LIMIT)
     link.sock.setsockopt(abi.SOL_RDS, abi.RDS_CONG_MONITOR, 1)
     return link
 
@@ -46,7 +49,8 @@ def wakes_poll_and_receive_once(node: Node) -> None:
 
 @case()
 def update_overtakes_data(node: Node) -> None:
-    link, other = monitored_link(node), node.link()
+    link = monitored_link(node)
+    other = node.link(link.sock.getsockname()[0])
     if node.first:
         node.tell(congestion.fill(link))
     else:
@@ -66,7 +70,8 @@ def only_a_refused_monitor_is_told(node: Node) -> None:
     if not node.first:
         congestion.drain(link, node.hear())
         return
-    unrefused, unmonitored = node.bind(), node.bind()
+    host = link.sock.getsockname()[0]
+    unrefused, unmonitored = node.bind(host), node.bind(host)
     unrefused.setsockopt(abi.SOL_RDS, abi.RDS_CONG_MONITOR, 1)
     probes = congestion.fill(link)
     historical = select.POLLIN | select.POLLRDNORM | select.POLLWRBAND
