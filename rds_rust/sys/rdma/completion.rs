@@ -64,6 +64,8 @@ struct Notifier<H> {
     /// Schedules the poller from an interrupt, for a provider that calls from a task.
     #[pin]
     relay: Opaque<bindings::irq_work>,
+    /// Whether `relay` is used.
+    relays: AtomicFlag,
     /// Held while the handler runs, since it may be scheduled again by then.
     #[pin]
     running: BhLock<()>,
@@ -139,6 +141,7 @@ impl<H: Handler> CompletionQueue<H> {
             relay <- Opaque::ffi_init(|slot| unsafe {
                 bindings::rds_rust_init_irq_work(slot, Some(Self::relayed))
             }),
+            relays: AtomicFlag::new(true),
             running <- new_bh_lock!((), c"rds completion handler"),
             // SAFETY: The slot is valid and pinned.
             event <- Opaque::ffi_init(|slot| unsafe { bindings::rds_rust_init_completion(slot) }),
@@ -294,6 +297,13 @@ impl<H: Handler> CompletionQueue<H> {
         self.notifier.schedule();
     }
 
+    /// Has a software provider raise the softirq from its task, without an interrupt.
+    ///
+    /// Context: any.
+    pub(super) fn stop_relaying(&mut self) {
+        self.notifier.relays.store(false, Relaxed);
+    }
+
     /// Waits for the handler, and has it called no more.
     ///
     /// Context: process, with no lock held that the handler takes.
@@ -338,8 +348,10 @@ impl<H: Handler> CompletionQueue<H> {
             return unsafe { bindings::complete(notifier.event.get()) };
         }
         // A softirq that a task raises is left to ksoftirqd, at the cost of two task switches.
-        // SAFETY: The work is initialised, and `drop` waits for it.
-        if !unsafe { bindings::rds_rust_relay_from_task(notifier.relay.get()) } {
+        let is_relayed = notifier.relays.load(Relaxed)
+            // SAFETY: The work is initialised, and `drop` waits for it.
+            && unsafe { bindings::rds_rust_relay_from_task(notifier.relay.get()) };
+        if !is_relayed {
             notifier.schedule();
         }
     }

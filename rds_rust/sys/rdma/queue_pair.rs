@@ -360,6 +360,14 @@ impl<H: Handler> QueuePair<H> {
         self.solicited_within = frames;
     }
 
+    /// Spares a software provider's completions the interrupt that hastens them. That is for a peer
+    /// that sends many small frames, whose stream the interrupts would slow.
+    ///
+    /// Context: any.
+    pub(crate) fn stop_relaying(&mut self) {
+        self.completions.stop_relaying();
+    }
+
     /// The next completion. After `None` the handler is called for any other. A caller that stops
     /// before that calls [`Self::schedule`], or it hears of no more.
     ///

@@ -125,6 +125,9 @@ impl<E: Events> Link<E> {
         if let Some(frames) = link.protocol.solicited_within() {
             link.qp.expect_solicited_within(frames);
         }
+        if mode == Mode::Classic {
+            link.qp.stop_relaying();
+        }
         match link.stage_receives(GFP_KERNEL)? {
             Flow::Done => Ok(link),
             Flow::NeedsWorker => Err(ENOMEM),
