@@ -28,10 +28,12 @@ _ERROR = 6
 _LOCAL_WRITE = 1
 _RELIABLE = 2
 _OPCODE_SEND = 2
+# A classic link looks at no other frames until one of these comes.
+_SOLICITED = 4
 _SEND_WR_SIZE = 56
 # A work request ends in a struct rxe_dma_info with one element.
 _DMA = "II4xI8xQII"
-_SEND = struct.Struct("Q4xI168x" + _DMA)
+_SEND = struct.Struct("Q4xII164x" + _DMA)
 _RECEIVE = struct.Struct("Q8x" + _DMA)
 _COMPLETION = struct.Struct("Qi8xI")
 # The two structures that carry a queue pair's attributes, out of rdma_cm and into the device.
@@ -129,7 +131,9 @@ class QueuePair:
 
     def post_send(self, frame: bytes) -> None:
         ctypes.memmove(self._address(RECEIVES), frame, len(frame))
-        self._sends.push(_SEND.pack(RECEIVES, _OPCODE_SEND, *self._dma(RECEIVES, len(frame))))
+        self._sends.push(
+            _SEND.pack(RECEIVES, _OPCODE_SEND, _SOLICITED, *self._dma(RECEIVES, len(frame)))
+        )
         # A post of no requests is the doorbell.
         self._ask(_POST_SEND, struct.pack("4I", self._handle, 0, 0, _SEND_WR_SIZE), "I")
 
