@@ -1,10 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := rds_rust.o
-rds_rust-y := rds_rust/lib.o rds_rust/sys/shim.o
+rds_rust-y := rds_rust/lib.o rds_rust/sys/shim.o rds_rust/sys/shim_tcp.o
 
 # Rust is the shim's only caller, and takes its declarations from the definitions.
-CFLAGS_REMOVE_rds_rust/sys/shim.o := -Wmissing-prototypes -Wmissing-declarations
+ccflags-remove-y := -Wmissing-prototypes -Wmissing-declarations
 CFLAGS_rds_rust/sys/shim.o := -I$(src)/rds_rust/sys
 
 # A static branch needs this file, which some distributions' Rust metadata lacks.
@@ -54,6 +54,7 @@ quiet_cmd_rds_bindgen = BINDGEN $@
 	$(shell grep -Ev '^$(pound)|^$$' $(word 2,$^)) \
 	-o $@ -- $(rds-bindgen-cflags)
 
+$(obj)/$(rds-bindings): rds-bindgen-cflags += -include $(src)/rds_rust/sys/shim_tcp.c
 $(obj)/$(rds-bindings): $(src)/rds_rust/sys/shim.c $(src)/rds_rust/sys/bindgen_parameters FORCE
 	$(call if_changed_dep,rds_bindgen)
 

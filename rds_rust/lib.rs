@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reliable datagram sockets over InfiniBand, RoCE and iWARP.
+//! Reliable datagram sockets over InfiniBand, RoCE, iWARP and TCP.
 //!
 //! Imports point one way: [`socket`], [`netns`], [`connection`], [`transport`], [`session`], and
 //! then [`proto`] and [`sys`]. The files beside this one are leaves that any of the first five may
@@ -42,7 +42,7 @@ use transport::Transports;
 module! {
     type: Rds,
     name: "rds_rust",
-    description: "Reliable Datagram Sockets over InfiniBand, RoCE and iWARP",
+    description: "Reliable Datagram Sockets over InfiniBand, RoCE, iWARP and TCP",
     license: "GPL",
 }
 

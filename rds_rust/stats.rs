@@ -2,7 +2,10 @@
 
 //! The counters of `RDS_INFO_COUNTERS`. One has the C module's name if it has its meaning.
 
-use crate::sys::counters;
+use crate::{
+    proto::address::Transport,
+    sys::counters, //
+};
 use kernel::prelude::*;
 
 macro_rules! counters {
@@ -87,11 +90,39 @@ counters! {
     RegionFreeFailed = "ib_rdma_mr_free_failed",
     AtomicCswp = "ib_atomic_cswp",
     AtomicFadd = "ib_atomic_fadd",
+    TcpDataReady = "tcp_data_ready_calls",
+    TcpWriteSpace = "tcp_write_space_calls",
+    TcpSndbufFull = "tcp_sndbuf_full",
+    TcpConnectRaced = "tcp_connect_raced",
+    TcpListenClosedStale = "tcp_listen_closed_stale",
+    TcpListenFailed = "tcp_listen_failed",
+    TcpConnectNative = "tcp_connect_native",
+    TcpConnectClassic = "tcp_connect_classic",
+    TcpConnectUnproven = "tcp_connect_unproven",
+    TcpStreamRefused = "tcp_stream_refused",
+    TcpStreamExpired = "tcp_stream_expired",
+    TcpPeerTimeout = "tcp_peer_timeout",
+    TcpTxPacked = "tcp_tx_packed",
+    TcpRxStalled = "tcp_rx_stalled",
 }
 
 static_assert!(NAMES.len() <= counters::CAPACITY);
 
 impl Counter {
+    /// The counter of `transport` that has the meaning which this one has for RDMA.
+    pub(crate) fn of(self, transport: Transport) -> Self {
+        match self {
+            _ if transport != Transport::Tcp => self,
+            Self::ConnectRaced => Self::TcpConnectRaced,
+            Self::ListenClosedStale => Self::TcpListenClosedStale,
+            Self::ConnectNative => Self::TcpConnectNative,
+            Self::ConnectClassic => Self::TcpConnectClassic,
+            Self::ConnectUnproven => Self::TcpConnectUnproven,
+            Self::PeerTimeout => Self::TcpPeerTimeout,
+            _ => self,
+        }
+    }
+
     /// Adds one.
     #[inline]
     pub(crate) fn count(self) {

@@ -31,7 +31,7 @@ use crate::{
         congestion::Groups,
         control::Status,
         handoff,
-        sequence::ReceiveSequence,
+        session::ReceiveState,
         time::Instant,
         Header,
         Role, //
@@ -59,6 +59,7 @@ use crate::{
         Cause,
         Events,
         Incoming,
+        Input,
         Message,
         Polled,
         Progress,
@@ -171,9 +172,9 @@ impl Connection {
     }
 
     /// Lets the worker run. It goes on `from` where an evicted connection stopped receiving.
-    pub(crate) fn start(this: &Arc<Self>, from: Option<ReceiveSequence>) {
+    pub(crate) fn start(this: &Arc<Self>, from: Option<ReceiveState>) {
         if let Some(sequence) = from {
-            this.lock().set_receive_sequence(sequence);
+            this.lock().set_receive_state(sequence);
         }
         this.work.start(this.clone());
     }
@@ -198,6 +199,11 @@ impl Connection {
     /// Leaves a peer's request for the worker. Returns `None`, which rejects it, if another waits.
     pub(crate) fn offer(&self, incoming: Incoming<'_>) -> Option<()> {
         self.lock().offer(incoming)
+    }
+
+    /// Whether a silent TCP stream from `port` is likely to be a lane of its link.
+    pub(crate) fn awaits(&self, port: u16) -> bool {
+        self.lock().awaits(port)
     }
 
     /// Has the peer told that these groups of local ports have `changed`.
@@ -348,13 +354,13 @@ impl Connection {
     }
 
     /// How far it has received, if it is down and nothing leads to it or waits in it.
-    pub(crate) fn unused(&self) -> Option<ReceiveSequence> {
-        handoff::if_unused(|| self.routes.load(Acquire), || self.lock().idle_sequence())
+    pub(crate) fn unused(&self) -> Option<ReceiveState> {
+        handoff::if_unused(|| self.routes.load(Acquire), || self.lock().idle_state())
     }
 
     /// Does [`Self::close`] if it is [`Self::unused`]. A socket that remembers it can send without a
     /// route, so the two are one step.
-    pub(crate) fn close_if_unused(&self) -> Option<ReceiveSequence> {
+    pub(crate) fn close_if_unused(&self) -> Option<ReceiveState> {
         let mut state = self.lock();
         handoff::if_unused(|| self.routes.load(Acquire), || state.close_if_idle())
     }
@@ -369,11 +375,14 @@ impl Connection {
         self.lock().for_each_message(list, visit);
     }
 
-    /// Prints its lines of the debugfs report. A loopback connection has none.
+    /// Calls `visit`, under the spinlock, for each TCP stream that it has.
+    pub(crate) fn for_each_lane(&self, visit: impl FnMut(transport::tcp::LaneInfo)) {
+        self.lock().for_each_lane(visit);
+    }
+
+    /// Prints its lines of the debugfs report.
     pub(crate) fn report(&self, file: &SeqFile) {
-        if self.local.is_some() {
-            self.lock().report(file);
-        }
+        self.lock().report(file);
     }
 }
 
@@ -396,5 +405,21 @@ impl Events for Connection {
 
     fn ready(&self) {
         self.poll(&mut self.reception.lock());
+    }
+
+    fn input(&self, input: &mut Input<'_>) {
+        // The lanes of a link take turns, as its pollers would.
+        let _reception = self.reception.lock();
+        let (mut batch, mut round) = (Batch::new(&self.key, self.host.ports()), Round::default());
+        let mut state = self.lock();
+        while state.take_input(input, &mut batch, &mut round) == Polled::Messages {
+            drop(state);
+            input.deliver(&mut batch);
+            batch.publish_congestion();
+            state = self.lock();
+        }
+        state.finish_round(&round);
+        drop(state);
+        batch.finish();
     }
 }

@@ -103,7 +103,8 @@ impl Route {
     /// Queues a message, and sends it if it can. On an error nothing is released or reported.
     pub(crate) fn send(&self, mut message: Message) -> Result {
         if self.local.is_some() {
-            return self.lock().queue(message);
+            let mut state = self.lock();
+            return state.queue(message).map(|queued| state.write(queued));
         }
         message.header.sequence = self.lock().take_sequence();
         loopback::send(self.host.ports(), &self.key, message)
@@ -144,12 +145,15 @@ impl Connection {
             true => Reserved { wants_ack: false },
             false => state.reserve(backlog, port, len, in_buffer).ok()?,
         };
-        let queued = state.queue_record(backlog, header, reserved.wants_ack, block);
-        if queued.is_err() {
-            drop(state);
-            self.unreserve(backlog, port, len);
+        match state.queue_record(backlog, header, reserved.wants_ack, block) {
+            Ok(queued) => state.write(queued),
+            Err(error) => {
+                drop(state);
+                self.unreserve(backlog, port, len);
+                return Some(Err(error));
+            }
         }
-        Some(queued)
+        Some(Ok(()))
     }
 
     /// Undoes [`Route::reserve`], in the send buffer too.
@@ -158,7 +162,7 @@ impl Connection {
         backlog.release(Usage::message(len));
         // The message may have been the one to ask for an acknowledgement.
         backlog.forget_asking();
-        if self.local.is_some() {
+        if self.has_links() {
             self.lock().unreserve(port, len);
         }
     }
@@ -172,7 +176,7 @@ impl SelfConnection for Route {
     fn send_if_up(&self, message: Message) -> Result {
         let mut state = self.lock();
         match state.is_up() {
-            true => state.queue(message),
+            true => state.queue(message).map(|queued| state.write(queued)),
             false => Err(ENOTCONN),
         }
     }

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{
     proto::{
+        address::Transport,
         lifecycle::Phase,
         pacing::Task,
         Mode, //
@@ -52,6 +53,8 @@ use kernel::{
 
 /// The time until the next try, when even an allocation that may sleep has failed.
 pub(super) const MEMORY_RETRY: Delta = Delta::from_millis(10);
+/// The steps of a link that one run takes.
+const STEP_BUDGET: usize = 64;
 /// Attempts that fail, as crossed ones do, before one is worth a line in the log.
 const QUIET_FAILURES: u32 = 3;
 
@@ -231,8 +234,10 @@ impl Worker<'_> {
                 .map(|attempt| attempt.advance(connection.host.transports(), progress))
                 .transpose()?
             {
-                Some(Advance::Resolving) | None => {}
-                Some(Advance::Requested(transport)) => connection.lock().request_sent(transport),
+                Some(Advance::Waiting) | None => {}
+                Some(Advance::Requested { is_over_tcp }) => {
+                    connection.lock().request_sent(is_over_tcp)
+                }
                 Some(Advance::Linked(link)) => {
                     self.handshake.attempt = None;
                     self.install(link).map_err(Action::Connect.failed())?;
@@ -255,6 +260,13 @@ impl Worker<'_> {
             }
             Some(Answer::Reject(request)) => {
                 drop(request);
+                Ok(())
+            }
+            Some(Answer::Join(request, lane)) => {
+                let lane = request.join(lane, self.connection);
+                let mut state = self.connection.lock();
+                state.commit(lane.map_err(Action::Accept.failed())?)?;
+                state.lane_added();
                 Ok(())
             }
             Some(Answer::Accept(request)) => self.accept(request),
@@ -281,7 +293,7 @@ impl Worker<'_> {
             self.connection.lock().provide_peer_map(map);
         }
         self.handshake.last_mode = Some(link.mode());
-        *self.connection.reception.lock() = Some(link.reception());
+        *self.connection.reception.lock() = link.reception();
         self.connection.lock().install(link);
         if overflow::links_have_doubled() {
             self.connection.host.restate_allowances();
@@ -295,8 +307,11 @@ impl Worker<'_> {
         if state.flow() == Flow::Done {
             return Ok(Flow::Done);
         }
-        Counter::RxRefillFromThread.count();
-        while let Some(step) = state.plan() {
+        Counter::RxRefillFromThread.add((self.connection.key.transport == Transport::Rdma).into());
+        for _ in 0..STEP_BUDGET {
+            let Some(step) = state.plan() else {
+                return state.finish_steps(Flow::Done);
+            };
             drop(state);
             let result = step.run();
             state = self.connection.lock();
@@ -305,19 +320,28 @@ impl Worker<'_> {
                 Err(_) => return state.finish_steps(Flow::NeedsWorker),
             }
         }
-        state.finish_steps(Flow::Done)
+        // Senders can keep a link busy for ever, and its other events must have their turn.
+        self.connection.work.run_now();
+        Ok(Flow::Done)
     }
 
     /// Drains and frees the attempt or the link. It never waits for the peer.
     fn end(&mut self, then: Then) {
         let connection = self.connection;
+        let attempt = self.handshake.attempt.take();
+        if let Some(link) =
+            attempt.and_then(|attempt| attempt.abandon(connection.host.transports()))
+        {
+            connection.lock().install(link);
+        }
+        let next_step = || connection.lock().plan_close();
+        while let Some(step) = next_step() {
+            drop(step.run());
+        }
         // Whoever is delivering records that before the link goes.
         *connection.reception.lock() = None;
         let link = connection.lock().take_link();
         let drained = link.map(Link::drain);
-        if let Some(attempt) = self.handshake.attempt.take() {
-            attempt.abandon(connection.host.transports());
-        }
         self.end_turns(Outcome::Other);
         // No event of the attempt or the link can follow.
         let mut state = connection.lock();
@@ -330,7 +354,10 @@ impl Worker<'_> {
             state.begin_accepting();
         }
         drop(state);
-
+        connection
+            .host
+            .transports()
+            .connection_went_down(&connection.key);
         let is_news = was_up || (earlier_failures == QUIET_FAILURES && then == Then::Rest);
         if is_news && !matches!(cause, Cause::Closed) && sys::may_log() {
             let what = if was_up { "dropped" } else { "cannot connect" };

@@ -11,10 +11,11 @@ use crate::{
     proto::{
         address::{
             Address,
-            ConnectionKey, //
+            ConnectionKey,
+            Transport, //
         },
         handoff,
-        sequence::ReceiveSequence,
+        session::ReceiveState,
         Role, //
     },
     session::congestion::LocalCongestion,
@@ -73,7 +74,7 @@ struct Tables {
     /// How many each owner has that has any.
     owned: RBTree<Owner, usize>,
     /// How far evicted connections had received, by which a retransmission is known for one.
-    evicted: RBTree<Key, ReceiveSequence>,
+    evicted: RBTree<Key, ReceiveState>,
     /// How many of those there are.
     evicted_count: usize,
     /// The congested ports of each local address that has had a socket or a connection.
@@ -212,7 +213,7 @@ impl Connections {
     fn evict_one(&self, host: &dyn Host) -> Result<bool> {
         let record = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let has_room = self.tables.lock().evicted_count < MAX_EVICTED;
-        let can_go = |sequence| has_room || sequence == ReceiveSequence::default();
+        let can_go = |sequence| has_room || sequence == ReceiveState::default();
         let connection = self
             .iter(None)
             .find(|connection| connection.unused().is_some_and(can_go));
@@ -236,7 +237,7 @@ impl Connections {
             Some(count @ 2..) => *count -= 1,
             _ => _ = tables.owned.remove(&owner),
         }
-        if sequence != ReceiveSequence::default() {
+        if sequence != ReceiveState::default() {
             tables.evicted.insert(record.into_node(key, sequence));
             tables.evicted_count += 1;
         }
@@ -255,6 +256,7 @@ impl Connections {
             local: local.unwrap_or(lowest),
             peer: lowest,
             tos: 0,
+            transport: Transport::Rdma,
         };
         // No peer has the unspecified address, so this comes before every real key.
         let mut last = (first, Role::Active);

@@ -39,7 +39,8 @@ use crate::{
         self,
         address::{
             Address,
-            ConnectionKey, //
+            ConnectionKey,
+            Transport, //
         },
         quota::Usage,
         Role, //
@@ -180,7 +181,7 @@ impl<S: Member> Namespace<S> {
         let mut users = this.users.lock();
         if users.listeners.is_none() {
             this.connections.resume();
-            let (host, woken) = (this.clone(), this.clone());
+            let (host, woken, asked) = (this.clone(), this.clone(), this.clone());
             let take = move |incoming: transport::Incoming<'_>| {
                 let key = incoming.key();
                 let route =
@@ -194,7 +195,13 @@ impl<S: Member> Namespace<S> {
                     .iter(None)
                     .for_each(|one| one.port_came_up())
             };
-            let listeners = Listeners::new(&this.transports, take, wake);
+            let awaits = move |key: &ConnectionKey, port| {
+                asked
+                    .connections
+                    .receiving(key)
+                    .is_some_and(|one| one.awaits(port))
+            };
+            let listeners = Listeners::new(&this.transports, take, wake, awaits);
             users.listeners = Some(listeners.inspect_err(|_| this.connections.suspend())?);
         }
         users.count += 1;
@@ -294,10 +301,15 @@ impl<S: Member> Namespace<S> {
         &self.connections
     }
 
-    /// The congested ports of `address`. Fails with `EADDRNOTAVAIL` unless a transport serves it.
-    pub(crate) fn claim(&self, address: Address) -> Result<Arc<LocalCongestion>> {
-        self.transports.claim(address)?;
-        self.connections.local_congestion(address)
+    /// The transport of `address`, which has to be any that is `wanted`, and its congested ports.
+    /// Fails with `EADDRNOTAVAIL` if there is none.
+    pub(crate) fn claim(
+        &self,
+        address: Address,
+        wanted: Option<Transport>,
+    ) -> Result<(Transport, Arc<LocalCongestion>)> {
+        let transport = self.transports.claim(address, wanted)?;
+        Ok((transport, self.connections.local_congestion(address)?))
     }
 
     /// The way for `user` to send on `key`. Fails with `ENOSPC` if that has too many connections.
@@ -314,12 +326,16 @@ impl<S: Member> Namespace<S> {
                 seq_print!(file, "socket:[{}] congested\n", socket.inode());
             }
         });
-        self.connections
-            .iter(None)
-            .for_each(|connection| connection.report(file));
-        if !self.orphans.is_empty() {
+        let over = |transport| {
+            self.connections
+                .iter(None)
+                .filter(move |one| one.key().transport == transport)
+        };
+        over(Transport::Rdma).for_each(|connection| connection.report(file));
+        if !self.orphans.is_empty() || over(Transport::Tcp).next().is_some() {
             // The rdsctl of 0.1.0 refuses lines that it does not know, but stops at a heading.
             seq_print!(file, "net:[{}]\n", self.inode);
+            over(Transport::Tcp).for_each(|connection| connection.report(file));
             self.orphans.report(file);
         }
     }

@@ -8,6 +8,7 @@ use super::{
     Namespace, //
 };
 use crate::{
+    proto::address::Transport,
     sys::{
         debugfs::{
             self,
@@ -20,8 +21,10 @@ use crate::{
                 Registration,
                 WeakNet, //
             },
+            tcp,
             Net, //
         }, //
+        sysctl::Values,
     },
     transport, //
 };
@@ -67,6 +70,30 @@ struct Entry<S: Member> {
     shared: Arc<Shared<S>>,
     /// It is listed there, so a new socket needs no lock that other namespaces take.
     is_listed: AtomicFlag,
+}
+
+impl<S: Member> Values for Entry<S> {
+    const PATH: &'static CStr = c"net/rds/tcp";
+    const FILES: &'static [(&'static CStr, c_int)] = &[
+        (c"rds_tcp_sndbuf", tcp::MIN_SEND_BUFFER),
+        (c"rds_tcp_rcvbuf", tcp::MIN_RECEIVE_BUFFER),
+    ];
+
+    fn get(&self, index: usize) -> c_int {
+        let sizes = &self.namespace.transports.tcp().buffer_sizes;
+        sizes.get(index).map_or(0, |size| size.load(Relaxed))
+    }
+
+    /// A size applies to new streams, so every link over TCP is reset, as in the C module.
+    fn set(&self, index: usize, value: c_int) {
+        if let Some(size) = self.namespace.transports.tcp().buffer_sizes.get(index) {
+            size.store(value, Relaxed);
+        }
+        let connections = self.namespace.connections.iter(None);
+        connections
+            .filter(|one| one.key().transport == Transport::Tcp)
+            .for_each(|one| one.reset());
+    }
 }
 
 impl<S: Member> PerNet for Entry<S> {

@@ -60,6 +60,17 @@ fn is_link_local(ip: IpAddr) -> bool {
     matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
 }
 
+/// What carries the messages of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Transport {
+    /// A queue pair.
+    Rdma,
+    /// TCP.
+    Tcp,
+    /// Memory, since the peer is in the same network namespace.
+    Loopback,
+}
+
 /// What identifies a connection, which is the unit of ordering.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ConnectionKey {
@@ -69,6 +80,8 @@ pub(crate) struct ConnectionKey {
     pub(crate) peer: Address,
     /// The type of service.
     pub(crate) tos: u8,
+    /// The transport. Two addresses can have a connection over each.
+    pub(crate) transport: Transport,
 }
 
 impl ConnectionKey {
@@ -79,6 +92,11 @@ impl ConnectionKey {
 
     /// Whether messages go through memory instead of a device.
     pub(crate) fn is_loopback(&self) -> bool {
+        self.transport == Transport::Loopback
+    }
+
+    /// Whether either address is in 127/8 or is ::1, so that nothing else can carry its messages.
+    pub(crate) fn has_loopback_address(&self) -> bool {
         self.local.ip.is_loopback() || self.peer.ip.is_loopback()
     }
 

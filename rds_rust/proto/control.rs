@@ -13,6 +13,7 @@ const ATOMIC_FADD: i32 = 6;
 const ATOMIC_CSWP: i32 = 7;
 const MASKED_ATOMIC_FADD: i32 = 8;
 const MASKED_ATOMIC_CSWP: i32 = 9;
+const ZCOPY_COOKIE: i32 = 12;
 
 const WORD: usize = size_of::<usize>();
 /// The size of a `cmsghdr`.
@@ -165,6 +166,8 @@ pub(crate) struct Requests {
     pub(crate) atomic: Option<AtomicRequest>,
     /// A region for the peer. It does not go with an operation.
     pub(crate) offer: Option<Offer>,
+    /// What the completion of a zero-copy send is to name. That does not go with one either.
+    pub(crate) zero_copy: Option<u32>,
 }
 
 impl Requests {
@@ -178,7 +181,8 @@ impl Requests {
             }
             buffer = buffer.get(len.next_multiple_of(WORD)..).unwrap_or_default();
         }
-        match requests.targets().next().is_some() && requests.offer.is_some() {
+        let stands_alone = requests.offer.is_some() || requests.zero_copy.is_some();
+        match requests.targets().next().is_some() && stands_alone {
             true => Err(Invalid),
             false => Ok(requests),
         }
@@ -205,6 +209,10 @@ impl Requests {
             }
             ATOMIC_FADD | ATOMIC_CSWP | MASKED_ATOMIC_FADD | MASKED_ATOMIC_CSWP => {
                 self.atomic.replace(atomic(kind, data)?).is_some()
+            }
+            ZCOPY_COOKIE => {
+                let cookie = u32::from_ne_bytes(*data.first_chunk().ok_or(Invalid)?);
+                self.zero_copy.replace(cookie).is_some()
             }
             _ => return Err(Invalid),
         };

@@ -4,7 +4,6 @@
 
 use super::{
     address::ConnectionKey,
-    rdma::TransportType,
     time::{
         Duration,
         Instant, //
@@ -102,6 +101,8 @@ pub(crate) enum Reason {
     HandshakeTimeout,
     /// The peer rejected the request, and said that its own come from privileged ports.
     RejectedByPrivileged,
+    /// The peer's TCP listener closed the stream without a word, as only the C module does.
+    RejectedByUnproven,
     /// This node lacked a port, memory or its device, which says nothing about the peer.
     Local,
     /// Anything else.
@@ -282,6 +283,18 @@ impl Lifecycle {
         Some(admission)
     }
 
+    /// The peer may be a C node, which cannot connect over TCP to a lower address, and it has asked
+    /// to be called. If a link is up, then either that is dead or a stranger has asked.
+    pub(crate) fn call_requested(&mut self, now: Instant) -> Admission {
+        match self.phase {
+            Phase::Up => return Admission::Probe,
+            Phase::Down => self.time = now,
+            Phase::Resolving | Phase::Connecting | Phase::Opening => {}
+        }
+        self.idle_attempts = IDLE_ATTEMPTS;
+        Admission::Reject
+    }
+
     /// Starts an attempt of this end's own, which must be up within `timeout`.
     pub(crate) fn connect(&mut self, now: Instant, timeout: Duration) {
         self.accept(now, timeout);
@@ -335,12 +348,11 @@ impl Lifecycle {
         }
     }
 
-    /// The connection request has left.
-    pub(crate) fn request_sent(&mut self, now: Instant, transport: TransportType) {
+    /// The connection request has left. TCP repeats one that it carries, as it does on iWARP.
+    pub(crate) fn request_sent(&mut self, now: Instant, is_over_tcp: bool) {
         self.answer_by = None;
         self.phase = Phase::Connecting;
-        // On iWARP, TCP repeats the request.
-        if transport != TransportType::Iwarp {
+        if !is_over_tcp {
             self.expect_prompt_answer(now);
         }
     }
@@ -386,6 +398,7 @@ impl Lifecycle {
             (Reason::RejectedByPrivileged, _) if self.is_own => {
                 self.peer_origin = Some(Origin::Privileged);
             }
+            (Reason::RejectedByUnproven, _) => self.peer_origin = Some(Origin::Unproven),
             (Reason::Reset | Reason::Local, _) | (_, false) => {}
             // This module would have answered.
             (_, true) => self.peer_origin = Some(Origin::Unproven),

@@ -21,6 +21,7 @@ pub(crate) mod rdma;
 pub(crate) mod region;
 pub(crate) mod sequence;
 pub(crate) mod session;
+pub(crate) mod tcp;
 pub(crate) mod time;
 mod violation;
 pub(crate) mod wire;

@@ -12,9 +12,19 @@ use super::{
         Queue, //
     },
     sequence::ReceiveSequence,
-    Header, //
+    tcp::Lanes,
+    wire::native::Greeting,
+    Header,
+    Violation, //
 };
 use core::ops::DerefMut;
+
+/// How far a session has received. The default is that of a new one.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct ReceiveState {
+    sequence: ReceiveSequence,
+    lanes: Lanes,
+}
 
 /// The two sequence spaces of a connection, and the messages that the peer has yet to acknowledge.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +37,8 @@ pub(crate) struct Session<Q> {
     pub(crate) allowance: Allowance,
     /// How far it has received.
     pub(crate) receive_sequence: ReceiveSequence,
+    /// How far it has on each lane of a C peer over TCP.
+    pub(super) lanes: Lanes,
     /// The last link ended while the peer may have thought a local port congested.
     pub(super) owes_map: bool,
     /// How many of the next operations are checked with the peer though nothing else calls for it.
@@ -41,9 +53,44 @@ impl<Q: Queue> Session<Q> {
             outbox: Outbox::new(queue, 1),
             allowance: Allowance::default(),
             receive_sequence: ReceiveSequence::default(),
+            lanes: Lanes::default(),
             owes_map: false,
             checks_due: 0,
         }
+    }
+
+    /// What it has received, as far as that outlasts its eviction.
+    pub(crate) fn receive_state(&self) -> ReceiveState {
+        ReceiveState {
+            sequence: self.receive_sequence,
+            lanes: self.lanes,
+        }
+    }
+
+    /// Goes on from where an evicted session stopped receiving. It precedes the first link.
+    pub(crate) fn resume(&mut self, state: ReceiveState) {
+        (self.receive_sequence, self.lanes) = (state.sequence, state.lanes);
+    }
+
+    /// What it tells the peer at the start of a native link.
+    pub(super) fn greeting(&self, frame_size: usize, features: u32) -> Greeting {
+        Greeting {
+            generation: self.generation,
+            peer_generation: self.receive_sequence.peer_generation(),
+            received: self.receive_sequence.received(),
+            frame_size: frame_size as u32,
+            features,
+        }
+    }
+
+    /// Takes in the peer's greeting, which says where to resume.
+    pub(super) fn greeted(&mut self, greeting: &Greeting) -> Result<(), Violation> {
+        if greeting.peer_generation == self.generation {
+            self.outbox.acknowledge(greeting.received)?;
+            self.outbox.skip_acknowledged();
+        }
+        self.receive_sequence.meet(greeting.generation);
+        Ok(())
     }
 
     /// Whether anything waits for a link. Senders on either side that wait for a congested port
@@ -53,7 +100,8 @@ impl<Q: Queue> Session<Q> {
         peer_map: Option<&PortMap<impl DerefMut<Target = [u8]>>>,
     ) -> Demand {
         let peer_is_congested = peer_map.is_some_and(|map| !map.is_empty());
-        match !self.outbox.is_empty() || peer_is_congested || self.owes_map {
+        let is_awaited = self.owes_map || self.lanes.peer_cannot_call();
+        match !self.outbox.is_empty() || peer_is_congested || is_awaited {
             true => Demand::Pending,
             false => Demand::Idle,
         }

@@ -57,6 +57,10 @@ pub(crate) enum Violation {
     SecondCheck,
     /// An answer came to no cookie check, or says both yes and no.
     StrayAnswer,
+    /// A native frame on a stream states this length, which is too short or too long.
+    FrameLength(u32),
+    /// A classic header on a stream has flags or fields that the C module never sends.
+    NotClassic,
 }
 
 /// A part of what a peer sends.
@@ -109,6 +113,8 @@ impl fmt::Display for Violation {
             Self::UnknownRecordFlags(flags) => write!(f, "unknown record flags {flags:#04x}"),
             Self::UnknownAccess(kind) => write!(f, "a check of unknown access {kind}"),
             Self::SecondCheck => f.write_str("a check before the last was answered"),
+            Self::FrameLength(len) => write!(f, "a frame of {len} bytes"),
+            Self::NotClassic => f.write_str("bytes that are no header"),
             Self::StrayAnswer => f.write_str("an answer that fits no check"),
         }
     }

@@ -38,7 +38,8 @@ use crate::{
             Slice,
             Span, //
         },
-        list::List, //
+        list::List,
+        user_bytes::UserBytes, //
     }, //
 };
 use core::ops::Range;
@@ -145,6 +146,15 @@ impl<O> Body<O> {
     pub(crate) fn record(&self, len: usize) -> Option<Span<'_>> {
         match &self.payload {
             Payload::One([record]) if self.skipped > 0 => Some(record.span(0..RECORD_LEN + len)),
+            _ => None,
+        }
+    }
+
+    /// The payload of a zero-copy send, in which [`Self::visit`] finds nothing.
+    #[inline(always)]
+    pub(crate) fn user_bytes(&self) -> Option<&UserBytes> {
+        match &self.payload {
+            Payload::Pinned(pinned) => Some(&pinned.bytes),
             _ => None,
         }
     }

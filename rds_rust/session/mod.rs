@@ -110,11 +110,6 @@ impl<O: Attached> Session<O> {
         self.protocol.receive_sequence
     }
 
-    /// Goes on from where an evicted session stopped receiving. It precedes the first link.
-    pub(crate) fn resume(&mut self, sequence: ReceiveSequence) {
-        self.protocol.receive_sequence = sequence;
-    }
-
     /// The peer's congested ports.
     #[inline]
     pub(crate) fn peer_map(&self) -> &Map {

@@ -11,6 +11,8 @@ use crate::{
             Slice,
             Span, //
         }, //
+        net::tcp::Segment,
+        user_bytes::UserBytes,
     }, //
 };
 use core::{
@@ -19,14 +21,44 @@ use core::{
 };
 use kernel::{
     alloc::Flags,
-    iov::IovIterSource,
-    prelude::*, //
+    iov::{
+        IovIterDest,
+        IovIterSource, //
+    },
+    prelude::*,
+    sync::Arc, //
 };
 
 /// A message shorter than this lies in one block, which it shares with its neighbours.
 pub(crate) const SMALL: usize = 4096;
 /// The size of the largest block.
 pub(crate) const BLOCK: usize = FRAME_SIZE;
+
+/// The pages of a zero-copy send.
+pub(crate) struct Pinned {
+    /// The message's bytes.
+    pub(crate) bytes: UserBytes,
+    /// Dropping it tells the sender that it may change them.
+    pub(crate) _completion: Arc<dyn Send + Sync>,
+}
+
+/// Part of a message that has come over TCP.
+pub(crate) enum Streamed {
+    /// It has been copied.
+    Slice(Slice),
+    /// It lies where the network put it.
+    Segment(Segment),
+}
+
+impl Streamed {
+    /// The address and size of what this keeps alive, for memory accounting.
+    fn allocation(&self) -> (usize, usize) {
+        match self {
+            Self::Slice(slice) => slice.allocation(),
+            Self::Segment(segment) => segment.allocation(),
+        }
+    }
+}
 
 /// The bytes of one message, in slices of shared blocks.
 // A tag of its own is quicker to test than a niche of the vector.
@@ -42,6 +74,10 @@ pub(crate) enum Payload {
     Two([Slice; 2]),
     /// A long one.
     Many(KVec<Slice>),
+    /// That of a zero-copy send, which has no slices.
+    Pinned(KBox<Pinned>),
+    /// A long one that has come over TCP, which has none either.
+    Streamed(KVec<Streamed>),
 }
 
 impl Payload {
@@ -87,7 +123,7 @@ impl Payload {
                 }
                 Self::Many(many)
             }
-            Self::Empty | Self::Many(_) => slice.into(),
+            Self::Empty | Self::Many(_) | Self::Pinned(_) | Self::Streamed(_) => slice.into(),
         };
         Ok(())
     }
@@ -96,11 +132,45 @@ impl Payload {
     #[inline(always)]
     pub(crate) fn slices(&self) -> &[Slice] {
         match self {
-            Self::Empty => &[],
+            Self::Empty | Self::Pinned(_) | Self::Streamed(_) => &[],
             Self::One(slices) => slices,
             Self::Two(slices) => slices,
             Self::Many(slices) => slices,
         }
+    }
+
+    /// Calls `visit` with the address and size of each allocation that a received message keeps.
+    #[inline(always)]
+    pub(crate) fn for_each_allocation(&self, mut visit: impl FnMut((usize, usize))) {
+        match self {
+            Self::Streamed(parts) => parts.iter().for_each(|part| visit(part.allocation())),
+            _ => self
+                .slices()
+                .iter()
+                .for_each(|slice| visit(slice.allocation())),
+        }
+    }
+
+    /// Copies a received message to a process, up to the end of its buffers or a fault, and returns
+    /// the length of that. It sleeps.
+    #[inline]
+    pub(crate) fn copy_to(&self, to: &mut IovIterDest<'_>) -> usize {
+        let mut copied = 0;
+        let mut is_whole = |taken: usize, len: usize| {
+            copied += taken;
+            taken == len
+        };
+        match self {
+            Self::Streamed(parts) => parts.iter().all(|part| match part {
+                Streamed::Slice(slice) => is_whole(to.copy_to_iter(slice), slice.len()),
+                Streamed::Segment(segment) => is_whole(segment.copy_to(to), segment.len()),
+            }),
+            _ => self
+                .slices()
+                .iter()
+                .all(|slice| is_whole(to.copy_to_iter(slice), slice.len())),
+        };
+        copied
     }
 
     /// Calls `visit` with each part of a slice that `range` covers.

@@ -6,6 +6,7 @@
 
 use super::Socket;
 use crate::{
+    proto::address::Transport,
     session::payload::{
         BLOCK,
         SMALL, //
@@ -83,7 +84,12 @@ impl Blocks {
         if !open.as_mut().is_some_and(Appender::rewind) {
             self.look_at_cgroup(socket);
             let capacity = capacity(if self.is_short { SMALL } else { BLOCK });
-            *open = Some(Appender::new(capacity, GFP_KERNEL_ACCOUNT)?);
+            *open = Some(match socket.bound()?.transport {
+                Transport::Tcp => Appender::for_tcp(capacity, GFP_KERNEL_ACCOUNT),
+                Transport::Rdma | Transport::Loopback => {
+                    Appender::new(capacity, GFP_KERNEL_ACCOUNT)
+                }
+            }?);
         }
         if capacity(BLOCK) > KEPT && !core::mem::replace(&mut self.will_trim, true) {
             socket.trimming.start(socket.clone());

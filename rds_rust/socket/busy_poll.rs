@@ -4,7 +4,10 @@
 
 use super::Socket;
 use crate::{
-    proto::address::ConnectionKey,
+    proto::address::{
+        ConnectionKey,
+        Transport, //
+    },
     sys::{
         clock::LocalInstant,
         task, //
@@ -22,9 +25,14 @@ impl Socket {
         };
         let source = self.state.lock().inbound.source();
         let connection = source.and_then(|(peer, tos)| {
-            let local = self.bound().ok()?.name.address;
+            let local = self.bound().ok()?.rdma_address()?;
             let connections = self.namespace.connections();
-            connections.receiving(&ConnectionKey { local, peer, tos })
+            connections.receiving(&ConnectionKey {
+                local,
+                peer,
+                tos,
+                transport: Transport::Rdma,
+            })
         });
         let Some(connection) = connection else {
             return false;

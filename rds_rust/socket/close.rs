@@ -40,6 +40,7 @@ struct Closing<'a> {
 
 pub(super) fn close(socket: &Socket, queue: &WaitQueue) {
     socket.stop_receiving();
+    socket.stop_completing();
     let name = socket.bound().ok().map(|binding| binding.name);
     let watched = socket.state.lock().watch.watched();
     let sockets = socket.namespace.sockets();

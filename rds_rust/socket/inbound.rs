@@ -233,10 +233,9 @@ impl Inbound {
         self.memory - self.spilled + self.queue.retained()
     }
 
-    /// The memory that `slice` keeps, unless the last message has been charged for that.
+    /// The `size` of a `buffer`, unless the last message has been charged for that.
     #[inline(always)]
-    fn memory_of(&mut self, slice: &Slice) -> usize {
-        let (buffer, size) = slice.allocation();
+    fn memory_of(&mut self, (buffer, size): (usize, usize)) -> usize {
         let is_new = core::mem::replace(&mut self.last_buffer, buffer) != buffer;
         usize::from(is_new) * size
     }
@@ -251,13 +250,13 @@ impl Inbound {
                 (self.cache.copy(bytes)?, bytes.len())
             }
             Data::InPlace(span) => {
-                let slice = span.into();
-                let memory = self.memory_of(&slice);
+                let slice = Slice::from(span);
+                let memory = self.memory_of(slice.allocation());
                 (slice, memory)
             }
             Data::Shared(payload) => {
-                let slices = payload.slices().iter();
-                let memory = slices.map(|slice| self.memory_of(slice)).sum();
+                let mut memory = 0;
+                payload.for_each_allocation(|allocation| memory += self.memory_of(allocation));
                 return Ok((core::mem::take(payload), memory));
             }
         };

@@ -10,7 +10,10 @@ use crate::{
     },
     netns::Name,
     proto::{
-        address::ConnectionKey,
+        address::{
+            ConnectionKey,
+            Transport, //
+        },
         lifecycle::Phase,
         Header, //
     },
@@ -18,9 +21,13 @@ use crate::{
     sys::{
         compat::ENOPROTOOPT,
         net::option::OptionOut,
+        parameters::is_tcp_on,
         uapi::*, //
     },
-    transport::LinkInfo, //
+    transport::{
+        tcp::LaneInfo,
+        LinkInfo, //
+    }, //
 };
 use core::net::{
     IpAddr,
@@ -37,6 +44,7 @@ enum Kind {
     Received,
     Sockets,
     Links,
+    Streams,
 }
 
 /// The two families of structures.
@@ -72,6 +80,8 @@ pub(super) fn get(socket: &Socket, name: i32, mut value: OptionOut<'_>) -> Resul
         RDS6_INFO_RECV_MESSAGES => (Received, V6, size_of::<rds6_info_message>()),
         RDS6_INFO_SOCKETS => (Sockets, V6, size_of::<rds6_info_socket>()),
         RDS6_INFO_IB_CONNECTIONS => (Links, V6, size_of::<rds6_info_rdma_connection>()),
+        RDS_INFO_TCP_SOCKETS if is_tcp_on() => (Streams, V4, size_of::<rds_info_tcp_socket>()),
+        RDS6_INFO_TCP_SOCKETS if is_tcp_on() => (Streams, V6, size_of::<rds6_info_tcp_socket>()),
         _ => return Err(ENOPROTOOPT),
     };
     // The rows are collected under spinlocks, so a first pass finds out how many there are.
@@ -133,6 +143,9 @@ impl Table {
                 .active()
                 .for_each(|c| self.connection(&c.info())),
             Kind::Links => connections.active().for_each(|c| self.link(&c.info())),
+            Kind::Streams => connections
+                .active()
+                .for_each(|c| c.for_each_lane(|lane| self.stream(&lane))),
             Kind::Sent(list) => connections.iter(None).for_each(|connection| {
                 connection.for_each_message(list, |header| self.message(connection.key(), header));
             }),
@@ -161,10 +174,10 @@ impl Table {
             }
             Phase::Up => RDS_INFO_CONNECTION_FLAG_CONNECTED,
         };
-        let transport = if key.is_loopback() {
-            "loopback"
-        } else {
-            "infiniband"
+        let transport = match key.transport {
+            Transport::Rdma => "infiniband",
+            Transport::Tcp => "tcp",
+            Transport::Loopback => "loopback",
         };
         add_row!(self, rds_info_connection | rds6_info_connection {
             [laddr: key.local.ip, faddr: key.peer.ip],
@@ -178,9 +191,9 @@ impl Table {
     fn link(&mut self, info: &ConnectionInfo) {
         let key = &info.key;
         let link = match info.link {
-            _ if key.is_loopback() => return,
+            _ if key.transport != Transport::Rdma => return,
             Some(LinkInfo::Rdma(link)) => link,
-            None => Default::default(),
+            Some(LinkInfo::Tcp) | None => Default::default(),
         };
         let [local_gid, peer_gid] = link.gids;
         add_row!(self, rds_info_rdma_connection | rds6_info_rdma_connection {
@@ -194,6 +207,21 @@ impl Table {
             rdma_mr_size: link.max_region_pages,
             tos: key.tos,
             sl: key.service_level(),
+        });
+    }
+
+    /// The C module gives the start of its last message too, which a packed frame does not have.
+    fn stream(&mut self, lane: &LaneInfo) {
+        let ([local, peer], (queued, acknowledged)) = (lane.ends, lane.sequences);
+        add_row!(self, rds_info_tcp_socket | rds6_info_tcp_socket {
+            [local_addr: local.ip(), peer_addr: peer.ip()],
+            local_port: local.port().to_be(),
+            peer_port: peer.port().to_be(),
+            hdr_rem: lane.awaited.0 as u64,
+            data_rem: lane.awaited.1 as u64,
+            last_sent_nxt: queued,
+            last_expected_una: queued,
+            last_seen_una: acknowledged,
         });
     }
 
@@ -218,6 +246,7 @@ impl Table {
                 local: binding.name.address,
                 peer: datagram.from.address,
                 tos: datagram.tos,
+                transport: binding.transport,
             };
             let header = Header {
                 sequence: datagram.sequence,

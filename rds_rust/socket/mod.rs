@@ -20,6 +20,7 @@ mod receive;
 mod regions;
 mod send;
 mod status;
+mod zero_copy;
 
 use crate::{
     connection::Host,
@@ -31,7 +32,10 @@ use crate::{
         Namespaces, //
     },
     proto::{
-        address::Address,
+        address::{
+            Address,
+            Transport, //
+        },
         congestion::Watch, //
     },
     session::congestion::LocalCongestion,
@@ -85,9 +89,12 @@ use kernel::{
 use regions::Regions;
 use send::Sending;
 use status::Statuses;
+use zero_copy::Completions;
 
 struct Binding {
     name: Name,
+    /// What carries its messages to other nodes.
+    transport: Transport,
     /// The congested ports of the address. A loopback address has no such map.
     local: Option<Arc<LocalCongestion>>,
 }
@@ -95,7 +102,7 @@ struct Binding {
 impl Binding {
     /// The address, if an RDMA device serves it.
     fn rdma_address(&self) -> Option<Address> {
-        self.local.as_ref().map(|_| self.name.address)
+        (self.transport == Transport::Rdma).then_some(self.name.address)
     }
 }
 
@@ -119,6 +126,8 @@ pub(crate) struct Socket {
     binding: SetOnce<Binding>,
     /// What has been sent and not yet acknowledged.
     account: Arc<Account>,
+    /// Those of its zero-copy sends, from the first on.
+    completions: SetOnce<Arc<Completions>>,
     /// Where pinned pages are charged.
     memlock: memlock::Accounts,
     /// Serialises sending, and the calls that change how a socket sends.
@@ -177,6 +186,7 @@ impl Protocol for Socket {
             namespace,
             binding: SetOnce::new(),
             account,
+            completions: SetOnce::new(),
             memlock: namespaces.memlock.clone(),
             sender <- new_mutex!(Sending::default(), "rds socket sender"),
             reader <- new_mutex!((), "rds socket reader"),
@@ -206,9 +216,10 @@ impl Protocol for Socket {
 
     fn poll(&self) -> u32 {
         let has_room = self.account.is_writable(self.sock.send_limit());
+        let has_completions = self.has_completions();
         let mut state = self.state.lock();
         let flag = |flag, condition| if condition { flag } else { 0 };
-        flag(poll::READABLE, state.is_readable())
+        flag(poll::READABLE, state.is_readable() || has_completions)
             | flag(poll::WRITABLE, has_room)
             | flag(poll::ERROR, self.sock.has_error())
             | flag(poll::READABLE | poll::WRITE_BAND, state.watch.take_hint())

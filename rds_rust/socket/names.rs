@@ -11,7 +11,11 @@ use crate::{
         AddressKey, //
         Name,
     },
-    proto::address::Address,
+    proto::address::{
+        Address,
+        Transport, //
+    },
+    proto::wire::tcp::PROBE_PORT,
     sys::compat::{
         EADDRNOTAVAIL,
         EDESTADDRREQ,
@@ -38,9 +42,6 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
-
-/// The C module's TCP transport shakes hands on it.
-const RESERVED_PORT: u16 = 1;
 
 impl From<SocketAddr> for Name {
     #[inline(always)]
@@ -80,19 +81,23 @@ pub(super) fn bind(socket: &Arc<Socket>, bytes: &[u8]) -> Result {
     {
         return Err(EINVAL);
     }
-    let local = match (name.address.ip.is_loopback(), sender.chose_rdma) {
-        (true, false) => None,
-        (true, true) => return Err(ENOPROTOOPT),
-        (false, chose_rdma) => match socket.namespace.claim(name.address) {
-            Err(EADDRNOTAVAIL) if chose_rdma => return Err(ENOPROTOOPT),
-            claimed => Some(claimed?),
+    let (transport, local) = match (name.address.ip.is_loopback(), sender.chosen) {
+        (true, Some(Transport::Rdma)) => return Err(ENOPROTOOPT),
+        (true, chosen) => (chosen.unwrap_or(Transport::Loopback), None),
+        (false, chosen) => match socket.namespace.claim(name.address, chosen) {
+            Err(EADDRNOTAVAIL) if chosen.is_some() => return Err(ENOPROTOOPT),
+            claimed => claimed.map(|(transport, local)| (transport, Some(local)))?,
         },
     };
-    if name.port == RESERVED_PORT {
+    if name.port == PROBE_PORT {
         return Err(EINVAL);
     }
     socket.namespace.sockets().bind(socket, name, |name| {
-        socket.binding.populate(Binding { name, local });
+        socket.binding.populate(Binding {
+            name,
+            transport,
+            local,
+        });
     })
 }
 

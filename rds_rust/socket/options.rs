@@ -5,11 +5,15 @@
 use super::{
     inbound::Stages,
     info,
+    send::Sending,
     Socket, //
 };
 use crate::{
     proto::{
-        address::Address,
+        address::{
+            Address,
+            Transport, //
+        },
         control::{
             Cookie,
             Flags,
@@ -32,6 +36,7 @@ use crate::{
                 WaitQueue, //
             }, //
         },
+        parameters,
         uapi::*, //
     }, //
 };
@@ -114,7 +119,7 @@ pub(super) fn set(
 pub(super) fn get(socket: &Socket, level: i32, name: i32, mut value: OptionOut<'_>) -> Result<i32> {
     let number: i32 = match (level, name) {
         (SOL_RDS, RDS_RECVERR) => socket.state.lock().statuses.report_failures.into(),
-        (SOL_RDS, SO_RDS_TRANSPORT) => transport(socket, socket.sender.lock().chose_rdma),
+        (SOL_RDS, SO_RDS_TRANSPORT) => transport_number(socket),
         (SOL_RDS, _) => return info::get(socket, name, value),
         _ => return Err(ENOPROTOOPT),
     };
@@ -137,9 +142,13 @@ pub(super) fn ioctl(socket: &Socket, command: u32, argument: UserPtr) -> Result 
         SET_TOS => {
             let tos = argument(1).reader().read()?;
             let mut sender = socket.sender.lock();
-            if transport(socket, sender.chose_rdma) != RDS_TRANS_IB {
-                return Err(ENOIOCTLCMD);
-            } else if sender.tos != 0 || sender.has_sent() {
+            let tos = match transport(socket, &sender) {
+                Some(Transport::Rdma) => tos,
+                // Two addresses have one connection over TCP.
+                Some(Transport::Tcp) => 0,
+                Some(Transport::Loopback) | None => return Err(ENOIOCTLCMD),
+            };
+            if sender.tos != 0 || sender.has_sent() {
                 return Err(EINVAL);
             }
             sender.tos = tos;
@@ -167,25 +176,35 @@ pub(super) fn ioctl(socket: &Socket, command: u32, argument: UserPtr) -> Result 
     }
 }
 
-fn transport(socket: &Socket, chose_rdma: bool) -> i32 {
-    match socket.bound().map(|binding| binding.local.is_some()) {
-        Ok(true) => RDS_TRANS_IB,
-        Ok(false) => TRANS_LOOPBACK,
-        Err(_) if chose_rdma => RDS_TRANS_IB,
-        Err(_) => RDS_TRANS_NONE,
+/// The transport that `socket` is bound with, or else that which it has chosen.
+fn transport(socket: &Socket, sender: &Sending) -> Option<Transport> {
+    socket
+        .bound()
+        .map_or(sender.chosen, |binding| Some(binding.transport))
+}
+
+/// Its number in `SO_RDS_TRANSPORT`.
+fn transport_number(socket: &Socket) -> i32 {
+    match transport(socket, &socket.sender.lock()) {
+        Some(Transport::Rdma) => RDS_TRANS_IB,
+        Some(Transport::Tcp) => RDS_TRANS_TCP,
+        Some(Transport::Loopback) => TRANS_LOOPBACK,
+        None => RDS_TRANS_NONE,
     }
 }
 
 fn choose_transport(socket: &Socket, value: &OptionIn<'_>) -> Result {
     let mut sender = socket.sender.lock();
-    if transport(socket, sender.chose_rdma) != RDS_TRANS_NONE {
+    if transport(socket, &sender).is_some() {
         return Err(EOPNOTSUPP);
     }
-    match i32::from_ne_bytes(value.read_exact()?) {
-        RDS_TRANS_IB => sender.chose_rdma = true,
+    sender.chosen = Some(match i32::from_ne_bytes(value.read_exact()?) {
+        RDS_TRANS_IB => Transport::Rdma,
+        // That opens a port in every namespace, which is not for any user to do.
+        RDS_TRANS_TCP if parameters::try_to_turn_tcp_on() => Transport::Tcp,
         RDS_TRANS_GAP | RDS_TRANS_TCP => return Err(ENOPROTOOPT),
         _ => return Err(EINVAL),
-    }
+    });
     Ok(())
 }
 
@@ -220,7 +239,7 @@ fn map_region(
 fn free_region(socket: &Socket, rds_free_mr_args { cookie, .. }: rds_free_mr_args) -> Result {
     if cookie != 0 {
         return socket.free_region(Cookie(cookie));
-    } else if transport(socket, socket.sender.lock().chose_rdma) != RDS_TRANS_IB {
+    } else if transport_number(socket) != RDS_TRANS_IB {
         return Err(EINVAL);
     }
     socket.cleanup().flush();

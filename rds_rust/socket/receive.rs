@@ -50,7 +50,11 @@ pub(super) fn receive(
     mut message: Incoming<'_>,
     flags: u32,
 ) -> Result<usize> {
-    if flags & (MSG_OOB | MSG_ERRQUEUE | MSG_PEEK) == 0 && !socket.sock.has_error() {
+    let takes_completions = message.control_room() > 0 && socket.has_completions();
+    if flags & (MSG_OOB | MSG_ERRQUEUE | MSG_PEEK) == 0
+        && !takes_completions
+        && !socket.sock.has_error()
+    {
         if let Some(len) = receive_at_once(socket, &mut message) {
             return Ok(len);
         }
@@ -129,7 +133,9 @@ fn try_receive(socket: &Socket, message: &mut Incoming<'_>, flags: u32) -> Resul
     }
     let stages = state.inbound.stages;
     let Some(mut datagram) = state.inbound.take() else {
-        return Ok(None);
+        drop(state);
+        // As in the C module, completions alone do not end a call that may wait.
+        return Ok((flags & MSG_DONTWAIT != 0 && socket.read_completions(message)).then_some(0));
     };
     drop(state);
 
@@ -160,14 +166,7 @@ fn copy_out(
 ) -> Result<usize> {
     let data = message.data();
     let wanted = data.len().min(datagram.len as usize);
-    let mut copied = 0;
-    for slice in datagram.payload.slices() {
-        let taken = data.copy_to_iter(slice);
-        copied += taken;
-        if taken < slice.len() {
-            break;
-        }
-    }
+    let copied = datagram.payload.copy_to(data);
     if copied < wanted {
         return Err(EFAULT);
     } else if copied < datagram.len as usize {
@@ -176,6 +175,7 @@ fn copy_out(
     if let Some(extras) = &datagram.extras {
         put_extras(socket, extras, stages, message).map_err(|_| EFAULT)?;
     }
+    socket.read_completions(message);
     message.set_name(|| datagram.from.raw());
     Counter::RecvDelivered.count_with(Counter::CopyToUser, copied);
     Ok(copied)

@@ -7,11 +7,13 @@ use super::{
     congestion::await_port,
     names,
     operations::Prepared,
+    zero_copy::ZeroCopy,
     Binding,
     Socket, //
 };
 use crate::{
     connection::{
+        Host,
         Obstacle,
         Route, //
     },
@@ -23,7 +25,8 @@ use crate::{
     proto::{
         address::{
             Address,
-            ConnectionKey, //
+            ConnectionKey,
+            Transport, //
         },
         control::Requests,
         wire::native::RECORD_LEN,
@@ -68,8 +71,8 @@ const ACCEPTED_FLAGS: u32 = MSG_DONTWAIT | MSG_CMSG_COMPAT | MSG_EOR | MSG_BATCH
 
 #[derive(Default)]
 pub(super) struct Sending {
-    /// `SO_RDS_TRANSPORT` has been set.
-    pub(super) chose_rdma: bool,
+    /// What `SO_RDS_TRANSPORT` has been set to.
+    pub(super) chosen: Option<Transport>,
     pub(super) tos: u8,
     pub(super) destinations: Destinations,
     pub(super) blocks: Blocks,
@@ -94,10 +97,9 @@ impl Sending {
                 return Ok((route, known.backlog.clone()));
             }
         }
-        let key = ConnectionKey {
-            local: binding.name.address,
-            peer: *peer,
-            tos: self.tos,
+        let key = match self.destinations.get(peer) {
+            Some(known) => *known.backlog.key(),
+            None => socket.key_to(binding, peer, self.tos),
         };
         let route = Namespace::route(&socket.namespace, key, socket.sock.uid())?;
         let connection = route.connection().clone();
@@ -129,6 +131,23 @@ impl Sending {
             self.blocks.filled(open);
         }
         payload
+    }
+}
+
+impl Socket {
+    /// The connection to `peer`. TCP leaves the addresses of its own namespace to memory.
+    fn key_to(&self, binding: &Binding, peer: &Address, tos: u8) -> ConnectionKey {
+        let mut key = ConnectionKey {
+            local: binding.name.address,
+            peer: *peer,
+            tos,
+            transport: binding.transport,
+        };
+        let tcp = self.namespace.transports().tcp();
+        if key.has_loopback_address() || (key.transport == Transport::Tcp && tcp.is_local(peer)) {
+            key.transport = Transport::Loopback;
+        }
+        key
     }
 }
 
@@ -234,19 +253,30 @@ fn send_when_admitted(
     let mut limit = socket.sock.send_limit();
     if len > MAX_MESSAGE || len > limit {
         return Err(EMSGSIZE);
-    } else if flags & MSG_ZEROCOPY != 0 {
-        // Only the C module's TCP transport can do it.
-        return Err(if socket.sock.wants_zero_copy() {
-            EOPNOTSUPP
-        } else {
-            EINVAL
-        });
+    }
+    let is_zero_copy = flags & MSG_ZEROCOPY != 0;
+    if is_zero_copy && socket.sock.wants_zero_copy() && binding.transport == Transport::Loopback {
+        return Err(EOPNOTSUPP);
+    } else if is_zero_copy && (!socket.sock.wants_zero_copy() || outgoing.control().is_empty()) {
+        return Err(EINVAL);
     }
     socket.sock.take_error()?;
     let mut blocking = Blocking::new(queue, flags & MSG_DONTWAIT == 0);
-    let mut prepared = None;
+    let (mut prepared, mut zero_copy) = (None, None);
     if !outgoing.control().is_empty() {
         let requests = Requests::parse(outgoing.control()).map_err(|_| EINVAL)?;
+        match (requests.zero_copy, is_zero_copy) {
+            (Some(cookie), true) if len > 0 => {
+                zero_copy = Some(ZeroCopy::new(
+                    socket,
+                    cookie,
+                    outgoing.data(),
+                    &mut blocking,
+                )?)
+            }
+            (None, false) => {}
+            _ => return Err(EINVAL),
+        }
         prepared = Some(Prepared::new(
             socket,
             binding,
@@ -277,11 +307,17 @@ fn send_when_admitted(
             socket.account.has_room_for(&backlog, route.is_up(), limit)
         })?;
     };
-    let payload = sender.copy(socket, route.key(), outgoing.data());
+    // A receiver in this namespace would keep the pages until it read them, so it gets a copy.
+    let payload = match zero_copy.as_ref().filter(|_| route.has_links()) {
+        Some(zero_copy) => zero_copy
+            .payload()
+            .inspect(|_| outgoing.data().advance(len)),
+        None => sender.copy(socket, route.key(), outgoing.data()),
+    };
     let queued = payload.and_then(|payload| {
         let header = Header::new(len, binding.name.port, to.port);
         let mut message = Message::new(header, Body::new(payload, backlog.clone(), to.port));
-        message.wants_ack = reserved.wants_ack;
+        message.wants_ack = reserved.wants_ack || is_zero_copy;
         if let Some(prepared) = &mut prepared {
             prepared.attach(&mut message, &route);
         }
@@ -292,6 +328,9 @@ fn send_when_admitted(
     drop(sender);
     if let Some(prepared) = prepared {
         prepared.commit();
+    }
+    if let Some(zero_copy) = zero_copy {
+        zero_copy.commit();
     }
     Ok(())
 }

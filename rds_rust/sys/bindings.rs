@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel's own bindings, and beside them what bindgen makes of `shim.c`.
+//! The kernel's own bindings, and beside them what bindgen makes of the shim.
 
 #![allow(
     clippy::all,

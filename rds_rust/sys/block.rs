@@ -3,7 +3,12 @@
 //! Counted memory that a device can reach. An `Arc` cannot tell that it is the only reference, and
 //! so could not be used a second time.
 
-use super::numa;
+use super::{
+    bindings,
+    cleanup::Deferred,
+    numa,
+    pinned::UserMemory, //
+};
 use core::ptr::NonNull;
 use kernel::{
     alloc::{
@@ -21,13 +26,17 @@ use kernel::{
 struct Header {
     /// The [`Block`]s that point here.
     references: Refcount,
+    /// The memory is from the page allocator, so TCP can take references to it.
+    is_pages: bool,
     /// The first byte.
     start: NonNull<u8>,
     /// The size in bytes.
     capacity: usize,
+    /// Pages that an empty block stands for, so that whatever keeps blocks can keep those too.
+    pinned: Option<Deferred<UserMemory>>,
 }
 
-/// A reference to one `kmalloc` allocation. Its users agree among themselves who may touch which
+/// A reference to one allocation. Its users agree among themselves who may touch which
 /// bytes.
 ///
 /// Context: any, also to clone and drop it.
@@ -35,7 +44,8 @@ struct Header {
 /// # Invariants
 ///
 /// The header is a leaked `KBox` that counts this reference. Its `start` and `capacity` are the raw
-/// parts of an empty `KVec<u8>`.
+/// parts of an empty `KVec<u8>`, or if it `is_pages` those of a compound page that it has a
+/// reference to.
 #[derive(PartialEq)]
 pub(super) struct Block(NonNull<Header>);
 
@@ -49,13 +59,63 @@ impl Block {
     ///
     /// Context: any that `flags` allows.
     pub(super) fn new(capacity: usize, flags: Flags, node: NumaNode) -> Result<Self> {
+        Self::keeping(None, capacity, flags, node)
+    }
+
+    /// Allocates `capacity` bytes, which are not initialised, as whole pages.
+    ///
+    /// Context: any that `flags` allows.
+    pub(super) fn of_pages(capacity: usize, flags: Flags) -> Result<Self> {
+        let header = KBox::new_uninit(flags)?;
+        // SAFETY: `Flags` is a `gfp_t`, as the size check shows, and any length can be asked for.
+        let start = unsafe {
+            bindings::rds_rust_alloc_pages(
+                capacity,
+                core::mem::transmute::<Flags, bindings::gfp_t>(flags),
+            )
+        };
+        let header = header.write(Header {
+            references: Refcount::new(1),
+            is_pages: true,
+            start: NonNull::new(start).ok_or(ENOMEM)?,
+            capacity,
+            pinned: None,
+        });
+        Ok(Self(KBox::leak(header).into()))
+    }
+
+    /// The first of its pages, if it was made of those.
+    #[inline]
+    pub(super) fn page(&self) -> Option<*mut bindings::page> {
+        let is_pages = self.header().is_pages;
+        // SAFETY: By the invariant that is the address of a page.
+        is_pages.then(|| unsafe { bindings::rds_rust_page_of(self.as_ptr()) })
+    }
+
+    /// Makes an empty block that keeps `memory` pinned.
+    ///
+    /// Context: process; it may sleep.
+    pub(super) fn for_pinned(memory: Deferred<UserMemory>) -> Result<Self> {
+        Self::keeping(Some(memory), 0, GFP_KERNEL_ACCOUNT, NumaNode::NO_NODE)
+    }
+
+    /// Does either.
+    #[inline(always)]
+    fn keeping(
+        pinned: Option<Deferred<UserMemory>>,
+        capacity: usize,
+        flags: Flags,
+        node: NumaNode,
+    ) -> Result<Self> {
         let header = KBox::new_uninit(flags)?;
         let bytes: KVec<u8> = numa::with_capacity(capacity, flags, node)?;
         let (start, _, capacity) = bytes.into_raw_parts();
         let header = header.write(Header {
             references: Refcount::new(1),
+            is_pages: false,
             start: NonNull::new(start).ok_or(ENOMEM)?,
             capacity,
+            pinned,
         });
         Ok(Self(KBox::leak(header).into()))
     }
@@ -79,10 +139,19 @@ impl Block {
         self.header().capacity
     }
 
-    /// Whether this is the only reference. If so, all use through the others is over.
+    /// The pages that it stands for, if any.
+    pub(super) fn pinned(&self) -> Option<&UserMemory> {
+        self.header().pinned.as_deref()
+    }
+
+    /// Whether this is the only reference, TCP's to its pages included. If so, all use through the
+    /// others is over.
     #[inline]
     pub(super) fn is_unique(&self) -> bool {
-        self.header().references.as_atomic().load(Acquire) == 1
+        let header = self.header();
+        // SAFETY: By the invariant that is the address of a page.
+        let is_unshared = || unsafe { bindings::rds_rust_pages_are_unshared(self.as_ptr()) };
+        header.references.as_atomic().load(Acquire) == 1 && (!header.is_pages || is_unshared())
     }
 
     /// Frees the memory and the header.
@@ -95,6 +164,11 @@ impl Block {
         // SAFETY: By the invariant, and nothing else refers to either.
         unsafe {
             let header = KBox::from_raw(header.as_ptr());
+            if header.is_pages {
+                return bindings::rds_rust_put_page(bindings::rds_rust_page_of(
+                    header.start.as_ptr(),
+                ));
+            }
             drop(KVec::from_raw_parts(
                 header.start.as_ptr(),
                 0,

@@ -20,6 +20,7 @@ use kernel::{
         NumaNode, //
     },
     iov::IovIterSource,
+    page::PAGE_SIZE,
     prelude::*, //
 };
 
@@ -47,12 +48,29 @@ impl Slice {
         self.block
     }
 
+    /// The first page of its block and its offset from that, if TCP can send from there.
+    #[inline]
+    pub(super) fn place_in_pages(&self) -> Option<(*mut bindings::page, usize)> {
+        Some((self.block.page()?, self.start as usize))
+    }
+
     /// Borrows the part of it that `range` covers.
     #[inline(always)]
     pub(crate) fn span(&self, range: Range<usize>) -> Span<'_> {
         let (end, base) = (range.end.min(self.len()), self.start as usize);
         // SAFETY: The range is cut to lie within this slice, which stays borrowed.
         unsafe { Span::new(&self.block, base + range.start.min(end)..base + end) }
+    }
+
+    /// Takes `next` in, if that begins where this ends. Returns whether it does.
+    #[inline]
+    pub(crate) fn join(&mut self, next: Span<'_>) -> bool {
+        let adjoins = self.block == *next.block && self.start + self.len == next.start;
+        if adjoins {
+            // INVARIANT: Those bytes are not written either while the block is shared.
+            self.len += next.len;
+        }
+        adjoins
     }
 
     /// Cuts it to at most `len` bytes.
@@ -154,7 +172,7 @@ pub(crate) struct Appender {
     taken: usize,
     /// The bytes that have been written.
     filled: usize,
-    /// TCP would copy from the block, and so cannot be reading it once its slices have gone.
+    /// TCP cannot be reading the block once that is unique: it would copy from it, or is counted.
     is_reusable: bool,
 }
 
@@ -178,6 +196,20 @@ impl Appender {
             block,
             taken: 0,
             filled: 0,
+        })
+    }
+
+    /// Like [`Self::new`], of pages that TCP can send from without a copy, unless it is smaller than
+    /// one.
+    pub(crate) fn for_tcp(capacity: usize, flags: Flags) -> Result<Self> {
+        if capacity < PAGE_SIZE || u32::try_from(capacity).is_err() {
+            return Self::new(capacity, flags);
+        }
+        Ok(Self {
+            block: Block::of_pages(capacity, flags)?,
+            taken: 0,
+            filled: 0,
+            is_reusable: true,
         })
     }
 
@@ -244,6 +276,19 @@ impl Appender {
         }
         self.filled += len;
         Ok(())
+    }
+
+    /// Appends what `write` puts at the start of the room that is left.
+    ///
+    /// # Safety
+    ///
+    /// `write` initialises as many bytes as it returns.
+    #[inline]
+    pub(super) unsafe fn append_with(
+        &mut self,
+        write: impl FnOnce(&mut [MaybeUninit<u8>]) -> usize,
+    ) {
+        self.filled += self.spare(self.room()).map_or(0, write);
     }
 
     /// How much was appended since the last [`Self::take`].

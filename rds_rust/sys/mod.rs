@@ -44,6 +44,7 @@ pub(crate) mod task;
 mod thread;
 pub(crate) mod trace;
 pub(crate) mod uapi;
+pub(crate) mod user_bytes;
 pub(crate) mod work;
 
 use kernel::{

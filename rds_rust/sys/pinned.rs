@@ -175,8 +175,9 @@ impl UserMemory {
         &self,
         first: usize,
     ) -> impl Iterator<Item = (*mut bindings::page, Extent)> + '_ {
-        let extents = self.extents.iter().copied();
-        self.pages.iter().copied().zip(extents).skip(first)
+        let pages = self.pages.get(first..).unwrap_or_default().iter();
+        let extents = self.extents.get(first..).unwrap_or_default().iter();
+        pages.copied().zip(extents.copied())
     }
 
     /// Takes a plain reference to each page, which outlasts the pin.

@@ -7,6 +7,7 @@
 
 #include <linux/debugfs.h>
 #include <linux/error-injection.h>
+#include <linux/highmem.h>
 #include <linux/inetdevice.h>
 #include <linux/irq_poll.h>
 #include <linux/irq_work.h>
@@ -19,6 +20,7 @@
 #include <linux/sched/stat.h>
 #include <linux/sched/user.h>
 #include <net/addrconf.h>
+#include <net/ipv6.h>
 #include <net/netns/generic.h>
 #include <net/sock.h>
 #include <rdma/ib_cm.h>
@@ -44,6 +46,20 @@ unsigned long rds_rust_totalram_pages(void) { return totalram_pages(); }
 void rds_rust_get_page(struct page *page) { get_page(page); }
 void rds_rust_put_page(struct page *page) { put_page(page); }
 bool rds_rust_may_splice(const u8 *bytes) { return sendpage_ok(virt_to_head_page(bytes)); }
+struct page *rds_rust_page_of(const u8 *bytes) { return virt_to_page(bytes); }
+
+bool rds_rust_pages_are_unshared(const u8 *bytes)
+{
+	return atomic_read_acquire(&virt_to_page(bytes)->_refcount) == 1;
+}
+
+u8 *rds_rust_alloc_pages(size_t len, gfp_t flags)
+{
+	struct page *page = alloc_pages(flags | __GFP_COMP, get_order(len));
+
+	return page ? page_address(page) : NULL;
+}
+
 void rds_rust_spin_lock_bh(spinlock_t *lock) { spin_lock_bh(lock); }
 int rds_rust_spin_trylock_bh(spinlock_t *lock) { return spin_trylock_bh(lock); }
 void rds_rust_spin_unlock_bh(spinlock_t *lock) { spin_unlock_bh(lock); }
@@ -77,6 +93,19 @@ bool rds_rust_copy_to_iter_nofault(const u8 *from, size_t len, struct iov_iter *
 {
 	guard(pagefault)();
 	return copy_to_iter_full(from, len, to);
+}
+
+void rds_rust_copy_from_page(u8 *to, struct page *page, size_t offset, size_t len)
+{
+	memcpy_from_page(to, page, offset, len);
+}
+
+/* The buffers that an iterator has left, or NULL unless they are a process's. */
+const struct iovec *rds_rust_user_vectors(const struct iov_iter *iter, size_t *count, size_t *skip)
+{
+	*count = iter->nr_segs;
+	*skip = iter->iov_offset;
+	return user_backed_iter(iter) ? iter_iov(iter) : NULL;
 }
 
 struct user_struct *rds_rust_get_current_user(void) { return get_current_user(); }
@@ -168,7 +197,61 @@ MODULE_PARM_DESC(listen, "Up to 32 IP addresses to listen on, separated by comma
 
 const char *rds_rust_listen_parameter(void) { return listen_parameter; }
 
+static bool tcp_parameter;
+static void (*tcp_turned_on)(void);
+
+/* Sockets may be bound over TCP, so it cannot be turned off. */
+static int set_tcp_parameter(const char *value, const struct kernel_param *parameter)
+{
+	bool was_on = tcp_parameter;
+	int error = param_set_bool_enable_only(value, parameter);
+
+	if (!was_on && tcp_parameter && tcp_turned_on)
+		tcp_turned_on();
+	return error;
+}
+
+static const struct kernel_param_ops tcp_operations = {
+	.flags = KERNEL_PARAM_OPS_FL_NOARG,
+	.set = set_tcp_parameter,
+	.get = param_get_bool,
+};
+module_param_cb(tcp, &tcp_operations, &tcp_parameter, 0644);
+MODULE_PARM_DESC(tcp, "Turn on RDS over TCP, which listens on port 16385 (default: off)");
+
+bool rds_rust_tcp_parameter(void) { return READ_ONCE(tcp_parameter); }
+bool rds_rust_machine_admin(void) { return capable(CAP_NET_ADMIN); }
+
+void rds_rust_turn_tcp_on(void)
+{
+	kernel_param_lock(THIS_MODULE);
+	set_tcp_parameter("1", &(struct kernel_param) { .arg = &tcp_parameter });
+	kernel_param_unlock(THIS_MODULE);
+}
+
+void rds_rust_watch_tcp_parameter(void (*turned_on)(void))
+{
+	kernel_param_lock(THIS_MODULE);
+	tcp_turned_on = turned_on;
+	kernel_param_unlock(THIS_MODULE);
+}
+
 /* The addresses of interfaces */
+
+/* An IPv4 address is passed in its mapped form. Interface 0 stands for any. */
+bool rds_rust_is_local(struct net *net, const u8 *bytes, u32 interface)
+{
+	struct net_device *dev;
+	struct in6_addr ip;
+
+	memcpy(&ip, bytes, sizeof(ip));
+	if (ipv6_addr_v4mapped(&ip))
+		return inet_addr_type(net, ip.s6_addr32[3]) == RTN_LOCAL;
+	guard(rcu)();
+	dev = dev_get_by_index_rcu(net, interface);
+	return IS_ENABLED(CONFIG_IPV6) && ipv6_mod_enabled() && (dev || !interface) &&
+	       ipv6_chk_addr(net, &ip, dev, 0);
+}
 
 /* An IPv4 address is passed in its mapped form. */
 void rds_rust_for_each_address(struct net *net, void *context,
@@ -531,6 +614,13 @@ int rds_rust_dma_map(struct ib_device *device, void *cpu, size_t len,
 		     enum dma_data_direction direction, u64 *address)
 {
 	*address = ib_dma_map_single(device, cpu, len, direction);
+	return ib_dma_mapping_error(device, *address);
+}
+
+int rds_rust_dma_map_part(struct ib_device *device, struct page *page, size_t offset, size_t len,
+			  enum dma_data_direction direction, u64 *address)
+{
+	*address = ib_dma_map_page(device, page, offset, len, direction);
 	return ib_dma_mapping_error(device, *address);
 }
 

@@ -80,7 +80,7 @@ impl Sysctl {
     }
 }
 
-/// A directory of sysctls in the initial namespace, which is there until this is dropped.
+/// A directory of sysctls, which is there until this is dropped.
 ///
 /// Context: process, also to drop it.
 ///
@@ -100,7 +100,8 @@ unsafe impl Send for Directory {}
 unsafe impl Sync for Directory {}
 
 impl Directory {
-    /// Makes a file for each entry under `path`, such as `net/rds`. Only root can write them.
+    /// Makes a file for each entry under `path`, such as `net/rds`, in the initial namespace. Only
+    /// root can write them.
     pub(crate) fn register(path: &'static CStr, entries: &[&'static Sysctl]) -> Result<Self> {
         let mut table = KVec::with_capacity(entries.len(), GFP_KERNEL)?;
         for entry in entries {
@@ -116,11 +117,25 @@ impl Directory {
             };
             table.push(row, GFP_KERNEL)?;
         }
-        // SAFETY: The table stays allocated until it is unregistered, and points to static data.
-        // The handler only reads the bounds, and accesses the value with single loads and stores.
+        // SAFETY: The namespace never dies, and the table points to static data. The handler only
+        // reads the bounds, and accesses the value with single loads and stores.
+        unsafe { Self::with_table(&raw mut bindings::init_net, path, table) }
+    }
+
+    /// Registers `table` under `path`.
+    ///
+    /// # Safety
+    ///
+    /// `net` outlasts the result, and the handlers of the rows can be called until that is dropped.
+    unsafe fn with_table(
+        net: *mut bindings::net,
+        path: &'static CStr,
+        mut table: KVec<bindings::ctl_table>,
+    ) -> Result<Self> {
+        // SAFETY: By the caller's promise, and the table stays allocated until it is unregistered.
         let header = unsafe {
             bindings::register_net_sysctl_sz(
-                &raw mut bindings::init_net,
+                net,
                 path.as_char_ptr(),
                 table.as_mut_ptr(),
                 table.len(),
@@ -139,4 +154,78 @@ impl Drop for Directory {
         // SAFETY: The header is registered. This waits for handlers that are running.
         unsafe { bindings::unregister_net_sysctl_table(self.header.as_ptr()) }
     }
+}
+
+/// Numbers that each network namespace has for itself.
+///
+/// Context: process; a method may sleep.
+pub(crate) trait Values: Send + Sync + 'static {
+    /// Their directory, such as `net/rds/tcp`.
+    const PATH: &'static CStr;
+    /// The name of each, and the least that can be written to it.
+    const FILES: &'static [(&'static CStr, c_int)];
+
+    /// The value of the one with this `index` in [`Self::FILES`].
+    fn get(&self, index: usize) -> c_int;
+
+    /// Takes what has been written to it.
+    fn set(&self, index: usize, value: c_int);
+}
+
+impl Directory {
+    /// Makes the files of `values` in `net`, which whoever administers that can write.
+    ///
+    /// # Safety
+    ///
+    /// Both `net` and `values` outlast the result.
+    pub(super) unsafe fn of_namespace<V: Values>(
+        net: *mut bindings::net,
+        values: &V,
+    ) -> Result<Self> {
+        let mut table = KVec::with_capacity(V::FILES.len(), GFP_KERNEL)?;
+        for (index, (name, min)) in V::FILES.iter().enumerate() {
+            let row = bindings::ctl_table {
+                procname: name.as_char_ptr(),
+                data: ptr::from_ref(values).cast_mut().cast(),
+                maxlen: size_of::<c_int>() as c_int,
+                mode: 0o644,
+                proc_handler: Some(handle::<V>),
+                extra1: ptr::from_ref(min).cast_mut().cast(),
+                extra2: ptr::without_provenance_mut(index),
+                ..Default::default()
+            };
+            table.push(row, GFP_KERNEL)?;
+        }
+        // SAFETY: By the caller's promise, and the rows are as the handler wants them.
+        unsafe { Self::with_table(net, V::PATH, table) }
+    }
+}
+
+/// Reads or writes one of a namespace's [`Values`].
+///
+/// # Safety
+///
+/// Called by the kernel, for a row that [`Directory::of_namespace`] has made from a `V`.
+unsafe extern "C" fn handle<V: Values>(
+    row: *const bindings::ctl_table,
+    write: c_int,
+    buffer: *mut c_void,
+    len: *mut usize,
+    position: *mut bindings::loff_t,
+) -> c_int {
+    // SAFETY: By the caller's promise. The values outlast the directory, which waits for handlers.
+    let (row, values) = unsafe { (*row, &*(*row).data.cast::<V>()) };
+    let index = row.extra2.addr();
+    let mut value = values.get(index);
+    let row = bindings::ctl_table {
+        data: (&raw mut value).cast(),
+        extra2: ptr::null_mut(),
+        ..row
+    };
+    // SAFETY: The row names an int and its minimum, and the rest is passed on as it came.
+    let error = unsafe { bindings::proc_dointvec_minmax(&row, write, buffer, len, position) };
+    if error == 0 && write != 0 {
+        values.set(index, value);
+    }
+    error
 }

@@ -33,7 +33,7 @@ use kernel::{
 pub(crate) enum Cause {
     /// The request was rejected with this status, by a node whose own have this origin.
     Rejected(i32, Origin),
-    /// Another event of the connection manager, and its status.
+    /// Another event of the connection manager or of a TCP handshake, and its status.
     Event(&'static str, i32),
     /// A step on this node failed.
     Failed(Action, Error),
@@ -45,6 +45,11 @@ pub(crate) enum Cause {
     Refused(Refusal),
     /// The peer accepted in a way that this node cannot work with.
     BadReply,
+    /// The peer's TCP listener closed the stream without a word. A C node with the lower address
+    /// does, and then calls back.
+    Unanswered,
+    /// A TCP stream was closed by the peer, or ended with this error.
+    StreamEnded(Option<Error>),
     /// The attempt reached its deadline.
     HandshakeTimeout,
     /// The peer owed an answer, and was silent for too long.
@@ -145,6 +150,7 @@ impl From<Cause> for Reason {
             Cause::Event(_, status) if is_shortage(status) => Self::Local,
             Cause::HandshakeTimeout => Self::HandshakeTimeout,
             Cause::Rejected(_, Origin::Privileged) => Self::RejectedByPrivileged,
+            Cause::Unanswered => Self::RejectedByUnproven,
             _ => Self::Other,
         }
     }
@@ -153,7 +159,9 @@ impl From<Cause> for Reason {
 impl From<Cause> for trace::Cause {
     fn from(cause: Cause) -> Self {
         match cause {
-            Cause::Rejected(..) | Cause::Event(..) => Self::CmEvent,
+            Cause::Rejected(..) | Cause::Event(..) | Cause::Unanswered | Cause::StreamEnded(_) => {
+                Self::CmEvent
+            }
             Cause::Failed(..) | Cause::AddressMoved | Cause::DeviceFailed | Cause::PortDown => {
                 Self::LocalError
             }
@@ -183,6 +191,9 @@ impl fmt::Display for Cause {
             Self::Refused(Refusal::NoMemory) => f.write_str("no memory for a message"),
             Self::Refused(Refusal::Overrun) => f.write_str("the peer overran a congested port"),
             Self::BadReply => f.write_str("the peer's reply is not usable"),
+            Self::Unanswered => f.write_str("the peer closed the stream without answering"),
+            Self::StreamEnded(None) => f.write_str("the peer closed the stream"),
+            Self::StreamEnded(Some(error)) => write!(f, "the stream ended ({error:?})"),
             Self::HandshakeTimeout => f.write_str("the handshake timed out"),
             Self::PeerTimeout => f.write_str("the peer is silent"),
             Self::Replaced => f.write_str("the peer connected anew"),
@@ -208,5 +219,14 @@ impl fmt::Display for ConnectionKey {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         core::fmt::Display::fmt(&self.ip, f)
+    }
+}
+
+/// Prints an address and a port.
+pub(super) struct Name(pub(super) core::net::SocketAddr);
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        core::fmt::Display::fmt(&self.0, f)
     }
 }

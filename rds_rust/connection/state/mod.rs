@@ -2,10 +2,12 @@
 
 //! What a connection's spinlock guards. Only the methods of [`Locked`] reach it.
 //!
-//! Those in this file serve senders and the link's handlers, and those in [`phases`] the worker.
+//! Those in this file serve the link's handlers, those in [`sending`] senders, and those in
+//! [`phases`] the worker.
 
 mod phases;
 mod report;
+mod sending;
 
 pub(super) use phases::{
     Answer,
@@ -20,7 +22,6 @@ pub(crate) use report::{
 use super::{
     history::History,
     pending::Pending,
-    route::Obstacle,
     Connection, //
 };
 use crate::{
@@ -32,38 +33,19 @@ use crate::{
             Phase, //
         },
         link::TICK,
-        quota::{
-            Reserved,
-            Usage, //
-        },
-        sequence::ReceiveSequence,
-        wire::native::{
-            parse_plain_record,
-            plain_record, //
-        },
-        Header,
-        Mode,
+        session::ReceiveState,
         Role, //
     },
-    session::{
-        backlog::Backlog,
-        delivery::Batch,
-        payload::FragCache, //
-    },
+    session::delivery::Batch,
     stats::Counter,
-    sys::{
-        bytes::Appender,
-        lock::BhBackend, //
-    },
+    sys::lock::BhBackend,
     time,
     transport::{
-        Body,
         Cause,
         Flow,
         Incoming,
+        Input,
         Link,
-        Message,
-        Operation,
         Polled,
         Progress,
         Reception,
@@ -72,11 +54,7 @@ use crate::{
     }, //
 };
 use kernel::{
-    prelude::*,
-    sync::{
-        lock::Guard,
-        Arc, //
-    },
+    sync::lock::Guard,
     time::{
         Delta,
         Instant,
@@ -261,6 +239,12 @@ impl<'a> Locked<'a> {
         Some(())
     }
 
+    /// See [`Link::awaits`].
+    pub(super) fn awaits(&mut self, port: u16) -> bool {
+        let link = self.state.usable_link();
+        link.is_some_and(|(link, session)| link.awaits(port, session))
+    }
+
     /// See [`Lifecycle::port_came_up`].
     pub(super) fn port_came_up(&mut self) {
         if self.state.lifecycle.port_came_up(time::now()) {
@@ -287,25 +271,25 @@ impl<'a> Locked<'a> {
     }
 
     /// Sets how far the peer's messages have been delivered. It precedes the first link.
-    pub(super) fn set_receive_sequence(&mut self, sequence: ReceiveSequence) {
-        self.state.session.resume(sequence);
+    pub(super) fn set_receive_state(&mut self, sequence: ReceiveState) {
+        self.state.session.protocol_mut().resume(sequence);
     }
 
     /// How far they have been, if the connection is down and nothing waits in it.
-    pub(super) fn idle_sequence(&self) -> Option<ReceiveSequence> {
+    pub(super) fn idle_state(&self) -> Option<ReceiveState> {
         let state = &*self.state;
         let is_idle = state.lifecycle.phase() == Phase::Down
             && state.session.outbox().is_empty()
             // A message that could not be queued has yet to give its room back.
             && state.session.protocol().allowance.usage().1 == 0
             && !state.pending.has_request();
-        is_idle.then(|| state.session.receive_sequence())
+        is_idle.then(|| state.session.protocol().receive_state())
     }
 
-    /// Like [`Self::idle_sequence`], and closes the connection if so. Sockets may keep it for long,
+    /// Like [`Self::idle_state`], and closes the connection if so. Sockets may keep it for long,
     /// so its session is freed.
-    pub(super) fn close_if_idle(&mut self) -> Option<ReceiveSequence> {
-        let sequence = self.idle_sequence()?;
+    pub(super) fn close_if_idle(&mut self) -> Option<ReceiveState> {
+        let sequence = self.idle_state()?;
         self.set_service(Service::Closed);
         self.state.session = Session::new();
         Some(sequence)
@@ -315,150 +299,6 @@ impl<'a> Locked<'a> {
     #[inline(always)]
     pub(super) fn is_closed(&self) -> bool {
         self.state.service == Service::Closed
-    }
-
-    /// Fails if the peer's `port` takes no message of `backlog` now. Senders are woken when it may.
-    #[inline(always)]
-    pub(super) fn check_port(&mut self, backlog: &Backlog, port: u16) -> Result<(), Obstacle> {
-        let session = &mut self.state.session;
-        if session.peer_map().contains(port) {
-            return Err(Obstacle::Congestion);
-        }
-        let allowance = &mut session.protocol_mut().allowance;
-        let is_admitted = allowance.admits(port, backlog.usage().memory());
-        is_admitted.then_some(()).ok_or(Obstacle::Allowance)
-    }
-
-    /// Does what [`Self::reserve`] would, if no limit is so near that it takes any thought.
-    #[inline(always)]
-    pub(super) fn reserve_with_ease(
-        &mut self,
-        port: u16,
-        len: usize,
-        in_buffer: impl FnOnce() -> bool,
-    ) -> bool {
-        let (session, memory) = (&mut self.state.session, Usage::message(len).memory());
-        session.peer_map().is_empty()
-            && (session.protocol_mut().allowance).take_with_ease(port, memory, in_buffer)
-    }
-
-    /// See [`super::Route::reserve`].
-    #[inline(never)]
-    pub(super) fn reserve(
-        &mut self,
-        backlog: &Backlog,
-        port: u16,
-        len: usize,
-        in_buffer: impl FnOnce(bool) -> Option<Reserved>,
-    ) -> Result<Reserved, Obstacle> {
-        self.check_port(backlog, port)?;
-        let own = backlog.usage().memory();
-        let mut reserved = in_buffer(self.is_up()).ok_or(Obstacle::SendBuffer)?;
-        let allowance = &mut self.state.session.protocol_mut().allowance;
-        reserved.wants_ack |= allowance.take(port, Usage::message(len).memory(), own);
-        Ok(reserved)
-    }
-
-    /// Gives back to the allowance what [`Self::reserve`] took for a message that was not queued.
-    pub(super) fn unreserve(&mut self, port: u16, len: usize) {
-        let allowance = &mut self.state.session.protocol_mut().allowance;
-        allowance.release(port, Usage::message(len).memory());
-    }
-
-    /// Numbers a message that is delivered without a link.
-    pub(super) fn take_sequence(&mut self) -> u64 {
-        self.state.session.take_sequence()
-    }
-
-    /// Queues a message, and sends it or has the worker connect.
-    #[inline(always)]
-    pub(super) fn queue(&mut self, message: Message) -> Result {
-        let state = &mut *self.state;
-        let was_empty = state.session.outbox().is_empty();
-        state.session.queue(message)?;
-        if was_empty {
-            state.waiting_since = None;
-        }
-        if let Some(link) = &state.link {
-            let joins_others = link.is_packing(&state.session);
-            self.keep_ticking();
-            if !joins_others {
-                self.transmit();
-            }
-        } else if was_empty {
-            self.connection.work.run_now();
-        }
-        Ok(())
-    }
-
-    /// Like [`Self::queue`], for a plain message that is pending in `block`, behind room for its
-    /// record header.
-    #[inline(always)]
-    pub(super) fn queue_record(
-        &mut self,
-        backlog: &Arc<Backlog>,
-        mut header: Header,
-        wants_ack: bool,
-        block: &mut Appender,
-    ) -> Result {
-        let State { session, link, .. } = &mut *self.state;
-        header.sequence = session.outbox().next_sequence();
-        *block.pending_mut().first_chunk_mut().ok_or(EINVAL)? = plain_record(&header);
-        // A C peer takes one message to a frame.
-        let may_coalesce = link.as_ref().is_none_or(|link| link.mode() == Mode::Native);
-        if !may_coalesce || !session.coalesce(backlog, block, header.size(), wants_ack) {
-            return self.queue_apart(backlog, wants_ack, block);
-        }
-        match link {
-            Some(link) if !link.is_packing(session) => self.transmit(),
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// Gives that message an entry of its own.
-    #[inline(never)]
-    fn queue_apart(
-        &mut self,
-        backlog: &Arc<Backlog>,
-        wants_ack: bool,
-        block: &mut Appender,
-    ) -> Result {
-        let record = block.take();
-        let header = parse_plain_record(&record).ok_or(EINVAL)?;
-        let body = Body::in_record(record, backlog.clone(), header.dest_port);
-        let mut message = Message::new(header, body);
-        message.wants_ack = wants_ack;
-        self.queue(message)
-    }
-
-    /// See [`Session::separate`]. Returns whether it has to be called again.
-    pub(super) fn separate(&mut self, backlog: &Backlog) -> Result<bool> {
-        self.state.session.separate(backlog)
-    }
-
-    /// Precedes [`Self::separate`], [`Self::cancel`] or [`Self::compact`].
-    pub(super) fn begin_walk(&self, backlog: &Backlog) {
-        self.state.session.begin_walk(backlog);
-    }
-
-    /// See [`Session::compact`]. Returns whether it has to be called again.
-    pub(super) fn compact(&mut self, backlog: &Backlog, cache: &mut FragCache) -> bool {
-        self.state.session.compact(backlog, cache)
-    }
-
-    /// See [`Session::cancel`]. Returns whether it has to be called again.
-    pub(super) fn cancel(
-        &mut self,
-        backlog: &Backlog,
-        chosen: impl FnMut(&Message) -> bool,
-        to_end: &mut Option<Operation>,
-    ) -> bool {
-        let has_more = self.state.session.cancel(backlog, chosen, to_end);
-        if !has_more {
-            self.transmit();
-        }
-        has_more
     }
 
     /// Has the link, if there is one, report these groups of local ports.
@@ -506,6 +346,29 @@ impl<'a> Locked<'a> {
         {
             self.fail(cause);
         }
+    }
+
+    /// Takes in what `input` has for the link. What a C peer has sent cannot come again, so that goes
+    /// on after a failure.
+    pub(super) fn take_input(
+        &mut self,
+        input: &mut Input<'_>,
+        batch: &mut Batch<'_>,
+        round: &mut Round,
+    ) -> Polled {
+        let State {
+            link: Some(link),
+            session,
+            ..
+        } = &mut *self.state
+        else {
+            return Polled::Done;
+        };
+        link.take_input(session, input, batch, round)
+            .unwrap_or_else(|cause| {
+                self.fail(cause);
+                Polled::Done
+            })
     }
 
     /// Releases what a `round` of [`Self::poll`] has acknowledged, and goes on from there.
@@ -558,7 +421,7 @@ impl<'a> Locked<'a> {
     #[inline(always)]
     fn follow_up(&mut self, result: Result<Flow, Cause>) {
         match result {
-            Ok(Flow::NeedsWorker) if self.state.pending.flow() == Flow::Done => {
+            Ok(Flow::NeedsWorker | Flow::NeedsWrite) if self.state.pending.flow() == Flow::Done => {
                 self.state.pending.set_flow(Flow::NeedsWorker);
                 self.connection.work.run_now();
             }

@@ -5,7 +5,8 @@
 use super::{
     Connection,
     Locked,
-    Service, //
+    Service,
+    State, //
 };
 use crate::{
     proto::{
@@ -21,7 +22,6 @@ use crate::{
             Tick,
             TICK, //
         },
-        rdma::TransportType,
         Mode,
         Peer, //
     },
@@ -55,6 +55,8 @@ pub(in crate::connection) enum Answer {
     Accept(Request),
     /// End the present attempt or link, and then accept it.
     Replace(Request),
+    /// Make it this lane of the present link.
+    Join(Request, usize),
     /// Drop it, which rejects it and sleeps.
     Reject(Request),
     /// Keep it, and have it decided again on the next run.
@@ -84,6 +86,11 @@ pub(in crate::connection) struct Ended {
 }
 
 impl Locked<'_> {
+    /// The namesake of `counter` for the connection's transport.
+    fn counter(&self, counter: Counter) -> Counter {
+        counter.of(self.connection.key.transport)
+    }
+
     /// Whether the worker has to end the attempt or the link.
     pub(in crate::connection) fn must_end(&mut self) -> bool {
         // It may have been closed while one link was giving way to the next.
@@ -111,7 +118,8 @@ impl Locked<'_> {
     /// Takes the peer's request, if one waits.
     pub(in crate::connection) fn take_request(&mut self) -> Option<Request> {
         let request = self.state.pending.take_request()?;
-        Counter::ConnectRaced.add((self.state.lifecycle.phase() == Phase::Connecting).into());
+        self.counter(Counter::ConnectRaced)
+            .add((self.state.lifecycle.phase() == Phase::Connecting).into());
         Some(request)
     }
 
@@ -119,7 +127,12 @@ impl Locked<'_> {
     pub(in crate::connection) fn answer(&mut self, request: Request) -> Answer {
         let (state, key) = (&mut *self.state, &self.connection.key);
         let (phase, origin) = (state.lifecycle.phase(), request.origin());
+        let link = state.usable_link();
+        if let Some(lane) = link.and_then(|(link, session)| link.lane_for(&request, session)) {
+            return Answer::Join(request, lane);
+        }
         let admission = match state.service {
+            Service::Open if request.asks_for_call() => state.lifecycle.call_requested(time::now()),
             Service::Open => {
                 state
                     .lifecycle
@@ -130,14 +143,17 @@ impl Locked<'_> {
         match admission {
             Admission::Hold => Answer::Hold(request),
             Admission::Reject => {
-                Counter::ConnectUnproven.add((origin == Origin::Unproven).into());
+                let is_doubted = origin == Origin::Unproven && !request.asks_for_call();
+                self.counter(Counter::ConnectUnproven)
+                    .add(is_doubted.into());
                 Answer::Reject(request)
             }
             Admission::Probe => {
-                Counter::ConnectUnproven.count();
-                if state.session.outbox().is_empty() {
+                self.counter(Counter::ConnectUnproven).count();
+                if self.state.session.outbox().is_empty() {
                     // Without memory there is no probe, and the peer's next request asks again.
                     let _ = self.queue(Message::probe(Body::default()));
+                    self.transmit();
                 }
                 Answer::Reject(request)
             }
@@ -146,7 +162,8 @@ impl Locked<'_> {
                 Answer::Accept(request)
             }
             Admission::Replace => {
-                Counter::ListenClosedStale.add((phase == Phase::Up).into());
+                self.counter(Counter::ListenClosedStale)
+                    .add((phase == Phase::Up).into());
                 self.fail(Cause::Replaced);
                 Answer::Replace(request)
             }
@@ -210,8 +227,8 @@ impl Locked<'_> {
     }
 
     /// The attempt's request is on its way to the peer.
-    pub(in crate::connection) fn request_sent(&mut self, transport: TransportType) {
-        self.state.lifecycle.request_sent(time::now(), transport);
+    pub(in crate::connection) fn request_sent(&mut self, is_over_tcp: bool) {
+        self.state.lifecycle.request_sent(time::now(), is_over_tcp);
         self.trace_state();
     }
 
@@ -227,12 +244,15 @@ impl Locked<'_> {
 
     /// Puts a new link to use. The last one has been taken out.
     pub(in crate::connection) fn install(&mut self, link: Link<Connection>) {
-        let state = &mut *self.state;
+        let (state, mut flow) = (&mut *self.state, Flow::Done);
+        let start =
+            |link: &mut Link<_>, congested: &_| flow = link.start(&mut state.session, congested);
         match &self.connection.local {
-            Some(local) => _ = handoff::attach(&mut state.link, link, &**local, Link::start),
+            Some(local) => _ = handoff::attach(&mut state.link, link, &**local, start),
             None => state.link = Some(link),
         }
         state.lifecycle.linked();
+        self.follow_up(Ok(flow));
         self.keep_ticking();
         self.trace_state();
     }
@@ -258,8 +278,8 @@ impl Locked<'_> {
             return;
         }
         match peer.mode {
-            Mode::Classic => Counter::ConnectClassic.count(),
-            Mode::Native => Counter::ConnectNative.count(),
+            Mode::Classic => self.counter(Counter::ConnectClassic).count(),
+            Mode::Native => self.counter(Counter::ConnectNative).count(),
         }
         let now = time::now();
         if self.state.lifecycle.is_slow(now) {
@@ -276,15 +296,26 @@ impl Locked<'_> {
 
     /// The next step of that work.
     pub(in crate::connection) fn plan(&mut self) -> Option<Step> {
-        self.state.usable_link()?.0.plan()
+        let (link, session) = self.state.usable_link()?;
+        link.plan(session, self.connection.local.as_deref()?)
+    }
+
+    /// The next step that has to precede the drain of the link, which has failed.
+    pub(in crate::connection) fn plan_close(&mut self) -> Option<Step> {
+        self.state.link.as_mut()?.plan_close()
+    }
+
+    /// Has the link's work looked at again, now that it has another lane.
+    pub(in crate::connection) fn lane_added(&mut self) {
+        self.keep_ticking();
+        self.transmit();
     }
 
     /// Gives the link the result of the step that it planned.
     pub(in crate::connection) fn commit(&mut self, result: StepResult) -> Result<(), Cause> {
-        self.state
-            .link
-            .as_mut()
-            .map_or(Ok(()), |link| link.commit(result))
+        let State { link, session, .. } = &mut *self.state;
+        link.as_mut()
+            .map_or(Ok(()), |link| link.commit(session, result))
     }
 
     /// Sends, now that the worker's `steps` are done or stuck. Returns whether any work is left.
@@ -292,7 +323,7 @@ impl Locked<'_> {
         // This does not call the worker again, so that a send that still fails cannot spin.
         let flow = match self.try_transmit()? {
             Flow::Done => steps,
-            Flow::NeedsWorker => Flow::NeedsWorker,
+            Flow::NeedsWorker | Flow::NeedsWrite => Flow::NeedsWorker,
         };
         self.state.pending.set_flow(flow);
         Ok(flow)
@@ -307,13 +338,13 @@ impl Locked<'_> {
         let Some(link) = state.link.as_mut().filter(|_| is_due) else {
             return Ok(());
         };
-        let tick = link.tick(&state.session);
+        let tick = link.tick(&mut state.session);
         state.ticking_since = (tick != Tick::Rest).then(Instant::now);
         match tick {
             Tick::Again => {}
             Tick::Rest => state.session.protocol_mut().outbox.trim(),
             Tick::PeerIsDead => {
-                Counter::PeerTimeout.count();
+                self.counter(Counter::PeerTimeout).count();
                 return Err(Cause::PeerTimeout);
             }
         }

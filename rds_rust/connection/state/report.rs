@@ -7,7 +7,10 @@
 use super::Locked;
 use crate::{
     proto::{
-        address::ConnectionKey,
+        address::{
+            ConnectionKey,
+            Transport, //
+        },
         lifecycle::Phase,
         Header,
         Role, //
@@ -17,6 +20,7 @@ use crate::{
         message::coalesced, //
     },
     transport::{
+        tcp::LaneInfo,
         Link,
         LinkInfo,
         Message, //
@@ -93,6 +97,13 @@ impl Locked<'_> {
         }
     }
 
+    /// Visits the TCP streams of its link.
+    pub(in crate::connection) fn for_each_lane(&self, visit: impl FnMut(LaneInfo)) {
+        if let Some(link) = &self.state.link {
+            link.lanes(visit);
+        }
+    }
+
     /// Prints the connection's phase, its queue, its link and its history.
     pub(in crate::connection) fn report(&self, file: &SeqFile) {
         let (state, outbox) = (&*self.state, self.state.session.outbox());
@@ -100,6 +111,9 @@ impl Locked<'_> {
             Role::Active => "",
             Role::Passive => " (accepting end)",
         };
+        if self.connection.key.transport == Transport::Tcp {
+            seq_print!(file, "tcp ");
+        }
         seq_print!(
             file,
             "{}{}: {}\n",
@@ -121,7 +135,7 @@ impl Locked<'_> {
         report_congested(file, state.session.peer_map());
         seq_print!(file, "\n");
         if let Some(link) = &state.link {
-            link.report(file, state.pending.flow());
+            link.report(file, &state.session, state.pending.flow());
         }
         state.history.report(file);
     }

@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What any link has, whichever transport carries it: why it waits, its timer, and reassembly.
+//! What any link has, whichever transport carries it: why it waits, its timer, packing and reassembly.
 //!
 //! Rings and credits are particular to RDMA, and are in [`super::rdma`].
 
+pub(super) mod packing;
 pub(super) mod reassembly;
 
+pub(crate) use packing::Part;
 pub(crate) use reassembly::{
     Arrival,
     Disposition,
@@ -40,6 +42,8 @@ pub(crate) enum Wait {
     Packing,
     /// The peer has to answer a cookie check.
     Check,
+    /// TCP has to make room in its send buffer.
+    Buffer,
 }
 
 impl Wait {
@@ -53,6 +57,7 @@ impl Wait {
             Self::Read => "Read",
             Self::Packing => "Packing",
             Self::Check => "Check",
+            Self::Buffer => "Buffer",
         }
     }
 }

@@ -10,6 +10,7 @@ use super::{
             MAP_BYTES, //
         },
         link::{
+            packing::End,
             reassembly::Rest,
             ticks,
             Arrival,
@@ -32,7 +33,6 @@ use super::{
     },
     frame::{
         Body,
-        End,
         Frame, //
     },
     ring::{

@@ -4,8 +4,11 @@
 
 use super::{
     super::{
+        link::{
+            packing::End,
+            Part, //
+        },
         outbox::{
-            Message,
             Outbox,
             Queue, //
         },
@@ -22,15 +25,6 @@ use core::ops::Range;
 pub(super) const MAX_HEAD: usize =
     native::HEADER_LEN + native::MAX_UPDATES * native::UPDATE_LEN + native::CHECK_LEN;
 
-/// Where a frame leaves the outbox's cursor: past `messages`, at `offset` in the next.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct End {
-    /// The messages that end in the frame.
-    pub(super) messages: usize,
-    /// How much of the next message's payload is posted, if its header is.
-    pub(super) offset: Option<usize>,
-}
-
 /// What follows a frame's head.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Body {
@@ -42,17 +36,6 @@ pub(super) enum Body {
     Fragment(Range<usize>, End),
     /// Messages from the cursor on, each after its record header.
     Records(End),
-}
-
-/// A stretch of a frame.
-pub(crate) enum Part<'a, B> {
-    /// Bytes to be copied.
-    Bytes(&'a [u8]),
-    /// A message's record header, as [`native::encode_record`] gives it, and so many of the first
-    /// bytes that follow it.
-    Record(&'a Message<B>, usize),
-    /// These bytes of a message's payload.
-    Payload(&'a B, Range<usize>),
 }
 
 /// One SEND, as [`super::Link::plan`] has decided it.
@@ -124,21 +107,7 @@ impl Frame {
                 Some(message) => emit(Part::Payload(&message.body, range.clone())),
                 None => Ok(()),
             },
-            Body::Records(end) => {
-                let mut offset = outbox.offset();
-                let count = end.messages + usize::from(end.offset.is_some());
-                for (index, message) in outbox.unposted().take(count).enumerate() {
-                    let stop = match end.offset {
-                        Some(stop) if index == end.messages => stop,
-                        _ => message.size(),
-                    };
-                    match offset.take() {
-                        Some(start) => emit(Part::Payload(&message.body, start..stop)),
-                        None => emit(Part::Record(message, stop)),
-                    }?;
-                }
-                Ok(())
-            }
+            Body::Records(end) => end.parts(outbox, emit),
         }
     }
 }

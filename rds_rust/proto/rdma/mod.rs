@@ -15,10 +15,7 @@ pub(crate) mod operation;
 pub(crate) mod recovery;
 pub(crate) mod ring;
 
-pub(crate) use frame::{
-    Frame,
-    Part, //
-};
+pub(crate) use frame::Frame;
 
 use super::{
     congestion::{

@@ -14,6 +14,10 @@ use super::{
             GROUPS, //
         },
         link::{
+            packing::{
+                fill_batch,
+                Batch, //
+            },
             reassembly::Rest,
             ticks,
             Arrival,
@@ -44,7 +48,6 @@ use super::{
     },
     frame::{
         Body,
-        End,
         Frame, //
     },
     operation::{
@@ -67,8 +70,6 @@ use core::{
 
 /// Ticks without a message after which a grown window shrinks.
 const IDLE_TICKS: u32 = 10;
-/// To split a shorter message would save little, and have it keep two of the receiver's buffers.
-const MIN_SPLIT: usize = 4096;
 /// A link on which transfers have so many completions within a tick is fast.
 const FAST_COMPLETIONS: u32 = 4;
 /// The operations that are checked after one was refused. A client that dies leaves many cookies.
@@ -114,22 +115,6 @@ pub(super) struct Native {
     ticks_without_frame: u32,
     ticks_without_message: u32,
     timeout_ticks: u32,
-}
-
-/// The messages that fit in one frame.
-#[derive(Default)]
-struct Batch {
-    end: End,
-    len: usize,
-    /// The messages that end in it, with those that are coalesced.
-    count: usize,
-    /// The last of them.
-    last: Option<u64>,
-    wants_ack: bool,
-    /// More was waiting than the frame takes.
-    leaves_some: bool,
-    /// That is for lack of room.
-    is_full: bool,
 }
 
 impl Native {
@@ -271,14 +256,7 @@ impl Native {
         let mut head = Encoded::new();
         self.header(common, flags, 0).encode(&mut head);
         if flags == GREETING {
-            let greeting = Greeting {
-                generation: session.generation,
-                peer_generation: session.receive_sequence.peer_generation(),
-                received: session.receive_sequence.received(),
-                frame_size: FRAME_SIZE as u32,
-                features: FEATURES,
-            };
-            greeting.encode(&mut head);
+            session.greeting(FRAME_SIZE, FEATURES).encode(&mut head);
         }
         Step::Send(Frame::new(head, flags, common.ring.next_signal(false)))
     }
@@ -519,11 +497,7 @@ impl Native {
         greeting: &Greeting,
         session: &mut Session<Q>,
     ) -> Result<(), Violation> {
-        if greeting.peer_generation == session.generation {
-            session.outbox.acknowledge(greeting.received)?;
-            session.outbox.skip_acknowledged();
-        }
-        session.receive_sequence.meet(greeting.generation);
+        session.greeted(greeting)?;
         self.peer_features = greeting.features;
         self.frame_size = Some(FRAME_SIZE.min(greeting.frame_size as usize));
         Ok(())
@@ -569,32 +543,4 @@ impl Native {
             false => Tick::Again,
         }
     }
-}
-
-/// Fills `room` bytes from the outbox's cursor on, stopping before any operation.
-fn fill_batch<Q: Queue>(outbox: &Outbox<Q>, room: usize) -> Batch {
-    let mut batch = Batch::default();
-    let mut offset = outbox.offset();
-    for message in outbox.unposted() {
-        let header = &message.header;
-        let overhead = offset.map_or(record_len(header), |_| 0);
-        let start = offset.take().unwrap_or(0);
-        let free = room - batch.len;
-        let needed = overhead + message.size() - start;
-        if needed > free || message.awaits_operation() {
-            (batch.leaves_some, batch.is_full) = (true, !message.awaits_operation());
-            let splits = header.size() >= MIN_SPLIT || batch.len == 0;
-            if splits && free > overhead && batch.is_full {
-                batch.end.offset = Some(start + free - overhead);
-                batch.len = room;
-            }
-            break;
-        }
-        batch.len += needed;
-        batch.end.messages += 1;
-        batch.count += message.count();
-        batch.last = Some(message.last_sequence());
-        batch.wants_ack |= message.wants_ack;
-    }
-    batch
 }

@@ -42,7 +42,8 @@ pub(crate) const ACK_REQUIRED: u8 = 0x02;
 /// The message may have been sent on an earlier link.
 pub(crate) const RETRANSMITTED: u8 = 0x04;
 
-const EXTENSION_SPACE: usize = 16;
+/// The bytes that a header has for extensions.
+pub(super) const EXTENSION_SPACE: usize = 16;
 const EXTENSION_VERSION: u8 = 1;
 const EXTENSION_USED_KEY: u8 = 2;
 const EXTENSION_COOKIE: u8 = 3;
@@ -52,18 +53,18 @@ const EXTENSION_BYTE_COUNT: u8 = 4;
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub(crate) struct RawHeader {
-    sequence: U64,
-    ack: U64,
-    len: U32,
-    source_port: U16,
-    dest_port: U16,
-    flags: u8,
-    credits: u8,
-    padding: [u8; 4],
+    pub(super) sequence: U64,
+    pub(super) ack: U64,
+    pub(super) len: U32,
+    pub(super) source_port: U16,
+    pub(super) dest_port: U16,
+    pub(super) flags: u8,
+    pub(super) credits: u8,
+    pub(super) padding: [u8; 4],
     /// The internet checksum of the header, or 0 for none.
-    checksum: U16,
+    pub(super) checksum: U16,
     /// A list of types, each followed by its value.
-    extensions: [u8; EXTENSION_SPACE],
+    pub(super) extensions: [u8; EXTENSION_SPACE],
 }
 
 /// The value of [`EXTENSION_COOKIE`].

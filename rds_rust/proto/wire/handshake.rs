@@ -6,7 +6,8 @@ use super::{
     super::{
         address::{
             Address,
-            ConnectionKey, //
+            ConnectionKey,
+            Transport, //
         },
         lifecycle::Origin,
         rdma::TransportType,
@@ -132,13 +133,14 @@ pub(crate) fn answer(
     let request = Hello::parse(data, local.ip).map_err(|_| Refusal::Truncated)?;
     let reply = request.reply().ok_or(Refusal::Version)?;
     let key = ConnectionKey {
+        transport: Transport::Rdma,
         local,
         peer,
         tos: request.tos,
     };
     if (request.sender, request.receiver) != (peer.ip, local.ip) {
         Err(Refusal::AddressMismatch)
-    } else if !local.is_unicast() || !peer.is_unicast() || key.is_loopback() {
+    } else if !local.is_unicast() || !peer.is_unicast() || key.has_loopback_address() {
         Err(Refusal::Unroutable)
     } else if request.mode == Mode::Classic && device.and_then(|d| reply.mode_on(d)).is_none() {
         Err(Refusal::NeedsCredits)

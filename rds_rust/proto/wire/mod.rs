@@ -7,6 +7,7 @@
 pub(crate) mod classic;
 pub(crate) mod handshake;
 pub(crate) mod native;
+pub(crate) mod tcp;
 
 use super::{
     Layout,

@@ -44,6 +44,8 @@ pub(crate) const HEADER_LEN: usize = size_of::<RawHeader>();
 pub(crate) const UPDATE_LEN: usize = size_of::<RawUpdate>();
 /// The most updates that this module puts in one frame.
 pub(crate) const MAX_UPDATES: usize = 8;
+/// The length of a [`Greeting`].
+pub(crate) const GREETING_LEN: usize = size_of::<RawGreeting>();
 /// The length of a cookie check.
 pub(crate) const CHECK_LEN: usize = size_of::<RawCheck>();
 /// The length of a record's header without a cookie or a used key.

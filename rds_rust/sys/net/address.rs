@@ -104,6 +104,11 @@ impl RawAddress {
         self.bytes.as_mut_ptr().cast()
     }
 
+    /// The size of the structure.
+    pub(super) fn len(&self) -> c_int {
+        self.len as c_int
+    }
+
     /// Writes it out, and returns its length.
     ///
     /// # Safety

@@ -50,6 +50,18 @@ pub(crate) fn addresses(net: &Net) -> Result<KVVec<Assigned>> {
     }
 }
 
+/// Whether `ip` is an address of `net`: of the `interface` with this index, or of any for 0.
+///
+/// Context: process or bottom half.
+pub(crate) fn is_local(net: &Net, ip: IpAddr, interface: u32) -> bool {
+    let bytes = match ip {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+        IpAddr::V6(ip) => ip.octets(),
+    };
+    // SAFETY: The namespace is alive, and the function reads 16 bytes.
+    unsafe { bindings::rds_rust_is_local(net.as_ptr(), bytes.as_ptr(), interface) }
+}
+
 /// Records one address.
 ///
 /// # Safety

@@ -10,6 +10,7 @@ pub(crate) mod message;
 pub(crate) mod option;
 pub(crate) mod pernet;
 pub(crate) mod sock;
+pub(crate) mod tcp;
 mod wait;
 
 use super::bindings;
@@ -62,6 +63,14 @@ impl Net {
     pub(crate) fn may_administer(&self) -> bool {
         // SAFETY: The namespace is alive by the invariant.
         unsafe { bindings::rds_rust_net_admin(self.0) }
+    }
+
+    /// The lowest and the highest port that it gives to sockets which ask for none.
+    pub(crate) fn ephemeral_ports(&self) -> (u16, u16) {
+        let (mut low, mut high) = (0, 0);
+        // SAFETY: The namespace is alive by the invariant.
+        unsafe { bindings::rds_rust_port_range(self.0, &mut low, &mut high) };
+        (low as u16, high as u16)
     }
 
     /// The C structure, which is valid for as long as this is.

@@ -8,7 +8,11 @@ use super::{
             new_bh_lock,
             BhLock, //
         },
-        singleton::Singleton, //
+        singleton::Singleton,
+        sysctl::{
+            Directory,
+            Values, //
+        }, //
     },
     bindings,
     Net, //
@@ -35,7 +39,7 @@ use kernel::{
 ///
 /// A namespace does not die while anything holds a [`Net`] of it, as every rdma_cm id does. State
 /// that keeps one for good therefore leaks its namespace.
-pub(crate) trait PerNet: Send + Sync + Sized + 'static {
+pub(crate) trait PerNet: Values + Sized {
     /// What all namespaces share.
     type Shared: Send + Sync + 'static;
 
@@ -60,6 +64,7 @@ unsafe impl Send for Target {}
 
 /// Names a network namespace without keeping it alive. It can be used in any context but a hard
 /// interrupt.
+#[derive(Clone)]
 pub(crate) struct WeakNet {
     /// Set by [`Registration::get`], and cleared before [`PerNet::exit`].
     target: Arc<BhLock<Target>>,
@@ -91,6 +96,8 @@ impl WeakNet {
 
 /// What the kernel keeps for us in each namespace, from `init` until `exit`.
 struct Slot<T> {
+    /// The files of the state's [`Values`], so it is dropped before that.
+    sysctls: Directory,
     /// What [`PerNet::init`] returned.
     state: Arc<T>,
     /// Shared with the [`WeakNet`] that it was given.
@@ -193,8 +200,17 @@ impl<T: PerNet> Registration<T> {
                 inode: unsafe { bindings::rds_rust_net_inode(net) },
             };
             let state = T::init(&context.shared, weak)?;
+            // SAFETY: `exit` drops the directory first, before the kernel frees the namespace.
+            let sysctls = unsafe { Directory::of_namespace(net, &*state) }
+                .inspect_err(|_| T::exit(&state))?;
             // SAFETY: The kernel has allocated the slot with `kzalloc`, which aligns pointers.
-            unsafe { context.slot::<T>(net).write(Slot { state, target }) };
+            unsafe {
+                context.slot::<T>(net).write(Slot {
+                    sysctls,
+                    state,
+                    target,
+                })
+            };
             Ok(0)
         })
     }
@@ -212,6 +228,7 @@ impl<T: PerNet> Registration<T> {
         // SAFETY: `init` filled the slot, and the kernel frees it after this call. No `get` can
         // reach it, since either the namespace or the registration has no user left.
         let slot = unsafe { context.slot::<T>(net).read() };
+        drop(slot.sysctls);
         slot.target.lock().0 = ptr::null_mut();
         T::exit(&slot.state);
     }

@@ -7,16 +7,25 @@ use super::{
         Slice,
         Span, //
     },
+    super::{
+        block::Block,
+        user_bytes::{
+            PagePart,
+            UserBytes, //
+        }, //
+    },
     bindings,
     domain::Domain,
     scratch::Scratch,
     send_queue::{
         SendQueue,
+        MAX_INLINE,
         MAX_SEND_SGES,
         TO_DEVICE, //
     },
     PostError, //
 };
+use core::mem::MaybeUninit;
 use kernel::{
     error::to_result,
     prelude::*, //
@@ -123,15 +132,70 @@ impl<'a> SendBuilder<'a> {
     #[inline]
     pub(crate) fn attach(&mut self, span: Span<'_>) -> Result<(), PostError> {
         let bytes = span.bytes();
-        // What follows may have to be copied, and into two blocks.
-        let reserved = if bytes.len() < self.remaining { 2 } else { 0 };
-        let needed = self.sges + usize::from(self.scratch.open.pending() > 0) + 1 + reserved;
-        if bytes.len() < MIN_ATTACHED || needed > self.max_sges || bytes.len() > self.remaining {
+        if !self.can_attach(bytes.len()) {
             return self.copy(bytes);
         }
         self.remaining -= bytes.len();
         self.add_copied()?;
         self.add(span.into())
+    }
+
+    /// Whether the next `len` bytes get an SGE of their own.
+    #[inline(always)]
+    fn can_attach(&self, len: usize) -> bool {
+        // What follows may have to be copied, and into two blocks.
+        let reserved = if len < self.remaining { 2 } else { 0 };
+        let needed = self.sges + usize::from(self.scratch.open.pending() > 0) + 1 + reserved;
+        len >= MIN_ATTACHED && needed <= self.max_sges && len <= self.remaining
+    }
+
+    /// Like [`Self::attach`], for each page of `bytes`.
+    #[cold]
+    pub(crate) fn attach_user_bytes(&mut self, bytes: &UserBytes) -> Result<(), PostError> {
+        for part in bytes.pages(0) {
+            if !self.can_attach(part.len) {
+                self.copy_page(&part)?;
+                continue;
+            }
+            self.remaining -= part.len;
+            self.add_copied()?;
+            let device = self.domain.raw_device();
+            // SAFETY: The block keeps the page pinned, and the device only reads it.
+            unsafe {
+                self.add_mapped(bytes.block().clone(), part.len, |address| {
+                    bindings::rds_rust_dma_map_part(
+                        device,
+                        part.page,
+                        part.offset,
+                        part.len,
+                        TO_DEVICE,
+                        address,
+                    )
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Like [`Self::copy`], for a part of a page.
+    fn copy_page(&mut self, part: &PagePart<'_>) -> Result<(), PostError> {
+        if self.inline {
+            let mut bytes = [MaybeUninit::uninit(); MAX_INLINE];
+            let len = part.copy_to(&mut bytes);
+            // SAFETY: So many have just been written.
+            return self.copy(unsafe { core::slice::from_raw_parts(bytes.as_ptr().cast(), len) });
+        }
+        let left = self
+            .remaining
+            .checked_sub(part.len)
+            .ok_or(PostError::Fatal(EINVAL))?;
+        if self.scratch.open.room() < part.len {
+            self.renew_scratch()?;
+        }
+        // SAFETY: It writes as many bytes as it returns.
+        unsafe { self.scratch.open.append_with(|room| part.copy_to(room)) };
+        self.remaining = left;
+        Ok(())
     }
 
     /// Gives an SGE to the bytes that were copied since the last one.
@@ -146,32 +210,48 @@ impl<'a> SendBuilder<'a> {
 
     /// Maps `slice` as the next SGE, and has the slot keep it.
     fn add(&mut self, slice: Slice) -> Result<(), PostError> {
+        let (device, start, len) = (
+            self.domain.raw_device(),
+            slice.as_ptr().cast_mut().cast(),
+            slice.len(),
+        );
+        // SAFETY: A slice is memory of the linear mapping that is not written while its block is kept.
+        unsafe {
+            self.add_mapped(slice.into_block(), len, |address| {
+                bindings::rds_rust_dma_map(device, start, len, TO_DEVICE, address)
+            })
+        }
+    }
+
+    /// Has `map` map `len` bytes as the next SGE, and has the slot keep their `block`.
+    ///
+    /// # Safety
+    ///
+    /// Unless `map` returns an error, it has mapped so many bytes that `block` keeps, for the
+    /// domain's device to read, and has stored their address.
+    #[inline(always)]
+    unsafe fn add_mapped(
+        &mut self,
+        block: Block,
+        len: usize,
+        map: impl FnOnce(&mut u64) -> c_int,
+    ) -> Result<(), PostError> {
         let (slot, request) = self.queue.next_slot().map_err(PostError::Fatal)?;
         let slot = slot.send().map_err(PostError::Fatal)?;
         let sge = request.sges[..MAX_SEND_SGES].get_mut(self.sges);
-        let (Some(sge), Ok(len)) = (sge, u16::try_from(slice.len())) else {
+        let (Some(sge), Ok(len)) = (sge, u16::try_from(len)) else {
             return Err(PostError::Fatal(E2BIG));
         };
-        let (start, mut address) = (slice.as_ptr().cast_mut().cast(), 0);
-        // SAFETY: A slice is memory from `kmalloc` that is not written, and the slot keeps it.
-        let mapped = unsafe {
-            bindings::rds_rust_dma_map(
-                self.domain.raw_device(),
-                start,
-                slice.len(),
-                TO_DEVICE,
-                &mut address,
-            )
-        };
-        to_result(mapped).map_err(|_| PostError::NoMemory)?;
+        let mut address = 0;
+        to_result(map(&mut address)).map_err(|_| PostError::NoMemory)?;
         self.domain.audit.mapped();
         *sge = bindings::ib_sge {
             addr: address,
             length: len.into(),
             lkey: self.domain.local_key(),
         };
-        // SAFETY: The slice has just been mapped, and by the invariant the others are kept.
-        unsafe { slot.keep(self.sges, slice.into_block(), address, len) };
+        // SAFETY: The bytes have just been mapped, and by the invariant the others are kept.
+        unsafe { slot.keep(self.sges, block, address, len) };
         self.sges += 1;
         Ok(())
     }

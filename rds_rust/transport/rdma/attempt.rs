@@ -15,6 +15,7 @@ use crate::{
     proto::{
         address::Address,
         lifecycle::Origin,
+        rdma::TransportType,
         wire::handshake::{
             self,
             Hello, //
@@ -180,7 +181,7 @@ impl<E: Events> Attempt<E> {
             self.events.key().tos,
             time::delta(sysctl::connect_timeout()),
         )?;
-        Ok(Advance::Resolving)
+        Ok(Advance::Waiting)
     }
 
     /// Makes the queue pair, and asks the peer for a link.
@@ -195,7 +196,9 @@ impl<E: Events> Attempt<E> {
         let (key, transport_type) = (self.events.key(), transport_type(qp.domain().limits()));
         let sent = qp.connect(Hello::request(key).encode().bytes(), key.service_level());
         self.stage = Stage::Connecting(qp, subscription);
-        sent.map(|()| Advance::Requested(transport_type))
+        sent.map(|()| Advance::Requested {
+            is_over_tcp: transport_type == TransportType::Iwarp,
+        })
     }
 
     /// Follows the peer's reply.

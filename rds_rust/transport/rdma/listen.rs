@@ -24,27 +24,24 @@ use crate::{
     },
     stats::Counter,
     sys::rdma::listener::RequestEvent,
-    transport, //
+    transport::{
+        self,
+        Take, //
+    }, //
 };
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
-
-/// Is given each admitted request, and returns `None` if it does not keep it.
-type Take = dyn Fn(transport::Incoming<'_>) -> Option<()> + Send + Sync;
+use kernel::sync::Arc;
 
 /// Handles the requests that reach a namespace's listeners.
 pub(super) struct Dispatcher {
     /// Tells which kind of device a request came by.
     devices: Arc<Devices>,
     /// Where admitted requests go.
-    take: KBox<Take>,
+    take: Arc<Take>,
 }
 
 impl Dispatcher {
     /// Makes one that gives the admitted requests to `take`.
-    pub(super) fn new(context: &Context, take: KBox<Take>) -> Self {
+    pub(super) fn new(context: &Context, take: Arc<Take>) -> Self {
         let devices = context.resources.devices.clone();
         Self { devices, take }
     }

@@ -31,7 +31,10 @@ pub(crate) use link::{
     Reception, //
 };
 pub(crate) use listen::Incoming;
-pub(crate) use listeners::Listeners;
+pub(crate) use listeners::{
+    Listeners,
+    PortUser, //
+};
 pub(crate) use operations::{
     Operation,
     Outcome,
@@ -123,7 +126,7 @@ pub(super) struct Resources {
     /// The listeners of every namespace.
     listening: Arc<listeners::Registry>,
     /// For destructors that sleep briefly.
-    cleanup: CountedRef<CleanupQueue>,
+    pub(super) cleanup: CountedRef<CleanupQueue>,
     /// For destructors that may wait for a peer.
     slow_cleanup: CountedRef<CleanupQueue>,
 }

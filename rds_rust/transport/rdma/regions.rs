@@ -26,7 +26,8 @@ use crate::{
     proto::{
         address::{
             Address,
-            ConnectionKey, //
+            ConnectionKey,
+            Transport, //
         },
         control::{
             Cookie,
@@ -187,6 +188,7 @@ impl<C: SelfConnection> Registration<C> {
             local,
             peer: local,
             tos: 0,
+            transport: Transport::Rdma,
         })?;
         let (subscription, domain) = context.subscribe(device, None, holder.clone())?;
         let region = Deferred::new(Region::new(&domain, memory)?, context.cleanup())?;

@@ -12,11 +12,14 @@ use crate::{
         wire::{
             classic,
             handshake::{answer, parse_reply, Hello},
-            native, Reader,
+            native,
+            tcp::Opening,
+            Reader,
         },
         Mode, Role, MAX_MESSAGE,
     },
-    rig::{key, Rig, SETTINGS},
+    rig::{key, Rig, GENERATION, SETTINGS},
+    stream_rig::StreamRig,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -108,6 +111,34 @@ fn check_answer(rig: &mut Rig) {
             Mode::Classic => _ = classic::FrameHeader::parse(&bytes).unwrap(),
             Mode::Native => _ = native::FrameHeader::parse(&mut Reader(&bytes)).unwrap(),
         }
+    }
+}
+
+/// The input is one byte for the mode and the role, one for the length of a chunk, and a stream.
+/// Where that is split must make no difference.
+pub fn tcp_stream(input: &[u8]) -> Outcome {
+    let [kind, len, stream @ ..] = input else {
+        return Outcome::default();
+    };
+    let mode = [Mode::Classic, Mode::Native][usize::from(kind & 1)];
+    let role = [Role::Active, Role::Passive][usize::from((kind >> 1) & 1)];
+    _ = stream.first_chunk().map(Opening::parse);
+    let [whole, split] = [usize::MAX, usize::from(*len) + 1].map(|len| {
+        let mut rig = StreamRig::new(mode, role, GENERATION);
+        rig.queue(5, vec![1; 100]);
+        rig.write();
+        let result = stream.chunks(len).try_for_each(|chunk| rig.read(0, chunk));
+        let answer = result.is_ok().then(|| rig.write());
+        (result, answer, rig.delivered, rig.controls)
+    });
+    assert_eq!(whole, split);
+    let (result, _, delivered, _) = whole;
+    assert!(delivered
+        .iter()
+        .all(|(header, _)| header.size() <= MAX_MESSAGE));
+    Outcome {
+        accepted: delivered.len(),
+        refused: result.is_err().into(),
     }
 }
 

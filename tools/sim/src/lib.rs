@@ -18,6 +18,7 @@ mod pair;
 mod random;
 mod rig;
 mod storage;
+mod stream_rig;
 #[cfg(test)]
 mod sys;
 #[cfg(test)]

@@ -4,7 +4,7 @@
 
 use crate::{
     proto::{
-        address::{Address, ConnectionKey},
+        address::{Address, ConnectionKey, Transport},
         control::Cookie,
         link::{Disposition, Fragment, Reassembly, Tick, TICK},
         outbox::{Message, Operation},
@@ -66,6 +66,7 @@ pub(crate) fn key(local: &str, peer: &str) -> ConnectionKey {
         local,
         peer,
         tos: 5,
+        transport: Transport::Rdma,
     }
 }
 

@@ -4,8 +4,9 @@
 
 use crate::proto::{
     congestion::{PortMap, MAP_BYTES},
+    link::Part,
     outbox::{Key, Message, Outbox, Queue},
-    rdma::{Frame, Part},
+    rdma::Frame,
     session::Session,
     wire::native::encode_record,
 };
@@ -99,16 +100,25 @@ pub(crate) fn assemble<B>(
 ) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(frame.len);
     let Ok(()) = frame.parts(outbox, map, |part| {
-        match part {
-            Part::Bytes(part) => bytes.extend_from_slice(part),
-            Part::Record(message, len) => {
-                bytes.extend_from_slice(encode_record(&message.header).bytes());
-                bytes.extend_from_slice(&payload(&message.body)[..len]);
-            }
-            Part::Payload(body, range) => bytes.extend_from_slice(&payload(body)[range]),
-        }
+        append(&mut bytes, part, &payload);
         Ok::<(), Infallible>(())
     });
     assert_eq!(bytes.len(), frame.len, "a frame's parts miss its length");
     bytes
+}
+
+/// Adds one part of a frame to `bytes`.
+pub(crate) fn append<B>(
+    bytes: &mut Vec<u8>,
+    part: Part<'_, B>,
+    payload: impl Fn(&B) -> Cow<'_, [u8]>,
+) {
+    match part {
+        Part::Bytes(part) => bytes.extend_from_slice(part),
+        Part::Record(message, len) => {
+            bytes.extend_from_slice(encode_record(&message.header).bytes());
+            bytes.extend_from_slice(&payload(&message.body)[..len]);
+        }
+        Part::Payload(body, range) => bytes.extend_from_slice(&payload(body)[range]),
+    }
 }

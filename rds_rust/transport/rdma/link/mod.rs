@@ -130,7 +130,7 @@ impl<E: Events> Link<E> {
         }
         match link.stage_receives(GFP_KERNEL)? {
             Flow::Done => Ok(link),
-            Flow::NeedsWorker => Err(ENOMEM),
+            Flow::NeedsWorker | Flow::NeedsWrite => Err(ENOMEM),
         }
     }
 

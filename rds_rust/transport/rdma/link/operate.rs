@@ -62,8 +62,8 @@ impl<E: Events> Link<E> {
                 return self.stage_operation(session);
             }
             Admission::Stop(wait) => return Ok(Some(wait)),
-            Admission::Check(frame) => {
-                self.stage_frame(&frame, session, map)?;
+            Admission::Check(mut frame) => {
+                self.stage_frame(&mut frame, session, map)?;
                 Counter::CookieChecked.count();
             }
             Admission::Fail { refused } => {

@@ -71,7 +71,7 @@ impl<E: Events> Link<E> {
         }
         let waiting = match flow {
             Flow::Done => self.wait.name(),
-            Flow::NeedsWorker => "Memory",
+            Flow::NeedsWorker | Flow::NeedsWrite => "Memory",
         };
         seq_print!(file, " waiting={}\n", waiting);
     }

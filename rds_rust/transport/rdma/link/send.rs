@@ -5,11 +5,13 @@
 use super::Link;
 use crate::{
     proto::{
-        link::Wait,
+        link::{
+            Part,
+            Wait, //
+        },
         rdma::{
             ring::Signal,
             Frame,
-            Part,
             Step, //
         },
         wire::native::encode_record, //
@@ -52,6 +54,7 @@ fn add(
     send: &mut SendBuilder<'_>,
     run: Option<Span<'_>>,
     part: Option<Part<'_, Body>>,
+    has_user_bytes: &mut bool,
 ) -> Result<(), PostError> {
     run.map_or(Ok(()), |run| send.attach(run))?;
     let (body, range) = match part {
@@ -63,7 +66,13 @@ fn add(
             (&message.body, 0..len)
         }
     };
-    body.visit(range, |span| send.attach(span))
+    match body.user_bytes() {
+        Some(bytes) => {
+            *has_user_bytes = true;
+            send.attach_user_bytes(&bytes.part(range))
+        }
+        None => body.visit(range, |span| send.attach(span)),
+    }
 }
 
 impl<E: Events> Link<E> {
@@ -111,7 +120,7 @@ impl<E: Events> Link<E> {
             let ports = self.lock_map(local);
             let map = ports.as_ref().map(|ports| ports.map());
             let wait = match self.protocol.plan(session.protocol(), map) {
-                Step::Send(ref frame) => {
+                Step::Send(ref mut frame) => {
                     self.stage_frame(frame, session, map)?;
                     continue;
                 }
@@ -144,7 +153,7 @@ impl<E: Events> Link<E> {
         match wait {
             Wait::Slot => Counter::TxRingFull.count(),
             Wait::Credit => Counter::TxThrottle.count(),
-            Wait::Nothing | Wait::Handshake | Wait::Read | Wait::Packing | Wait::Check => return,
+            _ => return,
         }
         trace::throttle(&self.key, &self.protocol, wait);
     }
@@ -152,14 +161,14 @@ impl<E: Events> Link<E> {
     /// Builds one SEND, and tells the protocol that it is sent.
     pub(super) fn stage_frame(
         &mut self,
-        frame: &Frame,
+        frame: &mut Frame,
         session: &mut Session,
         map: Option<&Map>,
     ) -> Result<(), PostError> {
         let mut send = self.qp.send(frame.len)?;
         let map = map.map(Map::bytes).unwrap_or_default();
         // Records that lie side by side are added as one.
-        let mut run = None::<Span<'_>>;
+        let (mut run, mut has_user_bytes) = (None::<Span<'_>>, false);
         frame.parts(session.outbox(), map, |part| {
             let record = match part {
                 Part::Record(message, len) => message.body.record(len),
@@ -173,9 +182,18 @@ impl<E: Events> Link<E> {
                 return Ok(());
             }
             let ended = mem::replace(&mut run, record);
-            add(&mut send, ended, record.is_none().then_some(part))
+            add(
+                &mut send,
+                ended,
+                record.is_none().then_some(part),
+                &mut has_user_bytes,
+            )
         })?;
-        add(&mut send, run, None)?;
+        add(&mut send, run, None, &mut has_user_bytes)?;
+        // Its slot keeps the pages pinned until a completion retires it.
+        if has_user_bytes && frame.signal == Signal::No {
+            frame.signal = Signal::Routine;
+        }
         send.finish(SendFlags {
             signaled: frame.signal != Signal::No,
             solicited: frame.solicited,

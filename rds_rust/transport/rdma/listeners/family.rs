@@ -25,6 +25,7 @@ use crate::{
             }, //
         }, //
     }, //
+    transport::Name,
 };
 use core::net::{
     IpAddr,
@@ -180,15 +181,6 @@ impl Slot {
     }
 }
 
-/// Prints an address and a port.
-struct Name(SocketAddr);
-
-impl kernel::fmt::Display for Name {
-    fn fmt(&self, f: &mut kernel::fmt::Formatter<'_>) -> kernel::fmt::Result {
-        core::fmt::Display::fmt(&self.0, f)
-    }
-}
-
 /// The listeners of one family.
 ///
 /// Context: process, also to drop it; it sleeps.
@@ -215,7 +207,7 @@ impl Family {
     }
 
     /// Whether `ip` is of this family.
-    fn has(&self, ip: IpAddr) -> bool {
+    pub(super) fn has(&self, ip: IpAddr) -> bool {
         ip.is_ipv4() == self.wildcard.address.is_ipv4()
     }
 
@@ -228,9 +220,13 @@ impl Family {
         slot.is_some_and(|slot| slot.listener.is_some())
     }
 
-    /// Drops the listeners that are dead or not wanted, and makes those that are missing.
-    pub(super) fn update(&mut self, supervisor: &Arc<Supervisor>) -> Coverage {
-        let may_be_wild = supervisor.registry.allowed.is_all();
+    /// Drops the listeners that are dead or not wanted, and makes those that are missing. If it
+    /// `shares_port` with RDS over TCP, it leaves that to the addresses which no iWARP device has.
+    pub(super) fn update(&mut self, supervisor: &Arc<Supervisor>, shares_port: bool) -> Coverage {
+        let may_be_wild = supervisor.registry.allowed.is_all() && !shares_port;
+        if !may_be_wild {
+            (self.wildcard.listener, self.with_iwarp) = (None, None);
+        }
         loop {
             if may_be_wild && self.update_wildcard(supervisor) {
                 self.coverage = Coverage::Complete;

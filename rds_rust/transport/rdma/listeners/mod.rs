@@ -9,11 +9,14 @@
 mod allowed;
 mod family;
 mod registry;
+mod sharing;
 
 pub(super) use registry::{
     Registered,
     Registry, //
 };
+
+pub(crate) use sharing::PortUser;
 
 use super::{
     listen::Dispatcher,
@@ -65,10 +68,11 @@ impl Listeners {
     /// Starts to listen. Where that fails it is logged and tried again, and is no error.
     pub(in crate::transport) fn new(
         context: &Context,
-        take: impl Fn(transport::Incoming<'_>) -> Option<()> + Send + Sync + 'static,
+        take: Arc<transport::Take>,
         wake: impl Fn() + Send + Sync + 'static,
+        tcp: KBox<dyn PortUser>,
     ) -> Result<Self> {
-        let dispatcher = Dispatcher::new(context, KBox::new(take, GFP_KERNEL)?);
+        let dispatcher = Dispatcher::new(context, take);
         let mut families = KVec::new();
         families.push(Family::new(Ipv4Addr::UNSPECIFIED.into()), GFP_KERNEL)?;
         if cfg!(CONFIG_IPV6) {
@@ -83,7 +87,7 @@ impl Listeners {
             dispatcher,
             wake,
             has_new_port: AtomicFlag::new(false),
-            state <- new_mutex!(State { families, runs: 0 }, "rds listeners"),
+            state <- new_mutex!(State { families, tcp: Some(tcp), runs: 0 }, "rds listeners"),
             has_run <- new_condvar!("rds listeners"),
             work <- DelayedWork::new(kernel::static_lock_class!()),
         });
@@ -98,7 +102,10 @@ impl Listeners {
 impl Drop for Listeners {
     fn drop(&mut self) {
         self.0.registry.remove(&self.0);
-        self.0.state.lock().families.clear();
+        let mut state = self.0.state.lock();
+        state.families.clear();
+        state.tcp = None;
+        drop(state);
         self.0.work.stop();
     }
 }
@@ -107,6 +114,8 @@ impl Drop for Listeners {
 struct State {
     /// The listeners of IPv4 and of IPv6. It is empty once the [`Listeners`] have been dropped.
     families: KVec<Family>,
+    /// Those of RDS over TCP, until then.
+    tcp: Option<KBox<dyn PortUser>>,
     /// How often the work has run.
     runs: u64,
 }
@@ -160,10 +169,12 @@ impl Supervisor {
 impl WorkItem for Supervisor {
     fn run(this: &Arc<Self>) {
         let mut state = this.state.lock();
-        for family in &mut state.families {
-            if family.update(this).needs_retry() {
-                this.work.run_after(RETRY);
-            }
+        let State { families, tcp, .. } = &mut *state;
+        if tcp
+            .as_deref()
+            .is_some_and(|tcp| sharing::update(this, families, tcp))
+        {
+            this.work.run_after(RETRY);
         }
         state.runs += 1;
         this.has_run.notify_all();
@@ -175,6 +186,15 @@ impl WorkItem for Supervisor {
 }
 
 impl Context {
+    /// Waits until the listeners have caught up with the addresses and the devices.
+    ///
+    /// Context: process; it sleeps.
+    pub(in crate::transport) fn update_listeners(&self) {
+        if let Some(supervisor) = self.resources.listening.get(self.net.inode()) {
+            supervisor.run_and_wait();
+        }
+    }
+
     /// Fails with `EADDRNOTAVAIL` unless the local `address`, whose device has these `limits`,
     /// listens or can be made to now. Without a listener an address cannot connect to itself.
     ///

@@ -12,7 +12,10 @@ use crate::sys::{
         new_bh_lock,
         BhLock, //
     },
-    parameters,
+    parameters::{
+        self,
+        TcpWatch, //
+    },
     rdma::{
         device::DeviceId,
         watch::{
@@ -48,7 +51,7 @@ pub(in super::super) struct Registry {
     /// The devices that need a real TCP port.
     pub(super) iwarp: Arc<IwarpDevices>,
     /// Their users are told of failures.
-    devices: Arc<Devices>,
+    pub(super) devices: Arc<Devices>,
     /// See [`Self::changes`].
     changes: Atomic<u64>,
     /// The namespaces that listen, by their inode numbers.
@@ -72,6 +75,19 @@ impl Registry {
     /// Undoes [`Self::insert`].
     pub(super) fn remove(&self, supervisor: &Supervisor) {
         self.namespaces.lock().remove(&supervisor.inode);
+    }
+
+    /// Waits until every namespace has brought its listeners up to date.
+    fn update_all(&self) {
+        let first_from = |inode| {
+            let namespaces = self.namespaces.lock();
+            Some(namespaces.cursor_lower_bound(&inode)?.current().1.clone())
+        };
+        let mut next = Some(0);
+        while let Some(supervisor) = next.and_then(first_from) {
+            supervisor.run_and_wait();
+            next = supervisor.inode.checked_add(1);
+        }
     }
 
     /// The supervisor of a namespace, if that listens.
@@ -114,6 +130,8 @@ impl Observer for Registry {
 pub(in super::super) struct Registered {
     /// The source of the events.
     _watch: Watch,
+    /// Whoever turns TCP on waits until its port is open.
+    _tcp_watch: TcpWatch,
     /// What they go to.
     registry: Arc<Registry>,
 }
@@ -131,7 +149,9 @@ impl Registered {
             namespaces <- new_bh_lock!(RBTree::new(), c"rds listening namespaces"),
         });
         let registry = Arc::pin_init(registry, GFP_KERNEL)?;
+        let watcher = registry.clone();
         Ok(Self {
+            _tcp_watch: TcpWatch::new(KBox::new(move || watcher.update_all(), GFP_KERNEL)?)?,
             _watch: Watch::new(registry.clone(), registry.iwarp.clone())?,
             registry,
         })

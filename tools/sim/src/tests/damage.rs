@@ -2,14 +2,14 @@
 
 //! A short seeded pass of the fuzz targets, over sound inputs with a few bytes damaged.
 
-use super::{cmsg, SOL_RDS};
+use super::{cmsg, streams::sample, SOL_RDS};
 use crate::{
     fuzz::{self, Outcome},
     proto::{
-        address::{Address, ConnectionKey},
+        address::{Address, ConnectionKey, Transport},
         region::AccessKind,
         wire::{classic, handshake::Hello, native},
-        Header,
+        Header, Mode,
     },
     random::{for_each_seed, replayed_seed, Random},
     rig::{self, access, check_frame, classic_frame, greeting_frame, header, native_frame, PLAIN},
@@ -106,6 +106,23 @@ fn native_frames() {
 }
 
 #[test]
+fn tcp_stream() {
+    run(fuzz::tcp_stream, |random| {
+        let is_native = random.one_in(2);
+        let mode = if is_native {
+            Mode::Native
+        } else {
+            Mode::Classic
+        };
+        let start = [
+            random.u64() as u8 & !1 | u8::from(is_native),
+            random.u64() as u8,
+        ];
+        [&start[..], &sample(mode, &[0, 9, 300, 1]).0].concat()
+    });
+}
+
+#[test]
 fn handshake() {
     run(fuzz::handshake, |random| {
         let ip = random.pick(&["192.0.2.1", "2001:db8::1"]);
@@ -114,6 +131,7 @@ fn handshake() {
             local,
             peer: local,
             tos: 0,
+            transport: Transport::Rdma,
         };
         Hello::request(&key).encode().bytes().to_vec()
     });

@@ -191,7 +191,8 @@ fn starved_completions() {
         let frames = script.world.count(Event::Frame);
         for _ in 0..5 {
             assert!(!script.world.allows(0, RUN));
-            script.send(0, Letter::of(1));
+            // A small message would be coalesced, and try nothing.
+            script.send(0, Letter::of(FRAME_SIZE));
             script.world.apply(0, RUN);
         }
         assert_eq!(script.world.count(Event::Frame), frames);

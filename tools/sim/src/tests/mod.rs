@@ -9,6 +9,7 @@ mod schedules;
 #[cfg(feature = "search")]
 mod search;
 mod slow_link;
+mod streams;
 mod unit;
 
 const SOL_RDS: i32 = 276;

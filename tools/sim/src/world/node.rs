@@ -151,7 +151,7 @@ impl Node {
             && outbox.coalesce(letter.len as usize, letter.wants_ack, append)
         {
             coverage.note(Event::Coalesced, true);
-            return self.queued();
+            return;
         }
         let memory = &ledger.outcomes.memory;
         let pending = letter.operations().zip(tokens);

@@ -7,7 +7,6 @@ use super::explore;
 use crate::{
     proto::{
         lifecycle::{Admission, Backoff, Demand, Due, Ending, Lifecycle, Origin, Phase, Reason},
-        rdma::TransportType,
         time::{Duration, Instant},
         Mode, Role,
     },
@@ -149,7 +148,7 @@ impl Host {
             Machine::Rust { lifecycle, now } => match phase {
                 Phase::Down => lifecycle.ended(*now, FAILURE, BACKOFF, 0),
                 Phase::Resolving => lifecycle.accept(*now, TIMEOUT),
-                Phase::Connecting => lifecycle.request_sent(*now, TransportType::Iwarp),
+                Phase::Connecting => lifecycle.request_sent(*now, true),
                 Phase::Opening => lifecycle.linked(),
                 Phase::Up => unreachable!(),
             },

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-use crate::proto::address::{Address, ConnectionKey};
+use crate::proto::address::{Address, ConnectionKey, Transport};
 
 fn address(ip: &str, scope: u32) -> Address {
     Address::new(ip.parse().unwrap(), scope)
@@ -34,9 +34,11 @@ fn a_connection_between_two_rdma_addresses_uses_a_device() {
         local: address(local, 0),
         peer: address(peer, 0),
         tos: 4,
+        transport: Transport::Rdma,
     };
-    assert!(key("192.0.2.1", "127.0.0.9").is_loopback() && key("::1", "::1").is_loopback());
+    assert!(key("192.0.2.1", "127.0.0.9").has_loopback_address());
+    assert!(key("::1", "::1").has_loopback_address());
     let remote = key("192.0.2.1", "192.0.2.2");
-    assert!(!remote.is_loopback());
+    assert!(!remote.has_loopback_address());
     assert_eq!(remote.to_string(), "<192.0.2.1,192.0.2.2,4>");
 }

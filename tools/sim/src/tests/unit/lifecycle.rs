@@ -9,7 +9,6 @@ use crate::{
             Origin::{self, *},
             Phase, Reason,
         },
-        rdma::TransportType,
         time::{Duration, Instant},
         Mode, Role,
     },
@@ -17,6 +16,7 @@ use crate::{
     rig::key,
 };
 
+const OVER_TCP: bool = true;
 const BACKOFF: Backoff = Backoff {
     min: ms(4),
     max: ms(1000),
@@ -50,7 +50,7 @@ fn at(phase: Phase) -> Lifecycle {
 fn advance(mut lifecycle: Lifecycle, phase: Phase) -> Lifecycle {
     let steps: [fn(&mut Lifecycle); 4] = [
         |lifecycle| lifecycle.accept(t(0), ms(DEADLINE)),
-        |lifecycle| lifecycle.request_sent(t(0), TransportType::Iwarp),
+        |lifecycle| lifecycle.request_sent(t(0), OVER_TCP),
         Lifecycle::linked,
         |lifecycle| lifecycle.opened(t(0), Privileged),
     ];
@@ -225,7 +225,7 @@ fn an_attempt_wins_only_once() {
         assert_eq!(crossed(&mut lifecycle, now), Admission::Reject);
         assert_eq!(crossed(&mut lifecycle, now), Admission::Replace);
         lifecycle.connect(t(now), ms(DEADLINE));
-        lifecycle.request_sent(t(now), TransportType::Ib);
+        lifecycle.request_sent(t(now), !OVER_TCP);
     }
 }
 
@@ -238,7 +238,7 @@ fn a_late_request_spares_the_new_link_that_the_peer_has_accepted() {
         };
         let mut lifecycle = at(Phase::Down);
         lifecycle.connect(t(0), ms(DEADLINE));
-        lifecycle.request_sent(t(0), TransportType::Iwarp);
+        lifecycle.request_sent(t(0), OVER_TCP);
         // Having won against an earlier request changes nothing.
         crossed(&mut lifecycle, 1000);
         lifecycle.linked();
@@ -325,7 +325,7 @@ fn waits_in_vain(lifecycle: &mut Lifecycle, answer: u64, most: usize) -> Vec<u64
     let mut waits = Vec::new();
     while waits.len() < most {
         lifecycle.connect(t(0), ms(DEADLINE));
-        lifecycle.request_sent(t(0), TransportType::Ib);
+        lifecycle.request_sent(t(0), !OVER_TCP);
         let Due::After(wait) = lifecycle.due(t(0), Pending) else {
             panic!("the attempt has no deadline");
         };
@@ -353,7 +353,7 @@ fn the_wait_for_an_answer_grows_and_is_brief_again_only_for_a_prompt_peer() {
 
     let mut lifecycle = at(Phase::Down);
     lifecycle.connect(t(0), ms(DEADLINE));
-    lifecycle.request_sent(t(0), TransportType::Iwarp);
+    lifecycle.request_sent(t(0), OVER_TCP);
     assert_eq!(lifecycle.due(t(0), Pending), Due::After(ms(DEADLINE)));
 }
 
@@ -412,7 +412,7 @@ fn other_handshakes_put_a_deadline_off_but_not_for_ever() {
 #[test]
 fn a_young_attempt_wins_again() {
     let mut lifecycle = at(Phase::Resolving);
-    lifecycle.request_sent(t(0), TransportType::Ib);
+    lifecycle.request_sent(t(0), !OVER_TCP);
     let answers = [0, 1, 199, 200].map(|now| crossed(&mut lifecycle, now));
     assert_eq!(
         answers.map(|answer| answer == Admission::Reject),

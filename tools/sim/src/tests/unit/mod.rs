@@ -23,5 +23,6 @@ mod recycler;
 mod region;
 mod ring;
 mod small_buffers;
+mod tcp;
 mod violations;
 mod wire;
