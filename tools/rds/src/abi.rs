@@ -14,6 +14,8 @@ pub(crate) const GET_MR: c_int = 2;
 pub(crate) const FREE_MR: c_int = 3;
 pub(crate) const CONG_MONITOR: c_int = 6;
 /// These two are Oracle's, which rds_rust also has.
+pub(crate) const TRANSPORT: c_int = 8;
+/// Told from `TRANSPORT` by the length of its value.
 pub(crate) const CONN_RESET: c_int = 8;
 pub(crate) const CONN_RESET6: c_int = 11;
 

@@ -38,4 +38,4 @@ pub use buffer::Buffer;
 pub use event::{Completion, Datagram, Event, FailedTransfer, PortSet, TransferError};
 pub use rdma::{Cookie, Direction, Refused, Region, Transfer, TransferId};
 pub use reset::reset_connection;
-pub use socket::{is_congestion, RdsSocket};
+pub use socket::{is_congestion, RdsSocket, Transport};

@@ -41,6 +41,18 @@ pub struct RdsSocket {
     pub(crate) has_read_only_regions: AtomicBool,
 }
 
+/// What carries a socket's datagrams to other nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Transport {
+    /// InfiniBand, RoCE or iWARP.
+    Rdma = 0,
+    /// TCP, which has no RDMA operations and no types of service.
+    Tcp = 2,
+    /// Nothing, since its address is a loopback one.
+    Loopback = 3,
+}
+
 pub(crate) fn open() -> io::Result<Socket> {
     Socket::new(libc::AF_RDS.into(), libc::SOCK_SEQPACKET.into(), None)
 }
@@ -96,13 +108,36 @@ impl RdsSocket {
         }
     }
 
-    /// Binds to the address of an RDMA device, or to loopback. Port 0 picks a free port.
+    /// Binds to a local address. Port 0 picks a free port.
     ///
-    /// Fails with `AddrNotAvailable` if no RDMA device serves the address.
+    /// It uses RDMA if a device serves the address, and else TCP. Fails with `AddrNotAvailable` if
+    /// TCP is needed and has not been turned on.
     pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
         let socket = open()?;
         address::try_each(address, |address| socket.bind(address))?;
         Ok(Self::new(socket))
+    }
+
+    /// Like [`bind`](Self::bind), with this `transport` or not at all (`ENOPROTOOPT`).
+    ///
+    /// If TCP is off, a process that has `CAP_NET_ADMIN` turns it on by this, for the whole machine.
+    pub fn bind_with(address: impl ToSocketAddrs, transport: Transport) -> io::Result<Self> {
+        let socket = open()?;
+        set_option(&socket, abi::TRANSPORT, &(transport as c_int).to_ne_bytes())?;
+        address::try_each(address, |address| socket.bind(address))?;
+        Ok(Self::new(socket))
+    }
+
+    /// The transport that it is bound with.
+    pub fn transport(&self) -> io::Result<Transport> {
+        let (mut number, mut len): (c_int, _) = (-1, size_of::<c_int>() as libc::socklen_t);
+        let (fd, value) = (self.as_raw_fd(), (&raw mut number).cast());
+        // SAFETY: The kernel writes at most `len` bytes.
+        check(unsafe { libc::getsockopt(fd, abi::SOL_RDS, abi::TRANSPORT, value, &mut len) })?;
+        let mut known = [Transport::Rdma, Transport::Tcp, Transport::Loopback].into_iter();
+        known
+            .find(|&each| each as c_int == number)
+            .ok_or(io::ErrorKind::Unsupported.into())
     }
 
     /// Sets the destination of [`send`](Self::send). Unlike UDP, RDS still receives from anyone.

@@ -88,6 +88,8 @@ pub fn gather(report: Option<&Report>) -> Result<Vec<Connection>> {
     let listed = info::connections().context("cannot list the connections")?;
     let describe = |each: info::Connection| {
         let key = (each.local, each.peer, each.tos.unwrap_or(0));
+        let is_tcp = each.is_tcp();
+        let report = report.filter(|_| is_tcp || each.is_rdma());
         Connection {
             local: each.local,
             peer: each.peer,
@@ -104,7 +106,7 @@ pub fn gather(report: Option<&Report>) -> Result<Vec<Connection>> {
             next_received: each.next_received,
             orphaned: None,
             rdma: None,
-            details: report.and_then(|report| report.connections.get(&key).cloned()),
+            details: report.and_then(|report| report.table(is_tcp).get(&key).cloned()),
             accepting_end: report.and_then(|report| report.accepting_ends.get(&key).cloned()),
         }
     };
@@ -151,7 +153,10 @@ fn add_links(connections: &mut [Connection]) -> Result<()> {
     let links: HashMap<_, _> = links
         .map(|link| ((link.local, link.peer, link.tos), link))
         .collect();
-    for connection in connections {
+    for connection in connections
+        .iter_mut()
+        .filter(|each| each.transport == "rdma")
+    {
         connection.rdma = connection
             .key()
             .and_then(|key| links.get(&key))
@@ -271,6 +276,12 @@ fn describe(details: &Details) -> Vec<String> {
             )
         }));
     }
+    lines.extend(details.streams.iter().map(|streams| {
+        format!(
+            "mode:{} lanes:{} stalled:{} in_tcp:{}",
+            streams.mode, streams.lanes, streams.stalled, streams.in_tcp
+        )
+    }));
     if !details.congested_ports.is_empty() {
         lines.push(format!("congested_ports:{}", details.congested_list()));
     }

@@ -64,6 +64,9 @@ pub struct Way {
     /// Type of service. Each has a connection of its own
     #[arg(short = 'Q', long, default_value_t = 0)]
     pub tos: u8,
+    /// Use TCP even if an RDMA device serves the source address
+    #[arg(long, conflicts_with = "tos")]
+    pub tcp: bool,
 }
 
 impl Way {
@@ -235,6 +238,7 @@ mod tests {
         let way = Way {
             family: Family { ipv4: false, ipv6 },
             source: source.map(Into::into),
+            tcp: false,
             tos: 0,
         };
         let (peer, local) = way.ends(host).map_err(|error| error.to_string())?;

@@ -3,10 +3,16 @@
 //! Which module serves `AF_RDS`. Opening a socket to find out could load the wrong one.
 
 use anyhow::{Context, Result};
-use std::{fs, net::IpAddr, path::Path};
+use rds::{RdsSocket, Transport};
+use std::{
+    fs, io,
+    net::{IpAddr, SocketAddr},
+    path::Path,
+};
 
 const PROTOCOLS: &str = "/proc/net/protocols";
 const LISTEN: &str = "/sys/module/rds_rust/parameters/listen";
+const TCP: &str = "/sys/module/rds_rust/parameters/tcp";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Module {
@@ -47,6 +53,33 @@ pub fn require() -> Result<Module> {
 /// A module that is built in counts, if it has parameters. Those of RDS do.
 pub fn is_loaded(name: &str) -> bool {
     Path::new("/sys/module").join(name).exists()
+}
+
+/// Whether sockets can be bound over TCP.
+pub fn is_tcp_on() -> bool {
+    is_loaded("rds_tcp") || fs::read_to_string(TCP).is_ok_and(|value| value.trim() == "Y")
+}
+
+/// Binds a socket, over TCP if the user `wants_tcp`. It never turns TCP on, as root's choice would.
+pub fn bind(local: SocketAddr, wants_tcp: bool) -> io::Result<RdsSocket> {
+    match wants_tcp {
+        false => RdsSocket::bind(local),
+        true if is_tcp_on() => RdsSocket::bind_with(local, Transport::Tcp),
+        true => Err(io::Error::other(
+            "RDS over TCP is off: run \"modprobe rds_tcp\"",
+        )),
+    }
+}
+
+/// Fails where the module would take a `tos` and use 0.
+pub fn set_tos(socket: &RdsSocket, tos: u8) -> io::Result<()> {
+    match tos {
+        0 => Ok(()),
+        _ if socket.transport()? == Transport::Tcp => {
+            Err(io::Error::other("TCP has no type of service"))
+        }
+        _ => socket.set_tos(tos),
+    }
 }
 
 /// rds_rust's parameter `listen`, if it leaves `ip` out. Then no socket can bind to `ip`.

@@ -76,6 +76,7 @@ names! {
         Read = "Read",
         Packing = "Packing",
         Memory = "Memory",
+        Buffer = "Buffer",
     }
 }
 
@@ -97,10 +98,13 @@ pub enum Reason {
     Unanswered,
     /// This node gave the attempt up, which it can do in any phase.
     TimedOut,
+    /// Its TCP port closed the stream, as a C node does that is going to call back.
+    HungUp,
     Other,
 }
 
 const HANDSHAKE_TIMEOUT: &str = "the handshake timed out";
+const HUNG_UP: &str = "the peer closed the stream without answering";
 /// The status of a rejection on InfiniBand and RoCE. Other statuses are negative error numbers.
 const IB_CM_REJ_INVALID_SERVICE_ID: i32 = 8;
 
@@ -129,6 +133,7 @@ impl Cause {
         let errno = status.and_then(i32::checked_neg).map(Errno::from_raw);
         match (event, errno) {
             (HANDSHAKE_TIMEOUT, _) => Reason::TimedOut,
+            (HUNG_UP, _) => Reason::HungUp,
             ("rejected", _) if status == Some(IB_CM_REJ_INVALID_SERVICE_ID) => Reason::NotListening,
             (_, Some(ECONNREFUSED)) => Reason::NotListening,
             ("rejected", _) => Reason::Refused,
@@ -160,10 +165,10 @@ mod tests {
             ["Classic", "Native"].map(Mode::from),
             [Mode::Classic, Mode::Native]
         );
-        let waits = "Nothing Handshake Slot Credit Read Packing Memory";
+        let waits = "Nothing Handshake Slot Credit Read Packing Memory Buffer";
         assert_eq!(
             waits.split(' ').map(Wait::from).collect::<Vec<_>>(),
-            [Nothing, Handshake, Slot, Credit, Read, Packing, Memory]
+            [Nothing, Handshake, Slot, Credit, Read, Packing, Memory, Buffer]
         );
     }
 

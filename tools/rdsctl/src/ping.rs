@@ -203,12 +203,12 @@ impl Pinger<'_> {
 
     fn send(&mut self) -> Result<()> {
         let (local, peer) = (self.local.ip(), self.peer.ip());
-        let socket = match Probe::bind(self.local) {
+        let socket = match Probe::bind(self.local, self.options.way.tcp) {
             Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
                 if let Some(list) = module::list_without(local) {
                     bail!("RDS does not use {local}: rds_rust was loaded with listen={list}")
                 }
-                bail!("no RDMA device serves {local}: \"rdsctl doctor {peer}\" says more")
+                bail!("no RDMA device serves {local}, nor does TCP: \"rdsctl doctor {peer}\" says more")
             }
             result => result.with_context(|| format!("cannot bind an RDS socket to {local}"))?,
         };

@@ -2,6 +2,7 @@
 
 //! One ping, and waiting for the answers to several.
 
+use crate::module;
 use nix::{
     errno::Errno,
     poll::{ppoll, PollFd, PollFlags},
@@ -26,8 +27,8 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn bind(local: SocketAddr) -> io::Result<RdsSocket> {
-        let socket = RdsSocket::bind(local)?;
+    pub fn bind(local: SocketAddr, wants_tcp: bool) -> io::Result<RdsSocket> {
+        let socket = module::bind(local, wants_tcp)?;
         socket.set_nonblocking(true)?;
         // A ping that outlived its socket would have the module call an absent peer for minutes.
         socket.set_linger(Some(Duration::ZERO))?;
@@ -42,9 +43,7 @@ impl Probe {
         payload: &[u8],
     ) -> io::Result<Self> {
         peer.set_port(0);
-        if tos != 0 {
-            socket.set_tos(tos)?;
-        }
+        module::set_tos(&socket, tos)?;
         if !payload.is_empty() {
             socket.set_send_buffer_size(payload.len())?;
         }

@@ -27,6 +27,8 @@ pub struct Report {
     pub connections: HashMap<Key, Details>,
     /// A connection from an address to itself has both ends of its link on this node.
     pub accepting_ends: HashMap<Key, Details>,
+    /// Two addresses can have one of these as well.
+    pub tcp_connections: HashMap<Key, Details>,
     /// By inode.
     pub congested_sockets: HashSet<u64>,
     /// Several may have one address and port, and an open socket may have it too.
@@ -54,6 +56,9 @@ pub struct Details {
     /// Ports higher than the last of those are congested too.
     pub more_congested_ports: bool,
     pub link: Option<Link>,
+    /// What a link over TCP has in its place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub streams: Option<Streams>,
     /// How the last links or attempts ended, the latest first.
     pub drops: Vec<Ending>,
 }
@@ -68,6 +73,18 @@ pub struct Link {
     pub unsignaled: u32,
     /// A classic link has none.
     pub credits: Option<Credits>,
+    pub waiting: Wait,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Streams {
+    pub mode: Mode,
+    /// A C peer has up to eight.
+    pub lanes: u8,
+    /// Those that are not being read, for want of room.
+    pub stalled: u8,
+    /// The bytes that TCP has taken and the peer's TCP has not acknowledged.
+    pub in_tcp: u32,
     pub waiting: Wait,
 }
 
@@ -89,8 +106,9 @@ pub struct Ending {
 impl Details {
     /// What the sender is waiting for.
     pub fn waiting(&self) -> String {
-        match &self.link {
-            Some(link) => link.waiting.to_string(),
+        let over_tcp = self.streams.as_ref().map(|streams| &streams.waiting);
+        match self.link.as_ref().map(|link| &link.waiting).or(over_tcp) {
+            Some(waiting) => waiting.to_string(),
             None if self.queued > 0 => "link".into(),
             None => Wait::Nothing.to_string(),
         }
@@ -147,6 +165,14 @@ fn parse(text: &str, namespace: &str) -> Result<Report> {
 }
 
 impl Report {
+    /// The connections over TCP, or else those over RDMA.
+    pub fn table(&self, is_tcp: bool) -> &HashMap<Key, Details> {
+        match is_tcp {
+            true => &self.tcp_connections,
+            false => &self.connections,
+        }
+    }
+
     fn add(&mut self, heading: &str, body: &[&str]) -> Option<()> {
         if let Some(rest) = heading.strip_prefix("socket:[") {
             let inode = rest.strip_suffix("] congested")?;
@@ -157,7 +183,8 @@ impl Report {
             self.orphans.push(orphan(rest)?);
             return Some(());
         }
-        let Some(connection) = heading.strip_prefix('<') else {
+        let over_tcp = heading.strip_prefix("tcp ");
+        let Some(connection) = over_tcp.unwrap_or(heading).strip_prefix('<') else {
             // A later module may report other kinds of things.
             return Some(());
         };
@@ -167,6 +194,7 @@ impl Report {
         let key = (local.parse().ok()?, peer.parse().ok()?, tos.parse().ok()?);
         let (end, phase) = rest.split_once(": ")?;
         let table = match end {
+            _ if over_tcp.is_some() => &mut self.tcp_connections,
             "" => &mut self.connections,
             _ => &mut self.accepting_ends,
         };
@@ -214,15 +242,29 @@ fn details(phase: &str, body: &[&str]) -> Option<Details> {
             .map(|port| port.parse().ok())
             .collect::<Option<_>>()?,
         more_congested_ports: ports.ends_with("..."),
-        link: match fields.text("mode") {
-            Some(mode) => Some(link(mode, &fields)?),
+        link: match fields.text("qp") {
+            Some(_) => Some(link(&fields)?),
+            None => None,
+        },
+        streams: match fields.text("lanes") {
+            Some(_) => Some(streams(&fields)?),
             None => None,
         },
         drops,
     })
 }
 
-fn link(mode: &str, fields: &Fields<'_>) -> Option<Link> {
+fn streams(fields: &Fields<'_>) -> Option<Streams> {
+    Some(Streams {
+        mode: fields.text("mode")?.into(),
+        lanes: fields.number("lanes")?,
+        stalled: fields.number("stalled")?,
+        in_tcp: fields.number("in_tcp")?,
+        waiting: fields.text("waiting")?.into(),
+    })
+}
+
+fn link(fields: &Fields<'_>) -> Option<Link> {
     let credits = || {
         Some(Credits {
             held: fields.number("credits")?,
@@ -231,7 +273,7 @@ fn link(mode: &str, fields: &Fields<'_>) -> Option<Link> {
         })
     };
     Some(Link {
-        mode: mode.into(),
+        mode: fields.text("mode")?.into(),
         device: fields.text("device")?.into(),
         queue_pair: fields.number("qp")?,
         head: fields.number("head")?,
@@ -277,6 +319,9 @@ novelty
   ended 1500 ms ago: rejected (status 8)
 <192.0.2.1,192.0.2.1,0> (accepting end): Down
   queued=0 unacknowledged=0 failures=0
+tcp <192.0.2.1,192.0.2.2,0>: Up
+  queued=0 unacknowledged=0 failures=0
+  mode=Classic lanes=8 stalled=1 in_tcp=96 waiting=Buffer
 net:[2]
 orphan address=2001:db8::1 port=7 uid=0 messages=1 bytes=0 expires_ms=0
 <2001:db8::1,2001:db8::2,0>: Resolving
@@ -311,6 +356,7 @@ orphan address=2001:db8::1 port=7 uid=0 messages=1 bytes=0 expires_ms=0
                 }),
                 waiting: Wait::Credit,
             }),
+            streams: None,
             drops: vec![Ending {
                 ms_ago: 1500,
                 cause: Cause("rejected (status 8)".into()),
@@ -323,6 +369,15 @@ orphan address=2001:db8::1 port=7 uid=0 messages=1 bytes=0 expires_ms=0
         assert!(report
             .accepting_ends
             .contains_key(&key("192.0.2.1", "192.0.2.1", 0)));
+        let streams = Streams {
+            mode: Mode::Classic,
+            lanes: 8,
+            stalled: 1,
+            in_tcp: 96,
+            waiting: Wait::Buffer,
+        };
+        let over_tcp = &report.table(true)[&key("192.0.2.1", "192.0.2.2", 0)];
+        assert_eq!((&over_tcp.link, &over_tcp.streams), (&None, &Some(streams)));
         assert_eq!(report.congested_sockets, [11].into());
         let orphan = Orphan {
             local: "192.0.2.1:4000".parse().unwrap(),

@@ -52,7 +52,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     let mut connections = info::connections().context("cannot list the connections")?;
     connections.retain(|each| {
-        let has_link = each.is_rdma() && each.state != State::Down;
+        let has_link = (each.is_rdma() || each.is_tcp()) && each.state != State::Down;
         let has_tos = options.tos.is_none() || options.tos == each.tos;
         has_link && has_tos && is_peer(each.peer) && is_source(each.local)
     });
@@ -60,10 +60,7 @@ pub fn run(options: &Options) -> Result<()> {
         .iter()
         .filter_map(|each| Some((each.local, each.peer, each.tos?)));
     let keys: Vec<_> = keys.collect();
-    ensure!(
-        !keys.is_empty(),
-        "no such RDMA connection is up or connecting"
-    );
+    ensure!(!keys.is_empty(), "no such connection is up or connecting");
     // The list comes last, so that a reader who leaves cannot cut the work short.
     for &(local, peer, tos) in &keys {
         match rds::reset_connection(local, peer, tos) {

@@ -44,6 +44,11 @@ impl Connection {
     pub fn is_rdma(&self) -> bool {
         self.transport == "infiniband"
     }
+
+    /// Whether it runs over TCP.
+    pub fn is_tcp(&self) -> bool {
+        self.transport == "tcp"
+    }
 }
 
 /// The state of a [`Connection`].

@@ -44,6 +44,9 @@ pub struct Options {
     /// Send and receive buffer of each socket, up to net.core.wmem_max and rmem_max
     #[arg(short, long, value_name = "BYTES", default_value = "4M", value_parser = units::bytes)]
     buffer: usize,
+    /// Use TCP even if an RDMA device serves the addresses
+    #[arg(long)]
+    tcp: bool,
     /// Also show how far this node's RDS counters rose in each sample
     #[arg(long)]
     counters: bool,
@@ -70,6 +73,7 @@ pub fn run(workload: Workload, options: &Options) -> Result<()> {
         warmup: options.warmup,
         time: options.time,
         samples: options.samples,
+        tcp: options.tcp,
     };
     let mut control = Control::new(reach(options)?)?;
     let links = set_up(&mut control, &plan)?;

@@ -22,6 +22,9 @@ pub struct Plan {
     pub warmup: Duration,
     pub time: Duration,
     pub samples: u32,
+    /// An earlier client does not say.
+    #[serde(default)]
+    pub tcp: bool,
 }
 
 /// The server's lines, in order.

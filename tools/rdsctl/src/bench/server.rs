@@ -13,7 +13,7 @@ use std::{io, net::TcpListener, sync::Arc, thread, time::Instant};
 
 #[derive(Args)]
 pub struct Options {
-    /// The local name or address of an RDMA device
+    /// The local name or address to serve on
     host: String,
     /// TCP port to listen on
     #[arg(short, long, default_value_t = DEFAULT_PORT)]

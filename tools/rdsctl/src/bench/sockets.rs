@@ -3,6 +3,7 @@
 //! The sockets of a run, which are alike on both sides.
 
 use super::control::Plan;
+use crate::module;
 use anyhow::{Context, Result};
 use rds::RdsSocket;
 use rlimit::Resource;
@@ -16,11 +17,9 @@ pub fn bind_all(host: SocketAddr, plan: &Plan) -> Result<Vec<RdsSocket>> {
     let tos_values = plan.workload.load().tos_of_each_socket();
     allow_descriptors(tos_values.len() as u64 + SPARE_DESCRIPTORS)?;
     let bind = |tos| {
-        let socket = RdsSocket::bind(host)
+        let socket = module::bind(host, plan.tcp)
             .with_context(|| format!("cannot bind an RDS socket to {}", host.ip()))?;
-        if tos != 0 {
-            socket.set_tos(tos).context("cannot set the TOS")?;
-        }
+        module::set_tos(&socket, tos).context("cannot set the TOS")?;
         socket.set_send_buffer_size(plan.socket_buffer)?;
         socket.set_recv_buffer_size(plan.socket_buffer)?;
         socket.set_read_timeout(Some(TIMEOUT))?;

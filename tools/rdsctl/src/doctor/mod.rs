@@ -9,6 +9,7 @@ mod hazards;
 mod node;
 mod peer;
 mod ports;
+mod tcp;
 
 use crate::{
     hosts::{self, Way},
@@ -17,6 +18,7 @@ use crate::{
 use anyhow::Result;
 use clap::{value_parser, Args, ValueHint};
 use finding::Findings;
+use rds::Transport;
 use std::time::Duration;
 
 #[derive(Args)]
@@ -66,10 +68,10 @@ fn examine_this_node(way: &Way, findings: &mut Findings) -> Result<()> {
     match chosen {
         Some(chosen) => {
             for address in chosen {
-                findings.add(node::check_address(module, address)?);
+                findings.add(node::check_address(module, address, way.tcp)?);
             }
         }
-        None => node::check_every_address(module, way.family, findings)?,
+        None => node::check_every_address(module, way, findings)?,
     }
     Ok(())
 }
@@ -82,7 +84,7 @@ fn examine_the_way(host: &str, options: &Options, findings: &mut Findings) -> Re
     let Some(local) = node::check_route(peer, chosen, findings) else {
         return Ok(());
     };
-    findings.add(node::check_address(module, local)?);
+    findings.add(node::check_address(module, local, options.way.tcp)?);
     if !findings.is_healthy() {
         return Ok(());
     }
@@ -91,6 +93,7 @@ fn examine_the_way(host: &str, options: &Options, findings: &mut Findings) -> Re
         local,
         peer,
         tos: options.way.tos,
+        is_tcp: module::bind(local, options.way.tcp)?.transport()? == Transport::Tcp,
     };
     findings.add(peer::check(&target, options.timeout)?);
     if findings.is_healthy() {

@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The checks of this node: its module, its route and its RDMA device.
+//! The checks of this node: its module, its route and its transport.
 
 use super::{
     devices::{self, Port},
     finding::{Finding, Findings, Verdict},
 };
 use crate::{
-    hosts::{self, Family},
+    hosts::{self, Way},
     module::{self, Module},
-    probe::Probe,
 };
 use anyhow::{Context, Result};
+use nix::libc;
+use rds::Transport;
 use std::{
     io,
     net::{IpAddr, SocketAddr},
@@ -32,25 +33,20 @@ pub fn check_module(findings: &mut Findings) -> Result<Option<Module>> {
             "No RDS module is loaded.",
             "Run \"modprobe rds_rust\". If that fails, dmesg says why.",
         ),
-        Some(Module::C) if module::is_loaded("rds_rdma") => Finding::note(
-            "c-module",
-            "The C module (rds.ko) serves RDS here, and rds_rust cannot load beside it.",
-            format!("Nothing, unless you want rds_rust. {REPLACE_C}"),
-        ),
+        Some(Module::C) if module::is_loaded("rds_rdma") || module::is_loaded("rds_tcp") => {
+            Finding::note(
+                "c-module",
+                "The C module (rds.ko) serves RDS here, and rds_rust cannot load beside it.",
+                format!("Nothing, unless you want rds_rust. {REPLACE_C}"),
+            )
+        }
         Some(Module::C) => Finding::fail(
             "c-module-in-the-way",
-            "The C module (rds.ko) is in the way. It has no RDMA transport loaded, and rds_rust \
+            "The C module (rds.ko) is in the way. It has no transport loaded, and rds_rust \
              cannot load beside it.",
-            format!(
-                "Stop the programs that \"rdsctl sockets -a\" lists, and run \"rmmod {}rds\" \
+            "Stop the programs that \"rdsctl sockets -a\" lists, and run \"rmmod rds\" \
                  and \"modprobe rds_rust\". Put \"blacklist rds\" in /etc/modprobe.d, or opening a \
                  socket may load it again.",
-                if module::is_loaded("rds_tcp") {
-                    "rds_tcp "
-                } else {
-                    ""
-                }
-            ),
         ),
     });
     Ok(module.filter(|_| findings.is_healthy()))
@@ -85,15 +81,17 @@ pub fn check_route(
 }
 
 /// One usable address is enough, so the others are mentioned only if there is none.
-pub fn check_every_address(module: Module, family: Family, findings: &mut Findings) -> Result<()> {
+pub fn check_every_address(module: Module, way: &Way, findings: &mut Findings) -> Result<()> {
     let addresses = hosts::local_addresses()?
         .into_iter()
         .map(|each| each.address);
     let addresses = addresses.filter(|&address| {
-        family.admits(address.ip()) && !address.ip().is_loopback() && !hosts::is_link_local(address)
+        way.family.admits(address.ip())
+            && !address.ip().is_loopback()
+            && !hosts::is_link_local(address)
     });
     let mut found = addresses
-        .map(|address| check_address(module, address))
+        .map(|address| check_address(module, address, way.tcp))
         .collect::<Result<Vec<_>>>()?;
     if found.iter().any(|finding| finding.verdict != Verdict::Fail) {
         found.retain(|finding| finding.verdict != Verdict::Fail);
@@ -109,7 +107,7 @@ pub fn check_every_address(module: Module, family: Family, findings: &mut Findin
 }
 
 /// Binding is the test. sysfs only helps to explain its result.
-pub fn check_address(module: Module, address: SocketAddr) -> Result<Finding> {
+pub fn check_address(module: Module, address: SocketAddr, wants_tcp: bool) -> Result<Finding> {
     let ip = address.ip();
     if ip.is_loopback() {
         return Ok(Finding::ok(
@@ -128,19 +126,40 @@ pub fn check_address(module: Module, address: SocketAddr) -> Result<Finding> {
     if let Some(list) = module::list_without(ip) {
         return Ok(not_listed(ip, &list));
     }
-    let binds = match Probe::bind(address) {
-        Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => false,
-        result => result
-            .map(|_| true)
-            .with_context(|| format!("cannot bind an RDS socket to {ip}"))?,
+    if wants_tcp && !module::is_tcp_on() {
+        return Ok(Finding::fail(
+            "tcp-off",
+            "RDS over TCP is off.",
+            "Run \"modprobe rds_tcp\" on both nodes.",
+        ));
+    }
+    let is_unserved = |error: &io::Error| {
+        matches!(
+            error.raw_os_error(),
+            Some(libc::EADDRNOTAVAIL | libc::ENOPROTOOPT)
+        )
     };
-    Ok(explain(
-        module,
-        ip,
-        &own.interface,
-        &devices::ports_on(&own.interface),
-        binds,
-    ))
+    let transport = match module::bind(address, wants_tcp).and_then(|socket| socket.transport()) {
+        Err(error) if is_unserved(&error) => None,
+        result => Some(result.with_context(|| format!("cannot bind an RDS socket to {ip}"))?),
+    };
+    let ports = devices::ports_on(&own.interface);
+    let needs_tcp = wants_tcp || (ports.is_empty() && module::is_tcp_on());
+    Ok(match transport {
+        Some(Transport::Tcp) if needs_tcp => Finding::ok("tcp-transport", format!("{ip} uses TCP, on {}.", own.interface)),
+        Some(Transport::Tcp) => Finding::note(
+            "tcp-transport",
+            format!("{} has an RDMA device, but that does not serve {ip}, which uses TCP.", own.interface),
+            "Nothing, unless you want RDMA. Then look at \"rdma link\".",
+        ),
+        None if needs_tcp => Finding::fail(
+            "tcp-not-listening",
+            format!("RDS over TCP is on, but cannot listen on {ip}."),
+            "If dmesg says \"cannot listen\", find who has the port with \"ss -ltnp sport = 16385\". \
+             An IPv6 address of an iWARP device needs that port for RDMA.",
+        ),
+        _ => explain(module, ip, &own.interface, &ports, transport.is_some()),
+    })
 }
 
 fn not_listed(ip: IpAddr, list: &str) -> Finding {
@@ -186,11 +205,6 @@ fn explain(module: Module, ip: IpAddr, interface: &str, ports: &[Port], binds: b
              network namespace, iWARP and the C module do not work. If dmesg says \
              \"cannot listen\", another program has the port of RDS.",
         ),
-        None if binds && module == Module::C && module::is_loaded("rds_tcp") => Finding::note(
-            "tcp-transport",
-            format!("No RDMA device serves {ip}, so the C module uses TCP."),
-            "Nothing, unless the peer runs rds_rust, which has no TCP transport.",
-        ),
         None if binds => Finding::ok(
             "device",
             format!("An RDMA device serves {ip}, on {interface}."),
@@ -201,7 +215,8 @@ fn explain(module: Module, ip: IpAddr, interface: &str, ports: &[Port], binds: b
             format!(
                 "Use an address of an interface that \"rdma link\" lists, or load the adapter's \
                  RDMA driver. Without an adapter, run \"rdma link add rxe_{interface} type rxe \
-                 netdev {interface}\", or the same with siw if the peer has iWARP."
+                 netdev {interface}\", or the same with siw if the peer has iWARP. Or use TCP: \
+                 run \"modprobe rds_tcp\" on both nodes."
             ),
         ),
     }

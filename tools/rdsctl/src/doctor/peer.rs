@@ -2,7 +2,7 @@
 
 //! Pings the peer, and if it does not answer reads from the connection why not.
 
-use super::finding::Finding;
+use super::{finding::Finding, tcp};
 use crate::{
     module::Module,
     names::{Cause, Phase, Reason, Wait},
@@ -24,6 +24,7 @@ pub struct Target {
     pub local: SocketAddr,
     pub peer: SocketAddr,
     pub tos: u8,
+    pub is_tcp: bool,
 }
 
 impl Target {
@@ -33,14 +34,17 @@ impl Target {
 
     /// The connection's entry in the report. An error says why there is none.
     pub fn details(&self) -> Result<Details> {
-        let details = report::read(self.module)?.connections.remove(&self.key());
+        let details = report::read(self.module)?
+            .table(self.is_tcp)
+            .get(&self.key())
+            .cloned();
         details.context("the module does not report on this connection")
     }
 }
 
 pub fn check(target: &Target, timeout: Duration) -> Result<Finding> {
     let host = target.peer.ip();
-    let probe = Probe::bind(target.local)
+    let probe = Probe::bind(target.local, target.is_tcp)
         .and_then(|socket| Probe::send(socket, target.peer, target.tos, &[]));
     let probe = probe.with_context(|| format!("cannot ping {host}"))?;
     let answered = |time: Duration| {
@@ -67,6 +71,7 @@ pub fn check(target: &Target, timeout: Duration) -> Result<Finding> {
         return Ok(unanswered(host));
     }
     match earlier.and_then(|earlier| Ok((earlier, target.details()?))) {
+        Ok((_, now)) if target.is_tcp => Ok(tcp::explain(host, &now)),
         Ok((earlier, now)) => Ok(explain(host, &earlier, &now, probe.sent.elapsed())),
         Err(reason) => guess(target, &format!("{reason:#}")),
     }
@@ -197,7 +202,7 @@ fn explain_attempts(host: IpAddr, phase: &Phase, causes: &[&Cause]) -> Finding {
                 if host.is_ipv4() { 18634 } else { 16385 }
             ),
         ),
-        Reason::Other => Finding::fail(
+        Reason::HungUp | Reason::Other => Finding::fail(
             "link-fails",
             format!("The link to {host} ended, and no new one has carried the ping: {detail}."),
             format!("Look at \"rdsctl conns -i {host}\", and at dmesg on both nodes."),

@@ -130,7 +130,7 @@ fn summary(sample: &Sample, last: Option<&Sample>) -> Vec<String> {
 
 fn connections(sample: &Sample, last: Option<&Sample>) -> Vec<String> {
     use Column::{Number, Text};
-    let key = |each: &Connection| (each.local, each.peer, each.tos);
+    let key = |each: &Connection| (each.local, each.peer, each.tos, each.transport.clone());
     let before = last.iter().flat_map(|last| &last.connections);
     let before: HashMap<_, _> = before.map(|each| (key(each), each)).collect();
     let rates = |now: &Connection| {
