@@ -92,7 +92,7 @@ soak:
 help:
 	@echo 'make [KDIR=DIR]        build rds_rust.ko and a fixed siw.ko (SIW=no: only the first)'
 	@echo 'make siw               build only the fixed siw.ko'
-	@echo 'make install           install them, to load in place of rds, rds_rdma and siw'
+	@echo 'make install           install them, to load in place of rds, rds_rdma, rds_tcp and siw'
 	@echo 'make uninstall         undo that'
 	@echo 'make deb               make a DKMS package of them'
 	@echo 'make rdsctl            build rdsctl; also {install,uninstall,deb}-rdsctl'
@@ -102,7 +102,7 @@ help:
 	@echo 'These set up their own toolchain and kernels (Documentation/lab.rst), and take'
 	@echo 'options in ARGS: try ARGS=--help.'
 	@echo
-	@echo 'make demo              exchange datagrams between two guests, on rxe and siw'
+	@echo 'make demo              exchange datagrams between two guests, on rxe, siw and TCP'
 	@echo 'make test              run the host tests, the lab tests and the selftests'
 	@echo 'make test-full         also every configuration, packages, mutations and a soak'
 	@echo "make test-install      install, use and remove it on Debian's own kernel"

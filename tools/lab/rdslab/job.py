@@ -6,7 +6,8 @@ from pathlib import Path
 
 from .target import DEFAULT, Target
 
-PROVIDERS = ("rxe", "siw")
+# With "tcp" a guest has no RDMA device.
+PROVIDERS = ("rxe", "siw", "tcp")
 MODULE_NAMES = {"rust": "rds_rust", "c": "rds_rdma"}
 ADDRESSES = {1: "192.0.2.1", 2: "192.0.2.2"}
 MAX_CPUS = 8
@@ -37,6 +38,14 @@ class Job:
     def guests(self) -> dict[int, str]:
         """Each guest's number, and the module that it loads."""
         return dict(enumerate(self.modules[:1] if self.solo else self.modules, start=1))
+
+    @property
+    def rdma_device(self) -> str:
+        return "" if self.provider == "tcp" else f"{self.provider}0"
+
+    def module_name(self, implementation: str) -> str:
+        is_c_tcp = (implementation, self.provider) == ("c", "tcp")
+        return "rds_tcp" if is_c_tcp else MODULE_NAMES[implementation]
 
     def kernel_of(self, guest: int) -> tuple[str, Target]:
         if guest == 1:

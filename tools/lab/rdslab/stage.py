@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from . import adapter, cache, module, siw
 from .console import LabError
-from .job import ADDRESSES, MODULE_NAMES, Job
+from .job import ADDRESSES, Job
 from .kernel import Kernel
 from .root import Mount
 
@@ -35,8 +35,8 @@ def populate(stage: Path, job: Job, kernel: Kernel, end_marker: str) -> None:
             "RDS_PROVIDER": job.provider,
             "RDS_ADAPTER": job.adapters[guest - 1] if job.adapters else "",
             "RDS_NETDEV": "eth0",
-            "RDS_RDMA_DEV": f"{job.provider}0",
-            "RDS_MODULE": MODULE_NAMES[implementation],
+            "RDS_RDMA_DEV": job.rdma_device,
+            "RDS_MODULE": job.module_name(implementation),
             "RDS_KERNEL": name,
             "RDS_KERNEL_SRC": "/linux",
         }

@@ -4,10 +4,13 @@
  * fills. It prints a line of JSON for each sample, as "rdsctl bench" does.
  */
 
+#define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <err.h>
+#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -25,14 +28,16 @@
 
 static const char usage[] =
 	"usage: burst [-s size] [-p ports] [-t threads] [-c] [-T] [-b buffer] [-w warmup]\n"
-	"             [-d seconds] [-n samples] from to...\n"
+	"             [-d seconds] [-n samples] [-N namespace] from to...\n"
 	"  -p  ports on each address that is sent to\n"
 	"  -c  give each thread a connection of its own\n"
+	"  -N  the file of the network namespace that has the addresses to send to\n"
 	"  -T  use one TCP connection in place of RDS";
 
 static int size = 64, ports = 1, threads = 1, buffer = 4 << 20, samples = 1;
 static double warmup, seconds = 1;
 static bool own_connections, tcp;
+static const char *far_namespace;
 static atomic_bool stopped;
 
 /* One thread's sockets. Its count has a cache line of its own. */
@@ -74,6 +79,8 @@ static void set_up(struct load *load, uint8_t tos, char **hosts)
 	struct sockaddr_in from;
 
 	load->sender = bound(hosts[0], tos, &from);
+	if (far_namespace)
+		must(setns(must(open(far_namespace, O_RDONLY), far_namespace), CLONE_NEWNET), "setns");
 	for (char **host = hosts + 1; *host; host++)
 		for (int port = 0; port < ports; port++, load->count++) {
 			if (load->count == (tcp ? 1 : MAX_RECEIVERS))
@@ -135,7 +142,7 @@ static unsigned long total(void)
 
 int main(int argc, char **argv)
 {
-	for (int option; (option = getopt(argc, argv, "s:p:t:cTb:w:d:n:")) != -1;)
+	for (int option; (option = getopt(argc, argv, "s:p:t:cTb:w:d:n:N:")) != -1;)
 		switch (option) {
 		case 's': size = atoi(optarg); break;
 		case 'p': ports = atoi(optarg); break;
@@ -146,6 +153,7 @@ int main(int argc, char **argv)
 		case 'w': warmup = atof(optarg); break;
 		case 'd': seconds = atof(optarg); break;
 		case 'n': samples = atoi(optarg); break;
+		case 'N': far_namespace = optarg; break;
 		default: errx(2, usage);
 		}
 	if (argc - optind < 2 || size < 8 || size > MAX_SIZE || ports < 1 || threads < 1 ||

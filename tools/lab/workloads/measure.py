@@ -64,13 +64,34 @@ def serve_probes() -> None:
         connection.sendall(f"{json.dumps(getattr(probes, name)(*arguments))}\n".encode())
 
 
-def connect(tos: int) -> None:
+def connect(tos: int, source: str = SELF) -> None:
     with socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET) as ping:
-        ping.bind((SELF, 0))
+        ping.bind((source, 0))
         fcntl.ioctl(ping, SIOCRDSSETTOS, bytes([tos]))
         ping.settimeout(PATIENCE_SECONDS)
         ping.sendto(b"", (PEER, 0))
         ping.recv(1)
+
+
+def configure(commands: str, *options: str) -> None:
+    subprocess.run(["ip", *options, "-batch", "-"], input=commands, text=True, check=True)
+
+
+def move_peer_away() -> list[str]:
+    """Within a namespace, RDS does without TCP. Returns what runs a command in the peer's."""
+    configure(
+        f"""link delete {os.environ["RDS_NETDEV"]}
+        netns add far
+        link add near mtu 9000 type veth peer name far mtu 9000 netns far
+        address add {SELF}/24 dev near
+        link set near up"""
+    )
+    configure(f"address add {PEER}/24 dev far\nlink set far up\nlink set lo up", "-netns", "far")
+    there = ["nsenter", "--net=/run/netns/far"]
+    # rds_rust listens there only while it has a socket.
+    keeper = "import signal, socket as s; _ = s.socket(s.AF_RDS, s.SOCK_SEQPACKET); signal.pause()"
+    subprocess.Popen([*there, "python3", "-c", keeper])
+    return there
 
 
 def start(command: list[str]) -> subprocess.Popen[bytes]:
@@ -115,16 +136,21 @@ def load(
     return {"output": output, "counters": rises, **counts}
 
 
-def footprint(guests: Guests, command: list[str], tos: int, idle: float) -> dict[str, Any]:
+def footprint(
+    guests: Guests, command: list[str], source: str, tos: int, idle: float
+) -> dict[str, Any]:
     """What a new connection adds in each guest, before and after the command has used it."""
 
     def kib_after(seconds: float) -> list[int]:
         time.sleep(seconds)
         return guests.probe("kernel_kib")
 
+    if source != SELF:
+        where = f"dev {os.environ['RDS_NETDEV']}"
+        configure(f"address add {source}/24 {where}\nroute replace {PEER} {where} src {source}")
     guests.probe("empty_pools")
     without = kib_after(SETTLE_SECONDS)
-    connect(tos)
+    connect(tos, source)
     unused = kib_after(SETTLE_SECONDS)
     finish(start(command))
     return {"without": without, "unused": unused, "used": kib_after(idle)}
@@ -142,7 +168,7 @@ def add_hosts(_: Guests) -> dict[str, Any]:
         f"route replace local {address} dev {device} src {SELF} table local\n"
         for address in sys.argv[2:]
     )
-    subprocess.run(["ip", "-batch", "-"], input=commands, text=True, check=True)
+    configure(commands)
     # The device learns of them in the background.
     time.sleep(SETTLE_SECONDS)
     return {}
@@ -189,8 +215,9 @@ def main() -> None:
     for limit in ("rmem_max", "wmem_max"):
         Path("/proc/sys/net/core", limit).write_text(str(1 << 30))
     if solo or second:
-        subprocess.Popen(["qperf"], stdout=subprocess.DEVNULL)
-        subprocess.Popen(["./rdsctl", "bench", "serve", SELF if second else PEER])
+        there = move_peer_away() if solo and os.environ["RDS_PROVIDER"] == "tcp" else []
+        subprocess.Popen([*there, "qperf"], stdout=subprocess.DEVNULL)
+        subprocess.Popen([*there, "./rdsctl", "bench", "serve", SELF if second else PEER])
     if second:
         serve_probes()
     else:

@@ -46,7 +46,7 @@ class Cell:
             answers = [self._run(bed, samples, sampled=sampled)]
             times = rdsctl.nanoseconds(self.row, answers[0]["output"])
         self.figures += map(self.row.figure, times)
-        for answer in answers if self.has_counts else ():
+        for answer in answers if self.has_counts and self.subject.provider != "tcp" else ():
             for count, value in per_datagram(answer).items():
                 self.counts.setdefault(count, []).append(value)
         return answers
@@ -64,7 +64,8 @@ class Cell:
             command = qperf.command(tool, self.subject, seconds)
             return bed.ask(action="load", command=command, busy_read=tool.busy_read, **watching)
         if isinstance(tool, Burst):
-            bed.ask(action="add_hosts")
+            if self.subject.provider != "tcp":
+                bed.ask(action="add_hosts")
             command = burst.command(tool, self.subject, seconds, samples)
         else:
             assert isinstance(tool, Rdsctl)
@@ -82,9 +83,14 @@ def settle_memory(row: Row, bed: Bed) -> None:
 
 
 def sample_memory(cells: list[Cell], bed: Bed, tos: int) -> None:
-    """A connection with a new TOS gives each cell the figure of its larger end."""
+    """A new connection gives each cell the figure of its larger end.
+
+    It has a new TOS, or over TCP, which has none, a new source address.
+    """
+    is_tcp = cells[0].subject.provider == "tcp"
+    source, tos = (f"192.0.2.{100 + tos}", 0) if is_tcp else (ADDRESSES[1], tos)
     bulk = rdsctl.command(f"{_BULK} --tos {tos}", cells[0].row)
-    kib = bed.ask(action="footprint", command=bulk, tos=tos, idle=IDLE_SECONDS)
+    kib = bed.ask(action="footprint", command=bulk, source=source, tos=tos, idle=IDLE_SECONDS)
     for cell in cells:
         held = kib["used" if cell.row.tool == Footprint(after_bulk=True) else "unused"]
         cell.figures.append(max(new - old for new, old in zip(held, kib["without"], strict=True)))

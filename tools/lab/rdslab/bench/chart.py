@@ -5,7 +5,7 @@ import math
 from itertools import groupby
 from xml.etree import ElementTree
 
-from .plan import C_TO_RUST, RUST, RUST_TO_C, SIW, TCP, VERBS, C
+from .plan import C_TO_RUST, RUST, RUST_TCP, RUST_TO_C, SIW, TCP, VERBS
 from .results import Result
 
 _COLOURS = {
@@ -14,6 +14,7 @@ _COLOURS = {
     RUST_TO_C.name: "#cc79a7",
     C_TO_RUST.name: "#009e73",
     VERBS.name: "#0072b2",
+    RUST_TCP.name: "#56b4e9",
     TCP.name: "#999999",
 }
 _WIDTH, _LEFT, _RIGHT, _TOP = 860, 340, 790, 56
@@ -21,7 +22,7 @@ _LINE, _GAP = 15, 8
 
 
 def draw(results: list[Result]) -> str:
-    bars = [(r, r.versus_c) for r in results if r.versus_c and r.subject != C.name]
+    bars = [(r, r.versus_c) for r in results if r.versus_c and r.subject in _COLOURS]
     doublings = [0, 1, *(math.log2(ratio) for _, ratio in bars)]
     low, high = math.floor(min(doublings)), math.ceil(max(doublings))
     height = _TOP + _LINE * len(bars) + _GAP * (len({result.row for result, _ in bars}) + 1)

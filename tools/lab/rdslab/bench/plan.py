@@ -24,6 +24,11 @@ class Subject:
     protocol: str = "rds"
     adapters: tuple[str, ...] = ()
 
+    @property
+    def baseline(self) -> "Subject":
+        """The C module, on the same transport."""
+        return C_TCP if self.provider == "tcp" else C
+
 
 C = Subject("c", ("c", "c"))
 RUST = Subject("rust", ("rust", "rust"))
@@ -34,8 +39,11 @@ RUST_TO_C = Subject("rust-to-c", ("rust", "c"))
 C_TO_RUST = Subject("c-to-rust", ("c", "rust"))
 # Only its counts mean anything, since the strict adapter copies and checks every byte.
 MLX5 = Subject("rust-mlx5", ("rust", "rust"), adapters=("mlx5", "mlx5"))
+C_TCP = Subject("c-tcp", ("c", "c"), "tcp")
+RUST_TCP = Subject("rust-tcp", ("rust", "rust"), "tcp")
 SUBJECTS = {
-    subject.name: subject for subject in (C, RUST, VERBS, TCP, SIW, RUST_TO_C, C_TO_RUST, MLX5)
+    subject.name: subject
+    for subject in (C, RUST, VERBS, TCP, SIW, RUST_TO_C, C_TO_RUST, MLX5, C_TCP, RUST_TCP)
 }
 
 
@@ -119,7 +127,8 @@ class Row:
 
 
 _MODULES = (C, RUST)
-_PROTOCOLS = (*_MODULES, VERBS, TCP)
+_OVER_TCP = (C_TCP, RUST_TCP)
+_PROTOCOLS = (*_MODULES, VERBS, TCP, *_OVER_TCP)
 _STREAMS = (*_PROTOCOLS, SIW)
 _MIXED_PAIRS = (RUST_TO_C, C_TO_RUST)
 
@@ -147,12 +156,12 @@ def _burst(work: str, title: str, tool: Burst, subjects: tuple[Subject, ...] = _
 
 
 def _memory(work: str, title: str, *, after_bulk: bool) -> Row:
-    return Row(work, title, MEMORY, Footprint(after_bulk), _MODULES, 0.5, "size")
+    return Row(work, title, MEMORY, Footprint(after_bulk), (*_MODULES, RUST_TCP), 0.5, "size")
 
 
 # fmt: off
 _ROWS = [
-    _burst("burst-64", "64 B bursts, 1 port", Burst(), (*_MODULES, TCP)),
+    _burst("burst-64", "64 B bursts, 1 port", Burst(), (*_MODULES, TCP, *_OVER_TCP)),
     _burst("burst-ports", "64 B bursts, 16 ports", Burst("-p 16")),
     _burst("burst-hosts", "64 B bursts, 8 hosts", Burst(hosts=8)),
     _burst("burst-1k", "1 KiB bursts", Burst("-s 1024")),

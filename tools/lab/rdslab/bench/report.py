@@ -10,7 +10,7 @@ from .targets import Verdict
 from .threads import Scaling
 
 _LEGEND = """\
-Above 1x is better than the C module. Spread is (max - min) / median.
+Above 1x is better than the C module on the same transport. Spread is (max - min) / median.
 insn is the instructions of both ends and of the provider.
 The last six columns are for each datagram received, at both ends together: send work
 requests, doorbells, completions, acknowledgement frames, RDS's calls to an allocator, and

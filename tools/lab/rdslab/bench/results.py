@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from statistics import median
 
 from .cell import Cell
-from .plan import C
 
 
 @dataclass(frozen=True)
@@ -27,10 +26,11 @@ class Result:
 
 def summarise(cells: list[Cell]) -> list[Result]:
     measured = [cell for cell in cells if cell.figures]
-    baselines = {cell.row: median(cell.figures) for cell in measured if cell.subject == C}
+    medians = {(cell.row, cell.subject): median(cell.figures) for cell in measured}
+    baselines = [medians.get((cell.row, cell.subject.baseline)) for cell in measured]
     return [
-        _result(cell, None if cell.subject.adapters else baselines.get(cell.row))
-        for cell in measured
+        _result(cell, None if cell.subject.adapters else baseline)
+        for cell, baseline in zip(measured, baselines, strict=True)
     ]
 
 

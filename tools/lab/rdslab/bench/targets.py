@@ -5,7 +5,20 @@ import operator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from .plan import C_TO_RUST, MEMORY, MLX5, ROWS, RUST, RUST_TO_C, SIW, VERBS, C, Subject
+from .plan import (
+    C_TCP,
+    C_TO_RUST,
+    MEMORY,
+    MLX5,
+    ROWS,
+    RUST,
+    RUST_TCP,
+    RUST_TO_C,
+    SIW,
+    VERBS,
+    C,
+    Subject,
+)
 from .results import Result, advantage
 
 Measured = dict[tuple[str, str], Result]
@@ -52,9 +65,12 @@ class _Scaling:
 @dataclass(frozen=True)
 class _Size:
     row: str
+    goal: str = "<= 128"
+    subject: Subject = RUST
 
     def judge(self, measured: Measured) -> Verdict:
-        return _verdict(self.row, "KiB", measured[self.row, RUST.name].median, "<= 128")
+        size = measured[self.row, self.subject.name]
+        return _verdict(self.row, f"KiB, {size.subject}", size.median, self.goal)
 
 
 @dataclass(frozen=True)
@@ -85,16 +101,20 @@ _LEADS = {
     "insn-rdma-read": ">= 1.05",
     "insn-rdma-write": ">= 1.05",
 }
+_TCP_LEADS = {"insn-burst-64": ">= 3", "insn-stream-64": ">= 3"}
 _TIMED = [name for name, row in ROWS.items() if row.clock != MEMORY]
 _TARGETS: list[_Speed | _Scaling | _Size | _Count] = [
     *(_Speed(row, _LEADS.get(row, ">= 1")) for row in _TIMED),
     _Speed("insn-lat-64", "> 1", rival=VERBS),
     *(_Speed(row, subject=pair) for row in _TIMED for pair in (RUST_TO_C, C_TO_RUST)),
     *(_Speed(row, subject=SIW, rival=RUST) for row in _TIMED),
+    *(_Speed(row, _TCP_LEADS.get(row, ">= 1"), RUST_TCP, C_TCP) for row in _TIMED),
     _Scaling("insn-sockets"),
     _Scaling("insn-connections"),
     _Size("memory-idle"),
     _Size("memory-after-bulk"),
+    _Size("memory-idle", "<= 64", RUST_TCP),
+    _Size("memory-after-bulk", "<= 64", RUST_TCP),
     _Count("wall-stream-64", "work_requests", "< 0.1"),
     _Count("insn-stream-64", "work_requests", "< 0.1"),
     # None for each datagram. This leaves room for one to a full frame.

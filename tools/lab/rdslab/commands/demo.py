@@ -17,7 +17,7 @@ def main() -> int:
     options = parser.parse_args()
     if options.provider == "siw" and "c" in options.modules:
         parser.error("the C module does not run on siw")
-    providers = ["rxe"] if "c" in options.modules else PROVIDERS
+    providers = ["rxe", "tcp"] if "c" in options.modules else PROVIDERS
 
     if toolchain.run(["make", "--silent", "-C", "/src/samples", "O=/out/samples"]) != 0:
         raise LabError("the samples did not build")

@@ -34,7 +34,7 @@ def _parse() -> Job:
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,
     )
     add = parser.add_argument
-    add("--provider", choices=PROVIDERS, default=Job.provider, help="software RDMA device")
+    add("--provider", choices=PROVIDERS, default=Job.provider, help="RDMA device, or TCP alone")
     add(
         "--adapter",
         type=_adapters,

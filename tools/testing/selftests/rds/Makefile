@@ -7,6 +7,7 @@ TEST_FILES := \
 	datagram \
 	faults \
 	isolation \
+	tcp \
 	lib \
 	standalone \
 	suites.py \

@@ -6,13 +6,17 @@ from fnmatch import fnmatchcase
 
 from lib import adapter
 from lib.case import Case, plan
-from lib.config import Config, native
-from suites import DATAGRAMS, RDMA_OPERATIONS, SUITES
+from lib.config import Config, native, tcp, with_rust
+from suites import DATAGRAMS, RDMA_OPERATIONS, SUITES, TCP
 
 NATIVE = Config(("rust", "rust"), "rxe")
 NATIVE_IWARP = Config(("rust", "rust"), "siw")
 NATIVE_DEBUG = Config(("rust", "rust"), "rxe", "debug")
 CLASSIC = Config(("rust", "c"), "rxe")
+NATIVE_TCP = Config(("rust", "rust"), "tcp")
+# The lower address calls, so the two orders run different code.
+CALLING_C = Config(("rust", "c"), "tcp")
+CALLED_BY_C = Config(("c", "rust"), "tcp")
 # Between them: no inline data and little, few SGEs, repeated keys, false atomics, a pool and none.
 HARSHEST = NATIVE._replace(adapters=("bnxt_re", "hns"))
 
@@ -27,6 +31,11 @@ CONFIGS = (
     Config(("rust", "c"), "rxe", "debug"),
     Config(("c", "rust"), "rxe"),
     Config(("c", "c"), "rxe"),
+    NATIVE_TCP,
+    CALLING_C,
+    CALLED_BY_C,
+    Config(("c", "c"), "tcp"),
+    *(config._replace(kernel="debug") for config in (NATIVE_TCP, CALLING_C, CALLED_BY_C)),
     *(
         NATIVE._replace(provider=provider, adapters=(name, name))
         for provider, names in adapter.PROFILES.items()
@@ -41,7 +50,7 @@ _ON_ADAPTERS = (
     *("datagram.sizes", "datagram.local", "datagram.closing", "datagram.rings"),
     *RDMA_OPERATIONS,
     *("datagram.reconnect", "datagram.credits", "datagram.unload", "faults.adapters"),
-    "datagram.recycling",
+    *("datagram.recycling", "conformance.zero_copy"),
 )
 _NOT_ON_ADAPTERS = (
     # With an adapter's identity rxe is given fences, which it can stall on after a loss.
@@ -72,6 +81,33 @@ _ON_HARSHEST = (
     "unload.throttled_with_the_peer_gone",
 )
 
+# These need an RDMA device, its rings or credits, or types of service.
+_NOT_ON_TCP: tuple[str, ...] = (
+    *(f"{suite.partition('.')[2]}.*" for suite in RDMA_OPERATIONS),
+    *("rings.*", "tos.*", "memlock.*", "credits.*", "removal.*", "recycling.*", "busy_poll.*"),
+    *("moved_address.*", "listening.*", "crowds.*", "samples.*", "crate.*", "listings.*"),
+    *("reaching.*", "tracepoints.*", "closed_sockets.*", "doctor.*", "names.*", "misbehaving.*"),
+    *("takeover.*", "adapters.*", "freed_regions.*", "quarantine.*", "allocations.*"),
+    *("failure_modes.*_completions*", "failure_modes.unguarded_*", "failure_modes.release_*"),
+    *("cancel.spares_only_*", "local.two_own_*", "reset.takes_one_*", "snapshots.rdma_*"),
+    *("orphans.through_a_reset", "orphans.to_the_same_node", "orphans.with_the_offer_*"),
+    *("paused_reader.many_connections_*", "slow_link.long_read", "slow_link.long_write"),
+    *("sysctls.ring_sizes_*", "unload.drain_*", "unload.throttled_*", "eviction.*"),
+    *("deadlines.time_out_*", "deadlines.removal_*", "deadlines.*crossed_*"),
+    *(
+        "failure_modes.throttled_tail",
+        "failure_modes.lost_wakeup",
+        "deadlines.unload_in_every_state",
+    ),
+)
+# Between two C nodes only one calls, each lane's map wakes a monitor, and net.rds.ib is missing.
+_NOT_ON_C_TCP = ("connecting.crossed", "monitor.wakes_poll_*", "sysctls.all_are_accepted")
+# What a quick run has over TCP, besides the cases that are only for that.
+_ON_TCP = (
+    *("sizes.*", "connecting.*", "congestion.wakes_blocking_send", "ipv6.*", "zero_copy.*"),
+    *("reconnect.in_mid_stream", "reconnect.peer_restarts", "reconnect.congestion_*"),
+)
+
 # The options of tools/lab/run for each port. The last two name the pages of guests 1 and 2.
 PORT_OPTIONS = {
     "": (),
@@ -82,6 +118,7 @@ PORT_OPTIONS = {
     "4k-16k": ("--second-arch", "arm64-16k"),
 }
 _DATA_PATHS = DATAGRAMS + RDMA_OPERATIONS
+_STREAM_PATHS = ("datagram.sizes", "datagram.closing", "conformance.zero_copy", *TCP)
 # The suites of each, less the slowest cases. Guest 2 lends most regions, and guest 1 uses them.
 PORTS = {
     NATIVE._replace(port="7.2"): SUITES,
@@ -95,6 +132,9 @@ PORTS = {
     NATIVE_IWARP._replace(port="4k-16k"): _DATA_PATHS,
     NATIVE._replace(port="4k-16k"): RDMA_OPERATIONS,
     CLASSIC._replace(port="16k-4k"): _DATA_PATHS,
+    NATIVE_TCP._replace(port="7.2"): _STREAM_PATHS,
+    NATIVE_TCP._replace(port="16k-4k"): _STREAM_PATHS,
+    CALLING_C._replace(port="16k-4k"): _STREAM_PATHS,
 }
 
 # What a quick run leaves out. Each takes from five seconds to a minute or more.
@@ -118,7 +158,7 @@ _SLOW = (
     "paused_reader.c_peer_is_not_reset",
     "paused_reader.many_default_buffers",
     "paused_reader.small_messages",
-    "programs.kernel_selftest",
+    "programs.kernel_selftest*",
     "quarantine.*",
     "recycling.idle_connection_gives_back_*",
     "regions.cycling_holds_no_memory",
@@ -205,6 +245,9 @@ def full(patterns: Sequence[str]) -> Plans:
 
 
 def _applying(config: Config, patterns: Sequence[str]) -> list[Case]:
+    if tcp(config):
+        left_out = _NOT_ON_TCP + (() if with_rust(config) else _NOT_ON_C_TCP)
+        return [case for case in plan(SUITES, config, patterns) if not _is_among(case, left_out)]
     if not config.adapters:
         return plan(SUITES, config, patterns)
     # The C module is there only to open a classic link.
@@ -250,7 +293,8 @@ def _tells_most(case: Case, config: Config) -> bool:
     if config == CLASSIC:
         return case.debug
     repeated = {NATIVE_IWARP: _ON_IWARP, NATIVE_DEBUG: _ON_DEBUG, HARSHEST: _ON_HARSHEST}
-    return _is_among(case, repeated.get(config, ()))
+    repeated_on_tcp = {NATIVE_TCP: _ON_TCP, CALLED_BY_C: ("lanes.*", "sizes.large")}
+    return _is_among(case, (repeated | repeated_on_tcp).get(config, ()))
 
 
 def _is_among(case: Case, globs: Sequence[str]) -> bool:

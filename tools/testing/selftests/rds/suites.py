@@ -25,6 +25,7 @@ CONFORMANCE = (
     "conformance.snapshots",
     "conformance.sysctls",
     "conformance.send_calls",
+    "conformance.zero_copy",
     "conformance.queues",
     "conformance.reset",
     "conformance.floods",
@@ -52,6 +53,8 @@ ISOLATION = (
     "isolation.memlock",
     "isolation.slow_link",
 )
+
+TCP = ("tcp.interface", "tcp.strangers", "tcp.scripted", "tcp.lanes", "tcp.choice")
 
 # These reload the module or take the device away. A C peer then reconnects all that it ever had,
 # so they come last.
@@ -81,6 +84,7 @@ USER_SPACE = (
     "userspace.tracepoints",
     "userspace.closed_sockets",
     "userspace.doctor",
+    "userspace.over_tcp",
     "userspace.names",
 )
 
@@ -98,4 +102,6 @@ FAULTS = (
     "faults.soak",
 )
 
-SUITES = DATAGRAMS + CONFORMANCE + RDMA_OPERATIONS + ISOLATION + DISRUPTIVE + USER_SPACE + FAULTS
+SUITES = (
+    DATAGRAMS + CONFORMANCE + RDMA_OPERATIONS + ISOLATION + TCP + DISRUPTIVE + USER_SPACE + FAULTS
+)

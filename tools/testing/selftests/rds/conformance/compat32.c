@@ -40,14 +40,14 @@ static int bound_socket(struct sockaddr_in *address)
 	return fd;
 }
 
-static void options(int fd)
+static void options(int fd, int transport)
 {
 	struct rds_info_counter counters[256];
 	socklen_t length = sizeof(int);
 	int value;
 
 	CHECK(getsockopt(fd, SOL_RDS, SO_RDS_TRANSPORT, &value, &length) == 0);
-	CHECK(value == RDS_TRANS_IB);
+	CHECK(value == transport);
 
 	length = sizeof(counters);
 	CHECK(getsockopt(fd, SOL_RDS, RDS_INFO_COUNTERS, counters, &length) == sizeof(*counters));
@@ -55,7 +55,7 @@ static void options(int fd)
 }
 
 /* Returns the errno of a refusal, for the caller to judge. */
-static int type_of_service(int fd)
+static int type_of_service(int fd, int transport)
 {
 	rds_tos_t tos = 8;
 
@@ -63,7 +63,7 @@ static int type_of_service(int fd)
 		return errno;
 	tos = 0;
 	CHECK(ioctl(fd, SIOCRDSGETTOS, &tos) == 0);
-	CHECK(tos == 8);
+	CHECK(tos == (transport == RDS_TRANS_TCP ? 0 : 8));
 	return 0;
 }
 
@@ -122,11 +122,11 @@ int main(int argc, char **argv)
 	struct sockaddr_in self = { .sin_family = AF_INET };
 	int fd;
 
-	CHECK(argc == 2 && inet_pton(AF_INET, argv[1], &self.sin_addr) == 1);
+	CHECK(argc == 3 && inet_pton(AF_INET, argv[1], &self.sin_addr) == 1);
 	fd = bound_socket(&self);
-	options(fd);
+	options(fd, atoi(argv[2]));
 	messages(fd, &self);
 	self.sin_port = 0;
-	printf("ioctl errno %d\n", type_of_service(bound_socket(&self)));
+	printf("ioctl errno %d\n", type_of_service(bound_socket(&self), atoi(argv[2])));
 	return 0;
 }

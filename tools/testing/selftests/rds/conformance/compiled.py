@@ -6,9 +6,9 @@ import re
 import tempfile
 
 from conformance import differences
-from lib import check, lab, require
+from lib import abi, check, lab, require
 from lib.case import case
-from lib.config import any_fabric, in_lab, rxe
+from lib.config import any_fabric, in_lab
 from lib.node import Node
 
 
@@ -19,7 +19,7 @@ def build_and_run(source: str, flags: str = "", arguments: str = "") -> str:
         return lab.output(f"env -u LD_PRELOAD {directory}/program {arguments}")
 
 
-@case(rxe, in_lab, local=True, seconds=120)
+@case(any_fabric, in_lab, local=True, seconds=120)
 def kernel_getsockopt(node: Node) -> None:
     source = f"{lab.setting('KERNEL_SRC')}/tools/testing/selftests/net/rds/getsockopt.c"
     report = build_and_run(source, "-D_GNU_SOURCE")
@@ -33,5 +33,6 @@ def caller_of_32_bits(node: Node) -> None:
         probe = lab.attempt("gcc -m32 -print-file-name=crt1.o").stdout.strip()
         require.that("32" in os.path.dirname(probe), "gcc with a 32-bit C library")
     source = os.path.join(os.path.dirname(__file__), "compat32.c")
-    report = build_and_run(source, "-m32 -Wall -Werror", node.host)
+    transport = abi.TRANS_TCP if lab.over_tcp() else abi.TRANS_IB
+    report = build_and_run(source, "-m32 -Wall -Werror", f"{node.host} {transport}")
     check.equal(report, f"ioctl errno {differences.IOCTLS_OF_32_BITS.here}\n")

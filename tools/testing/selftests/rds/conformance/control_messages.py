@@ -4,7 +4,7 @@
 import socket
 import struct
 import time
-from errno import EAGAIN, EINVAL, EOPNOTSUPP
+from errno import EAGAIN, EINVAL
 
 from lib import abi, check, cmsg, traffic
 from lib.abi import SOL_RDS
@@ -72,18 +72,6 @@ def unknown_types_are_refused_and_other_levels_skipped(node: Node) -> None:
             cmsg.send(near, [(SOL_RDS, kind, bytes(72))], b"refused")
     cmsg.send(near, [(socket.SOL_IP, 99, bytes(5)), (socket.SOL_UDP, 1, b"")], b"accepted")
     traffic.receive_one(far, b"accepted")
-
-
-@case(local=True)
-def zero_copy_needs_the_tcp_transport(node: Node) -> None:
-    near, _ = node.local_links(node.host)
-    with check.fails(EINVAL, "no cookie"):
-        cmsg.send(near, [], b"x", abi.MSG_ZEROCOPY)
-    with check.fails(EINVAL, "a cookie without the flag"):
-        cmsg.send(near, [(SOL_RDS, abi.CMSG_ZCOPY_COOKIE, bytes(4))], b"x")
-    near.sock.setsockopt(socket.SOL_SOCKET, abi.SO_ZEROCOPY, 1)
-    with check.fails(EOPNOTSUPP):
-        cmsg.send(near, [(SOL_RDS, abi.CMSG_ZCOPY_COOKIE, bytes(4))], b"x", abi.MSG_ZEROCOPY)
 
 
 @case(local=True)

@@ -34,7 +34,7 @@ def link_local_addresses(node: Node) -> None:
 
 @case(local=True)
 def loopback_and_own_address(node: Node) -> None:
-    for host, transport in (("::1", abi.TRANS_LOOP), (addresses.ipv6(), abi.TRANS_IB)):
+    for host, transport in (("::1", abi.TRANS_LOOP), (addresses.ipv6(), info.transport_number())):
         near, far = node.local_links(host)
         check.equal(near.sock.getsockopt(abi.SOL_RDS, abi.SO_RDS_TRANSPORT), transport)
         traffic.send(near, SIZES)

@@ -5,8 +5,7 @@ import socket
 import struct
 from errno import EFAULT, EINVAL, ENOPROTOOPT, ENOTTY
 
-from conformance import differences
-from lib import abi, check, lab, raw, require
+from lib import abi, check, raw
 from lib.abi import SOL_RDS
 from lib.case import case
 from lib.node import Node
@@ -62,14 +61,3 @@ def bad_arguments(node: Node) -> None:
     for points in (bytes([4, 0, 1, 2]), bytes([1, 3, 0, 0])):
         with check.fails(EFAULT, points):
             sock.setsockopt(SOL_RDS, abi.SO_RDS_MSG_RXPATH_LATENCY, points)
-
-
-@case(local=True)
-def tcp_transport(node: Node) -> None:
-    if not node.rust:
-        require.kernel_change("load rds_tcp")
-    with node.unbound() as sock, check.fails(differences.TCP_TRANSPORT.here):
-        sock.setsockopt(SOL_RDS, abi.SO_RDS_TRANSPORT, abi.TRANS_TCP)
-    if not node.rust:
-        # The option loaded it, and it would claim every address that has no RDMA device.
-        lab.run("rmmod rds_tcp")

@@ -9,7 +9,7 @@ from errno import EFAULT, ENOPROTOOPT, ENOSPC
 from conformance import differences
 from lib import abi, addresses, check, info, lab, queues, raw, traffic, wire
 from lib.case import case
-from lib.config import two_kernels
+from lib.config import native, tcp, two_kernels
 from lib.lab import ABSENT, LOOPBACK
 from lib.node import Link, Node
 
@@ -28,16 +28,20 @@ RECORD_SIZES = {
     abi.INFO6_SOCKETS: 52,
     abi.INFO6_IB_CONNECTIONS: 92,
 }
-# Retired, never implemented, the TCP transport's, and past the last.
-MISSING = (10002, 10009, 10010, 10007, 10016, 10018)
+TCP_RECORD_SIZES = {abi.INFO_TCP_SOCKETS: 41, abi.INFO6_TCP_SOCKETS: 64}
+# Retired, never implemented, and past the last.
+MISSING = (10002, 10009, 10010, 10018)
 
 
 @case(local=True, debug=True)
 def record_sizes(node: Node) -> None:
+    expected = RECORD_SIZES | (TCP_RECORD_SIZES if lab.over_tcp() else {})
+    if lab.over_tcp() and not node.rust:
+        del expected[abi.INFO_IB_CONNECTIONS], expected[abi.INFO6_IB_CONNECTIONS]
     with lab.unprivileged():
-        sizes = {option: info.snapshot(option)[0] for option in RECORD_SIZES}
-    check.equal(sizes, RECORD_SIZES)
-    for option in MISSING:
+        sizes = {option: info.snapshot(option)[0] for option in expected}
+    check.equal(sizes, expected)
+    for option in {*MISSING, *TCP_RECORD_SIZES} - set(expected):
         with check.fails(ENOPROTOOPT, option):
             info.snapshot(option)
 
@@ -80,10 +84,12 @@ def connections(node: Node) -> None:
     traffic.one_way(node, link, [10] * 4, node.first)
     traffic.one_way(node, link, [10] * 2, not node.first)
     local, remote = link.hosts
-    expected = [("infiniband", True, *((6, 4) if node.first else (4, 6)))]
     for prefix in ("", "::ffff:"):
-        found = info.connections_between(prefix + local, prefix + remote)
-        check.equal([(c.transport, c.up, c.next_tx, c.next_rx) for c in found], expected)
+        (found,) = info.connections_between(prefix + local, prefix + remote)
+        check.equal((found.transport, found.up), (info.transport_name(), True))
+        # Over TCP, C numbers its probes too, and each lane apart.
+        if native(node.config) or not tcp(node.config):
+            check.equal((found.next_tx, found.next_rx), (6, 4) if node.first else (4, 6))
 
 
 @case(local=True)

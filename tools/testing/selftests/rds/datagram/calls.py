@@ -19,7 +19,7 @@ from errno import (
     ESOCKTNOSUPPORT,
 )
 
-from lib import abi, check, lab, raw, traffic
+from lib import abi, check, info, lab, raw, traffic
 from lib.case import case
 from lib.config import two_namespaces
 from lib.lab import ABSENT, LOOPBACK
@@ -187,10 +187,11 @@ def unsupported_calls(node: Node) -> None:
 @case(local=True)
 def transport_option(node: Node) -> None:
     option = (abi.SOL_RDS, abi.SO_RDS_TRANSPORT)
-    check.equal(node.bind().getsockopt(*option), abi.TRANS_IB)
+    transport = info.transport_number()
+    check.equal(node.bind().getsockopt(*option), transport)
     check.equal(node.bind(LOOPBACK).getsockopt(*option), abi.TRANS_LOOP)
     with check.fails(EOPNOTSUPP, "chosen by bind"):
-        node.bind().setsockopt(*option, abi.TRANS_IB)
+        node.bind().setsockopt(*option, transport)
 
     sock = node.unbound()
     for value, code in ((-1, EINVAL), (abi.TRANS_LOOP, EINVAL), (abi.TRANS_GAP, ENOPROTOOPT)):
@@ -200,10 +201,10 @@ def transport_option(node: Node) -> None:
         with check.fails(EINVAL, length):
             sock.setsockopt(*option, bytes(length))
     check.equal(sock.getsockopt(*option), abi.TRANS_NONE)
-    sock.setsockopt(*option, abi.TRANS_IB)
-    check.equal(sock.getsockopt(*option), abi.TRANS_IB)
+    sock.setsockopt(*option, transport)
+    check.equal(sock.getsockopt(*option), transport)
     with check.fails(EOPNOTSUPP, "chosen already"):
-        sock.setsockopt(*option, abi.TRANS_IB)
+        sock.setsockopt(*option, transport)
     with check.fails(ENOPROTOOPT, "an address that the transport does not own"):
         sock.bind((ABSENT, 0))
     sock.bind((node.host, 0))

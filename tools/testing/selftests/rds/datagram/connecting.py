@@ -13,7 +13,7 @@ SIZES = [0, 100, 5000, 40000]
 
 def expect_one_connection(link: Link) -> None:
     found = [(c.transport, c.up) for c in info.connections_between(*link.hosts)]
-    check.equal(found, [("infiniband", True)], "connections")
+    check.equal(found, [(info.transport_name(), True)], "connections")
 
 
 def connect(node: Node, connecting: bool) -> None:
@@ -25,7 +25,7 @@ def connect(node: Node, connecting: bool) -> None:
     traffic.one_way(node, link, SIZES, not connecting)
     expect_one_connection(link)
     if node.rust:
-        modes = ["ib_connect_native", "ib_connect_classic"]
+        modes = [info.counter("connect_native"), info.counter("connect_classic")]
         used, unused = modes if native(node.config) else reversed(modes)
         counters.expect_risen(used)
         check.equal(counters[unused], 0, unused)
@@ -54,11 +54,13 @@ def cross(node: Node) -> int:
         start = origin + max(ready, node.swap(ready)) + 2 * delay_ms / 1000
         time.sleep(max(0, start - time.monotonic()))
         traffic.send(link, SIZES)
-        check.wait_until(lambda: counters["ib_connect_raced"] or sockets.has_message(link.sock))
+        check.wait_until(
+            lambda: counters[info.counter("connect_raced")] or sockets.has_message(link.sock)
+        )
     traffic.receive(link, SIZES)
     node.sync()
     expect_one_connection(link)
-    raced = counters["ib_connect_raced"]
+    raced = counters[info.counter("connect_raced")]
     return raced + node.swap(raced)
 
 

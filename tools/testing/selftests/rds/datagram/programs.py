@@ -8,7 +8,7 @@ import time
 
 from lib import check, device, info, lab, require, wire
 from lib.case import case
-from lib.config import in_lab, native, rxe
+from lib.config import in_lab, native, rxe, tcp
 from lib.node import Node
 
 QPERF_PORT = 19765
@@ -51,6 +51,29 @@ def qperf(node: Node) -> None:
     counters.expect_risen("send_queued", "recv_delivered")
 
 
+def kernel_script() -> list[str]:
+    path = f"{lab.setting('KERNEL_SRC')}/tools/testing/selftests/net/rds/test.py"
+    return ["python3", "-B", path]
+
+
+def run_over_tcp(options: str) -> None:
+    """It writes both sysctls after each burst, which resets the link."""
+    counters = info.Counters()
+    report = lab.output(" ".join([*kernel_script(), options]))
+    check.that("ok 1 rds selftest tcp" in report.splitlines(), f"test.py passes:\n{report[-2000:]}")
+    counters.expect_risen("tcp_connect_native", "conn_reset")
+
+
+@case(native, tcp, local=True, seconds=240)
+def kernel_selftest_over_tcp(_: Node) -> None:
+    run_over_tcp("")
+
+
+@case(native, tcp, local=True, seconds=900)
+def kernel_selftest_over_bad_tcp(_: Node) -> None:
+    run_over_tcp("--loss 5 --corruption 5 --duplicate 5")
+
+
 def packets_received(name: str) -> int:
     try:
         if lab.read(f"{device.SYSFS}/{name}/parent") == TEST_DEVICES[name]:
@@ -62,10 +85,9 @@ def packets_received(name: str) -> int:
 
 @case(native, rxe, in_lab, local=True, seconds=240)
 def kernel_selftest(node: Node) -> None:
-    script = f"{lab.setting('KERNEL_SRC')}/tools/testing/selftests/net/rds/test.py"
     packets = dict.fromkeys(TEST_DEVICES, 0)
     with tempfile.TemporaryFile("w+") as log:
-        test = subprocess.Popen(["python3", "-B", script, "-T", "rdma"], stdout=log, stderr=log)
+        test = subprocess.Popen([*kernel_script(), "-T", "rdma"], stdout=log, stderr=log)
         # It removes its devices as it ends, so their counters are sampled while it runs.
         while test.poll() is None:
             packets = {name: max(seen, packets_received(name)) for name, seen in packets.items()}

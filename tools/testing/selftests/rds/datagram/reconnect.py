@@ -4,7 +4,7 @@
 import time
 from errno import ENOBUFS
 
-from lib import check, congestion, info, module, sysctl, traffic, wire
+from lib import check, congestion, info, lab, module, sysctl, traffic, wire
 from lib.abi import KIB
 from lib.case import case
 from lib.config import native, with_rust
@@ -25,7 +25,8 @@ def stream_through_resets(node: Node, link: Link, resetting: bool, repeat: int =
 
     traffic.both_ways(node, link, traffic.mixed_sizes(count, 128 * KIB), after=reset)
     if node.rust:
-        counters.wait_for("ib_connect_native" if native(node.config) else "ib_connect_classic")
+        mode = "native" if native(node.config) else "classic"
+        counters.wait_for(info.counter(f"connect_{mode}"))
     counters.expect_risen("conn_reset")
 
 
@@ -74,7 +75,9 @@ def delivered_but_unacknowledged(node: Node) -> None:
         node.hear()
         counters = info.Counters()
         traffic.send_one(link, b"only once")
-        counters.wait_for("ib_tx_posted")
+        # Over TCP the call itself has written it.
+        if not lab.over_tcp():
+            counters.wait_for("ib_tx_posted")
         module.reset(*link.hosts)
         counters.wait_for("conn_reset")
         node.tell()

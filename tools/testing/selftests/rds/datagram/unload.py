@@ -10,7 +10,7 @@ import os
 from lib import addresses, check, info, lab, module, sysctl, traffic, wire
 from lib.abi import KIB, MIB
 from lib.case import case
-from lib.config import in_lab, native, with_rust
+from lib.config import against_c, in_lab, native, tcp, with_rust
 from lib.lab import ABSENT
 from lib.node import Link, Node
 
@@ -50,6 +50,9 @@ def repeatedly_with_the_peer_sending(node: Node) -> None:
         close_and_unload(node)
         module.load()
         link = Link(node.bind(port=port), link.peer)
+        if tcp(node.config) and against_c(node.config):
+            # A C node with the higher address asks to be called only once, and when it sends.
+            traffic.ping(node.bind(), node.peer_host)
     traffic.receive_one(link, traffic.payload(0, size))
     link.sock.close()
     node.tell()

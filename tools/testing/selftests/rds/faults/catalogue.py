@@ -10,13 +10,14 @@ from typing import NamedTuple
 from faults import injection
 from faults.refusals import until_accepted
 from faults.workload import Workload
-from lib import abi, addresses, check, device, info, lab, module, sockets, wire
+from lib import abi, addresses, check, device, info, lab, module, sockets, sysctl, wire
 from lib.node import Node
 
 LOSS_PERCENT = 2
 LONGEST_PAUSE = 0.1
 # The workload calls these all the time. The rest are for making and ending links.
 DATA_PATH_VERBS = ("alloc_mr", "dma_map", "dma_map_sg", "map_mr_sg", "post_recv", "post_send")
+TCP_BUFFER_SIZES = (32 * abi.KIB, 256 * abi.KIB, 4 * abi.MIB)
 
 
 class Scene(NamedTuple):
@@ -66,6 +67,20 @@ def repeated_reset(scene: Scene) -> None:
         _reset_all(scene)
 
 
+def destroyed_streams(scene: Scene) -> None:
+    """TCP ends them under the module, as a reset from the network does."""
+    counters, hosts = info.Counters(), (scene.load.host, scene.load.peer_host)
+    check.wait_until(lambda: any(c.up for c in info.connections_between(*hosts)))
+    lab.run(f"ss --kill --tcp src {hosts[0]} dst {hosts[1]}")
+    counters.wait_for("conn_reset")
+
+
+def resized_buffers(scene: Scene) -> None:
+    """That resets every stream. Small buffers make short writes, and split frames anywhere."""
+    for name in ("sndbuf", "rcvbuf"):
+        sysctl.put(f"tcp/rds_tcp_{name}", scene.rng.choice(TCP_BUFFER_SIZES))
+
+
 def loss(scene: Scene) -> None:
     dropped = wire.packets_dropped()
     with wire.lossy(LOSS_PERCENT):
@@ -105,7 +120,7 @@ def address_removal(scene: Scene) -> None:
     scene.pause()
     lab.run(f"ip addr add {where}")
     addresses.wait_until_usable(host)
-    if device.management_has_failed():
+    if not lab.over_tcp() and device.management_has_failed():
         print("met a known fault of rxe: its connection management has stopped")
         _remove_device(scene)
         device.add()
@@ -149,7 +164,10 @@ def verb_failure(verb: str, scene: Scene) -> None:
         _device_without_a_domain(scene)
         return
     with injection.failing_verb(verb, ENOMEM) as budget:
-        if verb not in DATA_PATH_VERBS:
+        # Either end may be the one that calls after a reset.
+        while lab.over_tcp() and verb != "tcp_send" and not budget.is_spent():
+            reset(scene)
+        if verb not in (*DATA_PATH_VERBS, "tcp_send"):
             # The connection that registers regions has both of its ends in this guest.
             _reset_all(scene)
         budget.wait_until_spent()

@@ -8,7 +8,7 @@ from lib import check, lab, module
 # Local address, remote address, type of service.
 Path = tuple[str, str, int]
 
-_PHASE = re.compile(r"^<(.*),(.*),(\d+)>: (\w+)$", re.MULTILINE)
+_PHASE = re.compile(r"^(?:tcp )?<(.*),(.*),(\d+)>: (\w+)$", re.MULTILINE)
 
 
 def name(path: Path) -> str:
@@ -26,7 +26,7 @@ def wait_for_phase(path: Path, *wanted: str) -> None:
 
 
 def _entry(path: Path) -> str:
-    return lab.read(module.REPORT).partition(f"{name(path)}: ")[2].partition("\n<")[0]
+    return _PHASE.split(lab.read(module.REPORT).partition(f"{name(path)}: ")[2])[0]
 
 
 def endings(path: Path) -> list[str]:

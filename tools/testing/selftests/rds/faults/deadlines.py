@@ -46,7 +46,7 @@ def time_out_in_every_state(node: Node) -> None:
         ending = trace.first_ending((node.host, states.DEAF, 0))
         check.equal(ending[:2], ("Connecting", "the handshake timed out"), "end of a lost request")
         timing.report("request unanswered", ending.seconds)
-    check.equal(info.counters()["ib_peer_timeout"], 1, "ib_peer_timeout")
+    check.equal(info.counters()[info.counter("peer_timeout")], 1, info.counter("peer_timeout"))
 
 
 @case(native, seconds=60)
@@ -63,7 +63,7 @@ def dead_peer_is_noticed_and_traffic_resumes(node: Node) -> None:
     with wire.cut():
         start = time.monotonic()
         traffic.send_one(link, b"hello")
-        counters.wait_for("ib_peer_timeout")
+        counters.wait_for(info.counter("peer_timeout"))
         expect_timeout("dead peer noticed", time.monotonic() - start, PEER_TIMEOUT_MS, default)
         connections.wait_for_phase((*link.hosts, 0), "Connecting")
     with timing.timed("traffic resumed after a blackout"):

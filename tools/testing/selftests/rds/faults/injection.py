@@ -71,9 +71,10 @@ def failing_nth_allocation(nth: int) -> Iterator[Budget]:
 
 
 def verbs() -> list[str]:
-    """The module's wrappers that can be made to fail, without their prefix."""
+    """The transport's wrappers that can be made to fail, without their prefix."""
     names = (line.split()[0] for line in lab.read(f"{DEBUGFS}/error_injection/list").splitlines())
-    return sorted(name.removeprefix(_PREFIX) for name in names if name.startswith(_PREFIX))
+    own = (name.removeprefix(_PREFIX) for name in names if name.startswith(_PREFIX))
+    return sorted(name for name in own if name.startswith("tcp_") == lab.over_tcp())
 
 
 @contextmanager

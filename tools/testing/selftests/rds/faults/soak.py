@@ -16,7 +16,7 @@ from faults.workload import Workload
 from lib import check, memory, module, traffic
 from lib.abi import KIB, MIB
 from lib.case import DEBUG_SLOWDOWN, case
-from lib.config import in_lab, native
+from lib.config import in_lab, native, tcp
 from lib.node import Node
 
 # Each deck is shuffled and dealt to its end, so the shares hold for any seed.
@@ -29,6 +29,10 @@ DECK: dict[Fault, int] = {
     catalogue.blackout: 1,
     catalogue.device_removal: 2,
     catalogue.address_removal: 1,
+}
+TCP_DECK = {fault: cards for fault, cards in DECK.items() if fault != catalogue.device_removal} | {
+    catalogue.destroyed_streams: 2,
+    catalogue.resized_buffers: 2,
 }
 INJECTED: dict[Fault, int] = {
     catalogue.slab_failures: 2,
@@ -184,12 +188,16 @@ def report(
             say(f"guest {guest}: {census.describe(growth)}")
 
 
+def plain_deck(node: Node) -> dict[Fault, int]:
+    return TCP_DECK if tcp(node.config) else DECK
+
+
 def full_deck(node: Node) -> dict[Fault, int]:
-    return DECK | INJECTED if injection.available(node.config) else DECK
+    return plain_deck(node) | (INJECTED if injection.available(node.config) else {})
 
 
 @case(native, in_lab, debug=True, seconds=180)
 def short(node: Node) -> None:
     """Up to two of each fault. The debug kernel has time for one; other cases inject for it."""
-    deck = {fault: min(cards, node.scaled(2, 1)) for fault, cards in DECK.items()}
+    deck = {fault: min(cards, node.scaled(2, 1)) for fault, cards in plain_deck(node).items()}
     run(node, Plan(traffic.SEED, faults=sum(deck.values())), deck, print)

@@ -13,7 +13,7 @@ from faults.tally import Tally
 from faults.workload import Workload
 from lib import abi, check, memory, traffic
 from lib.case import case
-from lib.config import native
+from lib.config import native, rdma, tcp
 from lib.node import Node
 
 
@@ -74,7 +74,12 @@ def loss_and_blackout(node: Node) -> None:
     survive(node, catalogue.loss, catalogue.blackout)
 
 
-@case(native)
+@case(native, tcp, debug=True)
+def ended_streams(node: Node) -> None:
+    survive(node, *[catalogue.destroyed_streams] * 2, *[catalogue.resized_buffers] * 2)
+
+
+@case(native, rdma)
 def device_removal(node: Node) -> None:
     survive(node, catalogue.device_removal, catalogue.device_removal)
 
@@ -97,6 +102,7 @@ def allocation_failures(node: Node) -> None:
 @case(native, injection.available, debug=True, seconds=90)
 def each_verb_fails(node: Node) -> None:
     verbs = injection.verbs()
-    check.that(set(catalogue.DATA_PATH_VERBS) < set(verbs), f"the verbs are listed: {verbs}")
+    expected = {"tcp_send"} if tcp(node.config) else set(catalogue.DATA_PATH_VERBS)
+    check.that(expected < set(verbs), f"the verbs are listed: {verbs}")
     faults = (partial(catalogue.verb_failure, verb) for verb in verbs)
     survive(node, *faults, refusals=catalogue.refusals([catalogue.any_verb_failure]))

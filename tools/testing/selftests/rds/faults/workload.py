@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
-"""Streams and RDMA in both directions, in a process that a fault may kill."""
+"""Streams in both directions, and RDMA where there is any, in a process that a fault may kill."""
 
 import os
 import random
 import signal
 import socket
+import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -13,7 +14,7 @@ from errno import EADDRNOTAVAIL, ENODEV, ENOMEM
 from faults import neighbours, poison, rounds, stream
 from faults.refusals import until_accepted
 from faults.tally import FAILURES, HARM, Tally
-from lib import abi, addresses, check, require, sockets, traffic
+from lib import abi, addresses, check, lab, require, sockets, traffic
 from lib.abi import KIB
 from lib.background import Background
 from lib.node import Link, Node
@@ -117,11 +118,13 @@ class Workload:
 
         senders, passing = links(_SENDER, _RECEIVER), links(_PASSING_INITIATOR, _OWNER)
         Background(receive)
-        Background(rounds.Owner(owner, self._regions, tally, excused, self._refusals).serve)
         Background(lambda: stream.produce(senders, own_poison, tally, rng(_SENDER), excused))
         if self._has_neighbours:
             theirs = [links(role, _PAUSED) for role in _NEIGHBOURS]
             Background(lambda: neighbours.run(theirs, tally, rng(_PAUSED), excused))
+        if lab.over_tcp():
+            threading.Event().wait()
+        Background(rounds.Owner(owner, self._regions, tally, excused, self._refusals).serve)
         rounds.initiate(initiator, passing, self._buffers, tally, rng(_INITIATOR), excused)
 
     def kill(self) -> None:
@@ -180,6 +183,7 @@ class Workload:
         tally = self._tally
         own = tally.sent, tally.round_asked if new_region else tally.round_begun
         sent, latest = self._node.swap(own)
+        latest = -1 if lab.over_tcp() else latest
         # One message may be under way already.
         self._wait_until(lambda: tally.next_expected >= sent + 2 and tally.round_served > latest)
         self._node.sync()

@@ -27,7 +27,7 @@ class Config(NamedTuple):
     """In the lab, the arguments of one tools/lab/run."""
 
     modules: tuple[str, str]
-    # "rxe" or "siw", or the fabric of real adapters: "roce", "infiniband" or "iwarp".
+    # "rxe", "siw" or "tcp", or the fabric of real adapters: "roce", "infiniband" or "iwarp".
     provider: str
     kernel: str = "fast"
     site: Site = Site.LAB
@@ -88,12 +88,22 @@ def iwarp(config: Config) -> bool:
 
 def not_iwarp(config: Config) -> bool:
     """Needs RoCE or InfiniBand."""
-    return not iwarp(config)
+    return rdma(config) and not iwarp(config)
 
 
 def any_fabric(config: Config) -> bool:
-    """The fabric makes no difference to the case, so the lab runs it on rxe alone."""
-    return rxe(config) or not in_lab(config)
+    """The fabric makes no difference to the case, so the lab runs it on rxe and not on siw."""
+    return not siw(config) or not in_lab(config)
+
+
+def rdma(config: Config) -> bool:
+    """Needs an RDMA device."""
+    return not tcp(config)
+
+
+def tcp(config: Config) -> bool:
+    """Needs nodes without an RDMA device, and with TCP turned on."""
+    return config.provider == "tcp"
 
 
 def in_lab(config: Config) -> bool:

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from lib import abi, check, raw, sockets
+from lib import abi, check, lab, raw, sockets
 
 
 def snapshot(option: int) -> tuple[int, bytes]:
@@ -42,6 +42,19 @@ def host_name(packed: bytes) -> str:
 def counters() -> dict[str, int]:
     rows = records(abi.INFO_COUNTERS, "=32sQ")
     return {name.rstrip(b"\0").decode(): value for name, value in rows}
+
+
+def counter(name: str) -> str:
+    """The full name of one that each transport has."""
+    return f"tcp_{name}" if lab.over_tcp() else f"ib_{name}"
+
+
+def transport_name() -> str:
+    return "tcp" if lab.over_tcp() else "infiniband"
+
+
+def transport_number() -> int:
+    return abi.TRANS_TCP if lab.over_tcp() else abi.TRANS_IB
 
 
 class Counters:
@@ -88,6 +101,33 @@ def connections(ipv6: bool = False) -> list[Connection]:
 
 def connections_between(local: str, remote: str) -> list[Connection]:
     return [c for c in connections(":" in local) if (c.local, c.remote) == (local, remote)]
+
+
+class Stream(NamedTuple):
+    local: tuple[str, int]
+    remote: tuple[str, int]
+    # The bytes of a header and of a payload that are awaited.
+    awaited: tuple[int, int]
+    # Those that TCP has yet to acknowledge.
+    unacknowledged: int
+
+
+def streams(remote: str) -> list[Stream]:
+    """The TCP streams to this host. An IPv4 one can also be given in its mapped form."""
+    if ":" in remote:
+        rows = records(abi.INFO6_TCP_SOCKETS, "=16sH16sHQQIII")
+    else:
+        rows = records(abi.INFO_TCP_SOCKETS, "=4sH4sHQQIIIx")
+    found = [
+        Stream(
+            (host_name(own), socket.ntohs(own_port)),
+            (host_name(other), socket.ntohs(other_port)),
+            (header, data),
+            (expected - seen) % 2**32,
+        )
+        for own, own_port, other, other_port, header, data, _, expected, seen in rows
+    ]
+    return [stream for stream in found if stream.remote[0] == remote]
 
 
 def unused_tos(local: str, remote: str) -> list[int]:

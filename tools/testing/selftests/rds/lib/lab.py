@@ -33,6 +33,10 @@ def runs_rust() -> bool:
     return setting("MODULE") == "rds_rust"
 
 
+def over_tcp() -> bool:
+    return setting("PROVIDER") == "tcp"
+
+
 def run(command: str) -> str:
     """As `output`, for a command that changes the node."""
     _require_permission(command)

@@ -10,6 +10,7 @@ from lib.config import Site
 from lib.node import Node
 
 REPORT = "/sys/kernel/debug/rds_rust/connections"
+TCP_PARAMETER = "/sys/module/rds_rust/parameters/tcp"
 
 
 def loaded(name: str = "") -> bool:
@@ -24,6 +25,11 @@ def listen_parameter() -> str:
     """It is empty for the C module, and if none is loaded."""
     path = f"/sys/module/{lab.setting('MODULE')}/parameters/listen"
     return lab.read(path) if os.path.exists(path) else ""
+
+
+def parameters() -> tuple[str, bool]:
+    """Those that only a reload can undo."""
+    return listen_parameter(), os.path.exists(TCP_PARAMETER) and lab.read(TCP_PARAMETER) == "Y"
 
 
 def require_reloadable() -> None:

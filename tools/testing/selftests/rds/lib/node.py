@@ -99,7 +99,10 @@ class Node:
         return self.link(addresses.fresh(), sndbuf=sndbuf)
 
     def fresh_links(self, count: int) -> list[Link]:
-        """Links that share a new connection. It has a TOS of its own, since addresses are few."""
+        """Links that share a new connection. Over RDMA it has a new TOS, as addresses are few."""
+        if lab.over_tcp():
+            host = addresses.fresh()
+            return [self.link(host) for _ in range(count)]
         own = info.unused_tos(self.host, self.peer_host)
         tos = min(set(own).intersection(self.swap(own)))
         links = [self.link() for _ in range(count)]

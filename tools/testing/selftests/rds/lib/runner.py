@@ -24,7 +24,7 @@ class Runner:
     def __init__(self, diagnose: Callable[[str], None] = ktap.diagnose) -> None:
         self._diagnose = diagnose
         self._sysctls = sysctl.read_all() if require.may_change_kernel() else {}
-        self._listen_parameter = module.listen_parameter()
+        self._parameters = module.parameters()
         self._switchboard = Switchboard(lab.is_first(), lab.setting("SELF"), lab.setting("PEER"))
         self.peer = self._switchboard.open()
         self.config = self._agree_on_config()
@@ -146,7 +146,7 @@ class Runner:
 
     def _restore(self) -> None:
         """Undo what a case may leave behind, whether it passed or not."""
-        if module.loaded() and module.listen_parameter() != self._listen_parameter:
+        if module.loaded() and module.parameters() != self._parameters:
             lab.run(f"modprobe -r {lab.setting('MODULE')}")
         if require.may_change_kernel() and not module.loaded():
             if module.loaded("rds"):

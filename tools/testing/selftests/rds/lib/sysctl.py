@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 """The net.rds sysctls, and the bounds that rds_rust puts on its rings."""
 
+import glob
 import os
 
 from lib import lab, require
@@ -25,7 +26,8 @@ def put(name: str, value: object) -> None:
 
 
 def read_all() -> dict[str, int]:
-    names = os.listdir(ROOT) + [f"ib/{name}" for name in os.listdir(f"{ROOT}/ib")]
+    """But for those of TCP, whose default cannot be written back."""
+    names = os.listdir(ROOT) + glob.glob("ib/*", root_dir=ROOT)
     return {name: get(name) for name in names if os.path.isfile(f"{ROOT}/{name}")}
 
 

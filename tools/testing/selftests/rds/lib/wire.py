@@ -17,7 +17,7 @@ _installed = False
 def install() -> None:
     """Once, before any traffic: adding a qdisc under traffic can kill rxe's CM queue pair."""
     global _installed
-    if require.may_change_network() and device.is_software():
+    if require.may_change_network() and _passes_netem():
         # The cases that need it are skipped if tc or netem is missing.
         with suppress(require.Skip):
             _installed = lab.succeeds(f"tc qdisc replace dev {lab.setting('NETDEV')} {_NETEM}")
@@ -83,8 +83,12 @@ def _impaired(how: str) -> Iterator[None]:
     heal()
 
 
+def _passes_netem() -> bool:
+    return device.is_software() or lab.over_tcp()
+
+
 def _require_netem() -> None:
-    require.that(device.is_software(), "rxe or siw, since an adapter bypasses netem")
+    require.that(_passes_netem(), "rxe, siw or TCP, since an adapter bypasses netem")
     require.network_change("impair the link")
     require.that(_installed, "tc and netem")
 

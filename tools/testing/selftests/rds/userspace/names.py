@@ -32,6 +32,10 @@ COUNTERS = """
     send_rdma send_rdma_bytes send_rdma_abandoned send_rdma_failed send_rdma_repeated
     send_orphaned send_orphan_dropped send_orphan_expired ib_connect_unproven ib_cookie_checked
     ib_cookie_refused send_allowance_full send_memlock_full ib_rx_busy_polled ib_rx_buffer_alloc
+    tcp_data_ready_calls tcp_write_space_calls tcp_sndbuf_full tcp_connect_raced
+    tcp_listen_closed_stale tcp_listen_failed tcp_connect_native tcp_connect_classic
+    tcp_connect_unproven tcp_stream_refused tcp_stream_expired tcp_peer_timeout tcp_tx_packed
+    tcp_rx_stalled
 """
 
 SYSCTLS = """
@@ -49,6 +53,7 @@ DETAILS_KEYS = """
     drops.cause link.mode link.device link.queue_pair link.head link.tail link.unsignaled
     link.waiting link.credits.held link.credits.granted link.credits.window
 """
+STREAMS_KEYS = "mode lanes stalled in_tcp waiting"
 SOCKET_KEYS = """
     local peer unread.messages unread.bytes receive_limit unacknowledged.messages
     unacknowledged.bytes send_limit congested inode processes.pid processes.fd processes.name

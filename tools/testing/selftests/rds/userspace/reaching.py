@@ -75,7 +75,7 @@ def reset_takes_only_what_is_named(node: Node) -> None:
         if node.first:
             counters = info.Counters()
             expect_error(f"reset {peer}", 1, "needs CAP_NET_ADMIN", root=False)
-            expect_error(f"reset -Q 9 {peer}", 1, "no such RDMA connection")
+            expect_error(f"reset -Q 9 {peer}", 1, "no such connection")
             check.equal(rdsctl(f"reset -Q 8 {peer}"), f"reset {local} -> {peer} tos 8\n")
             counters.wait_for("conn_reset")
             details = [each["details"] for each in query(f"conns -i {peer}")]
