@@ -7,7 +7,7 @@ from errno import EINVAL
 from lib import check, info, sockets, sysctl, traffic
 from lib.abi import KIB, MIB
 from lib.case import case
-from lib.config import against_c, native, two_kernels, with_rust
+from lib.config import against_c, native, signals_long_sends, two_kernels, with_rust
 from lib.node import Node
 from lib.sysctl import LONGEST_SIGNAL_INTERVAL, NATIVE_FRAME, SMALLEST_SEND_RING, SMALLEST_WINDOW
 
@@ -79,13 +79,16 @@ def tail_throttled_by_ring_slots(node: Node) -> None:
 
 
 @case(with_rust, two_kernels)
-def most_sends_are_not_signaled(node: Node) -> None:
+def most_sends_are_not_signaled_but_on_siw(node: Node) -> None:
     link = traffic.establish(node, node.fresh_link())
     counters = info.Counters()
     traffic.one_way(node, link, [MIB] * 8, node.acts)
     if node.acts:
         posted, signaled = counters["ib_tx_posted"], counters["ib_tx_signaled"]
-        check.that(0 < 2 * signaled <= posted, f"few are signaled, not {signaled} of {posted}")
+        if signals_long_sends(node.config):
+            check.that(2 * signaled > posted, f"most are signaled, not {signaled} of {posted}")
+        else:
+            check.that(0 < 2 * signaled <= posted, f"few are signaled, not {signaled} of {posted}")
 
 
 def take_mebibytes_from_c(node: Node, count: int) -> info.Counters:

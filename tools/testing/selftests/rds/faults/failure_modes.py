@@ -16,7 +16,7 @@ from lib import addresses, check, device, info, module, sockets, sysctl, traffic
 from lib.abi import KIB
 from lib.background import Background
 from lib.case import case
-from lib.config import native
+from lib.config import native, signals_long_sends
 from lib.node import Link, Node
 
 WAITERS = (send_blocking, send_with_poll, send_with_epoll)
@@ -60,7 +60,8 @@ def throttled_tail(node: Node) -> None:
         node.sync()
         node.hear()
         signals = trace.values("signal", path)
-    check.equal(signals[-2:], ["No", "Throttle"], "the last requests")
+    before = "Routine" if signals_long_sends(node.config) else "No"
+    check.equal(signals[-2:], [before, "Throttle"], "the last requests")
     # That one completion frees the slots of all before it.
     check.wait_until(lambda: connections.ring_is_empty(path))
     node.tell()

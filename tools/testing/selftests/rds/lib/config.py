@@ -81,6 +81,11 @@ def siw(config: Config) -> bool:
     return config.provider == "siw"
 
 
+def signals_long_sends(config: Config) -> bool:
+    """Needs siw under its own name, on which every SEND of a page or more is signaled."""
+    return siw(config) and not config.adapters
+
+
 def iwarp(config: Config) -> bool:
     """Needs iWARP."""
     return config.provider in ("siw", "iwarp")
