@@ -175,10 +175,13 @@ def cancel_waits_for_what_is_under_way(node: Node) -> None:
     sysctl.size_rings(send_ring=8)
     batch = Batch(node, RDMA_WRITE | RDMA_NOTIFY_ME, 32, 32 * KIB)
     statuses: list[int] = []
+    counters = info.Counters()
     with wire.delayed(100):
         node.sync()
         if node.first:
             batch.start()
+            # A late acknowledgement may have taken the last slot, and holds it for a round trip.
+            counters.wait_for("send_rdma_bytes")
             sockets.cancel(batch.link.sock, batch.link.peer)
             batch.poison()
             statuses = batch.statuses()
