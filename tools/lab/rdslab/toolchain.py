@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from . import cache, kernel, process
+from .console import LabError
 from .root import Mount
 from .target import DEFAULT, Target
 
@@ -29,3 +30,10 @@ def run(argv: Sequence[str], flavour: str | None = None, target: Target = DEFAUL
     command = tools.command(argv, mounts, cwd=f"/src/{inside}", env=env, network=True)
     with process.started(command, interactive=True) as child:
         return child.wait()
+
+
+def compile_workload(name: str, output: str, flags: str) -> None:
+    """Build workloads/`name`.c as `output`, which is relative to the checkout's cached output."""
+    files = [f"/src/tools/lab/workloads/{name}.c", "-o", f"/out/{output}"]
+    if run(["cc", "-O2", "-Wall", "-Werror", *flags.split(), *files]) != 0:
+        raise LabError(f"{name}.c did not build")

@@ -32,9 +32,7 @@ def build_programs() -> Path:
     directory = cache.checkout_output() / "bench"
     shutil.copytree(programs.build(), directory, dirs_exist_ok=True)
     for name, output, flags in _C_PROGRAMS:
-        files = [f"/src/tools/lab/workloads/{name}.c", "-o", f"/out/bench/{output}"]
-        if toolchain.run(["cc", "-O2", "-Wall", "-Werror", *flags.split(), *files]) != 0:
-            raise LabError(f"{name}.c did not build")
+        toolchain.compile_workload(name, f"bench/{output}", flags)
     for script in ("qperf-client", "neighbours.py"):
         shutil.copy(_WORKLOADS / script, directory)
     return directory

@@ -21,9 +21,7 @@ def main() -> int:
 
     if toolchain.run(["make", "--silent", "-C", "/src/samples", "O=/out/samples"]) != 0:
         raise LabError("the samples did not build")
-    preload = ["/src/tools/lab/workloads/qperf_listen.c", "-o", "/out/samples/qperf_listen.so"]
-    if toolchain.run(["cc", "-Wall", "-Werror", "-shared", "-fPIC", *preload]) != 0:
-        raise LabError("qperf_listen.c did not build")
+    toolchain.compile_workload("qperf_listen", "samples/qperf_listen.so", "-shared -fPIC")
     for provider in [options.provider] if options.provider else providers:
         with step(f"demo over {provider}", "about 15 s once built"), cache.scratch() as share:
             shutil.copytree(cache.checkout_output() / "samples", share, dirs_exist_ok=True)
