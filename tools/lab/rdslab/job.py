@@ -9,7 +9,9 @@ from .target import DEFAULT, Target
 # With "tcp" a guest has no RDMA device.
 PROVIDERS = ("rxe", "siw", "tcp")
 MODULE_NAMES = {"rust": "rds_rust", "c": "rds_rdma"}
-ADDRESSES = {1: "192.0.2.1", 2: "192.0.2.2"}
+# The network of each link. A guest's address there ends in its number.
+NETWORKS = ("192.0.2", "198.51.100")
+ADDRESSES = {guest: f"{NETWORKS[0]}.{guest}" for guest in (1, 2)}
 MAX_CPUS = 8
 
 
@@ -33,15 +35,25 @@ class Job:
     second_arch: str | None = None
     # The share has the plugin that "make profile" uses.
     sampled: bool = False
+    links: int = 1
 
     @property
     def guests(self) -> dict[int, str]:
         """Each guest's number, and the module that it loads."""
         return dict(enumerate(self.modules[:1] if self.solo else self.modules, start=1))
 
-    @property
-    def rdma_device(self) -> str:
-        return "" if self.provider == "tcp" else f"{self.provider}0"
+    def link_settings(self, guest: int) -> dict[str, str]:
+        """The variables that describe its links. Those of the first have no number."""
+        settings = {}
+        for link, network in enumerate(NETWORKS[: self.links]):
+            suffix = str(link + 1) if link else ""
+            settings |= {
+                f"RDS_SELF{suffix}": f"{network}.{guest}",
+                f"RDS_PEER{suffix}": f"{network}.{3 - guest}",
+                f"RDS_NETDEV{suffix}": f"eth{link}",
+                f"RDS_RDMA_DEV{suffix}": "" if self.provider == "tcp" else f"{self.provider}{link}",
+            }
+        return settings
 
     def module_name(self, implementation: str) -> str:
         is_c_tcp = (implementation, self.provider) == ("c", "tcp")

@@ -141,11 +141,12 @@ def sampler(guest: int) -> list[str]:
     return ["-plugin", f"{_SHARE}/programs/sampler.so,{files}"]
 
 
-def network(guest: int, link: int, *, page_pool: bool) -> list[str]:
-    """The guest's only network: an inherited socket whose other end is the other guest."""
+def network(guest: int, link: int, end: int, *, page_pool: bool) -> list[str]:
+    """The link with this index: an inherited socket whose other end is the other guest."""
     # virtio-net does without a page pool only if each buffer holds a whole jumbo frame.
     buffers = "" if page_pool else ",mrg_rxbuf=off,host_mtu=9000"
+    mac = f"52:54:00:00:0{link}:0{guest}"
     return [
-        *("-netdev", f"stream,id=link,server=off,addr.type=fd,addr.str={link}"),
-        *("-device", f"virtio-net-pci,netdev=link,mac=52:54:00:00:00:0{guest},romfile={buffers}"),
+        *("-netdev", f"stream,id=link{link},server=off,addr.type=fd,addr.str={end}"),
+        *("-device", f"virtio-net-pci,netdev=link{link},mac={mac},romfile={buffers}"),
     ]

@@ -41,9 +41,10 @@ def run(job: Job, sink: OutputSink = print_prefixed) -> list[str]:
                 test_kernel, files, job.share, accelerator, job.cpus, strict, job.sampled
             )
         guests = [Guest(number, sink, end_marker) for number in job.guests]
-        links = (None,) if job.solo else socket.socketpair()
-        for guest, link in zip(guests, links, strict=True):
-            stack.enter_context(guest.running(machines[job.kernel_of(guest.number)], link))
+        links = [] if job.solo else [socket.socketpair() for _ in range(job.links)]
+        for guest in guests:
+            ends = [link[guest.number - 1] for link in links]
+            stack.enter_context(guest.running(machines[job.kernel_of(guest.number)], ends))
         problems = _supervise(guests, job.timeout)
     for guest in guests:
         if guest.status:

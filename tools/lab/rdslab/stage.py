@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from . import adapter, cache, module, siw
 from .console import LabError
-from .job import ADDRESSES, Job
+from .job import Job
 from .kernel import Kernel
 from .root import Mount
 
@@ -30,12 +30,9 @@ def populate(stage: Path, job: Job, kernel: Kernel, end_marker: str) -> None:
     _write(stage / "command", f"exec {shlex.join(job.command)}\n")
     for guest, implementation in guests.items():
         exported = {
-            "RDS_SELF": ADDRESSES[guest],
-            "RDS_PEER": ADDRESSES[3 - guest],
+            **job.link_settings(guest),
             "RDS_PROVIDER": job.provider,
             "RDS_ADAPTER": job.adapters[guest - 1] if job.adapters else "",
-            "RDS_NETDEV": "eth0",
-            "RDS_RDMA_DEV": job.rdma_device,
             "RDS_MODULE": job.module_name(implementation),
             "RDS_KERNEL": name,
             "RDS_KERNEL_SRC": "/linux",

@@ -5,7 +5,7 @@ import argparse
 
 from .. import adapter, runner
 from ..console import EXIT_FAILED, say
-from ..job import MAX_CPUS, PROVIDERS, Job
+from ..job import MAX_CPUS, NETWORKS, PROVIDERS, Job
 from ..kernel import FLAVOURS
 from ..target import ARCHES, NATIVE
 from . import arguments
@@ -47,6 +47,13 @@ def _parse() -> Job:
     arguments.add_target(parser)
     add("--second-arch", choices=ARCHES, help="another flavour for guest 2")
     add("--cpus", type=arguments.count, default=Job.cpus, metavar="N", help="CPUs of each guest")
+    add(
+        "--links",
+        type=int,
+        choices=range(1, len(NETWORKS) + 1),
+        default=Job.links,
+        help="network devices of each guest, each with an RDMA device of its own",
+    )
     add("--timeout", type=arguments.seconds, default=Job.timeout, metavar="S", help="limit for CMD")
     add("--share", type=arguments.directory, default=".", metavar="DIR", help="working directory")
     add("--solo", action="store_true", help="one guest with both addresses, timed in instructions")
@@ -62,6 +69,8 @@ def _parse() -> Job:
         parser.error("the instruction clock of --solo needs a single CPU")
     if options.solo and (options.second_kernel or options.second_arch):
         parser.error("--solo has no second guest")
+    if options.links > 1 and (options.solo or options.adapter):
+        parser.error("--solo and --adapter have a single link")
     if options.solo and options.arch != NATIVE:
         parser.error(f"the instruction clock of --solo needs --arch {NATIVE}")
     for name in options.adapter or ():
@@ -83,4 +92,5 @@ def _parse() -> Job:
         adapters=options.adapter or (),
         target=arguments.target(options),
         second_arch=options.second_arch,
+        links=options.links,
     )
