@@ -104,6 +104,11 @@ counters! {
     TcpPeerTimeout = "tcp_peer_timeout",
     TcpTxPacked = "tcp_tx_packed",
     TcpRxStalled = "tcp_rx_stalled",
+    PathFailed = "path_failed",
+    PathFailover = "path_failover",
+    PathMoved = "path_moved",
+    PathRefused = "path_request_refused",
+    RegionAliased = "ib_rdma_mr_aliased",
 }
 
 static_assert!(NAMES.len() <= counters::CAPACITY);

@@ -139,6 +139,7 @@ pub(crate) fn settings(send_slots: u32, receive_slots: u32) -> Settings {
         signaled_len: usize::MAX,
         small_buffers: false,
         avoid_fence: false,
+        is_alternate: false,
         // The queue pair numbers its slots from 0 too.
         first_slot: 0,
     }

@@ -7,7 +7,10 @@
 
 #![warn(clippy::missing_docs_in_private_items)]
 
-pub(crate) use crate::sys::trace::Cause;
+pub(crate) use crate::sys::trace::{
+    Cause,
+    Change, //
+};
 use crate::{
     proto::{
         address::ConnectionKey,
@@ -20,6 +23,7 @@ use crate::{
             Phase, //
         },
         link::Wait,
+        path::Path,
         rdma::{
             ring::Signal,
             Link, //
@@ -119,6 +123,19 @@ pub(crate) fn ended(
         lifecycle.phase().into(),
         lifecycle.failures(),
         cause,
+        fmt!("{}", detail)
+    );
+}
+
+/// A `path` of the connection of `key` has had a `change`, for the cause in `detail`.
+#[inline(always)]
+pub(crate) fn path(key: &ConnectionKey, path: &Path, change: Change, detail: &impl fmt::Display) {
+    record!(
+        path,
+        key,
+        None,
+        change,
+        fmt!("{}", path),
         fmt!("{}", detail)
     );
 }

@@ -10,19 +10,26 @@
 
 mod history;
 mod pacing;
+mod paths;
 mod pending;
 mod route;
 mod state;
 mod worker;
 
 pub(crate) use pacing::Pacing;
+pub(crate) use paths::{
+    Directory,
+    Paths, //
+};
 pub(crate) use route::{
     Obstacle,
     Route, //
 };
 pub(crate) use state::{
     ConnectionInfo,
-    MessageList, //
+    MessageList,
+    PathInfo,
+    Switch, //
 };
 
 use crate::{
@@ -31,6 +38,7 @@ use crate::{
         congestion::Groups,
         control::Status,
         handoff,
+        path::Joined,
         session::ReceiveState,
         time::Instant,
         Header,
@@ -115,6 +123,14 @@ pub(crate) trait Host: Send + Sync {
     ///
     /// Context: process, with no spinlock held.
     fn restate_allowances(&self);
+
+    /// Where its connections find their paths. Those that are monitors have none to find.
+    fn directory(&self) -> Option<&Directory>;
+
+    /// Calls `visit` for each that has the addresses and the transport of `key`, whatever its TOS.
+    ///
+    /// Context: process, with no spinlock held. `visit` may sleep.
+    fn for_each_beside(&self, key: &ConnectionKey, visit: &mut dyn FnMut(&Connection));
 }
 
 /// One connection. Between [`Self::start`] and [`Self::stop`] its worker holds a reference to it.
@@ -197,8 +213,29 @@ impl Connection {
     }
 
     /// Leaves a peer's request for the worker. Returns `None`, which rejects it, if another waits.
-    pub(crate) fn offer(&self, incoming: Incoming<'_>) -> Option<()> {
-        self.lock().offer(incoming)
+    /// A join has to be `joined`.
+    pub(crate) fn offer(&self, incoming: Incoming<'_>, joined: Option<Joined>) -> Option<()> {
+        self.lock().offer(incoming, joined)
+    }
+
+    /// Queues a `probe`, and sends it or makes one attempt to connect for it.
+    ///
+    /// Context: process, with no spinlock held.
+    pub(crate) fn send_probe(&self, probe: Message) -> Result {
+        let mut state = self.lock();
+        state.queue(probe).map(|queued| state.write(queued))
+    }
+
+    /// Whether it has no link, and its last attempt has failed. If so it tries again.
+    ///
+    /// Context: process, with no spinlock held.
+    pub(crate) fn is_failing(&self) -> bool {
+        let mut state = self.lock();
+        let is_failing = !state.is_up() && state.failures() > 0;
+        if is_failing {
+            state.probe();
+        }
+        is_failing
     }
 
     /// Whether a silent TCP stream from `port` is likely to be a lane of its link.

@@ -22,6 +22,7 @@ use crate::{
         address::Transport,
         lifecycle::Phase,
         pacing::Task,
+        path::Joined,
         Mode, //
     },
     session::{
@@ -111,7 +112,7 @@ enum Then {
     /// The connection is down until the next attempt is due.
     Rest,
     /// The peer's request is accepted at once, so that the connection is never seen to be down.
-    Accept,
+    Accept(Option<Joined>),
 }
 
 /// One run of the worker.
@@ -133,7 +134,7 @@ impl Worker<'_> {
             self.advance_handshake(progress)?;
         }
         let held = self.handshake.held.take();
-        self.answer(held)?;
+        self.answer(held.map(|held| (held, None)))?;
         // The attempt has no deadline while it waits.
         if awaits_turn && self.handshake.attempt.is_some() {
             return Ok(());
@@ -215,11 +216,15 @@ impl Worker<'_> {
             .unwrap_or_else(|| sys::random() as u32);
         let number = *self.handshake.last_number.insert(last.wrapping_add(1));
         let (context, expected) = (self.connection.host.transports(), self.handshake.last_mode);
+        self.connection.find_paths();
+        let dial = self.connection.lock().dial(failures);
+        let expected = expected.filter(|_| dial.is_none_or(|dial| dial.join.is_none()));
         let attempt = Attempt::connect(
             context,
             self.connection,
             expected.unwrap_or(Mode::Native),
             Tries { number, failures },
+            dial,
         )?;
         self.handshake.attempt = Some(attempt);
         Ok(())
@@ -245,13 +250,18 @@ impl Worker<'_> {
             }
             connection.lock().link_progressed(progress);
         }
-        connection.lock().open_if_live();
+        let has_opened = connection.lock().open_if_live();
+        if let Some(directory) = connection.host.directory().filter(|_| has_opened) {
+            directory.consider(connection);
+        }
         Ok(())
     }
 
     /// Accepts, rejects or holds a request of the peer's.
-    fn answer(&mut self, request: Option<Request>) -> Result<(), Cause> {
-        let answer = request.map(|request| self.connection.lock().answer(request));
+    fn answer(&mut self, request: Option<(Request, Option<Joined>)>) -> Result<(), Cause> {
+        let joined = request.as_ref().and_then(|(_, joined)| *joined);
+        let answer =
+            request.map(|(request, _)| self.connection.lock().answer(request, joined.as_ref()));
         match answer {
             None => Ok(()),
             Some(Answer::Hold(request)) => {
@@ -269,19 +279,23 @@ impl Worker<'_> {
                 state.lane_added();
                 Ok(())
             }
-            Some(Answer::Accept(request)) => self.accept(request),
+            Some(Answer::Accept(request)) => self.accept(request, joined),
             Some(Answer::Replace(request)) => {
-                self.end(Then::Accept);
-                self.accept(request)
+                self.end(Then::Accept(joined));
+                self.accept(request, joined)
             }
         }
     }
 
     /// Makes a link from the peer's request.
-    fn accept(&mut self, request: Request) -> Result<(), Cause> {
+    fn accept(&mut self, request: Request, joined: Option<Joined>) -> Result<(), Cause> {
         self.handshake.held = None;
         self.end_turns(Outcome::Other);
-        let link = request.accept(self.connection.host.transports(), self.connection);
+        let link = request.accept(
+            self.connection.host.transports(),
+            self.connection,
+            joined.as_ref(),
+        );
         link.and_then(|link| self.install(link))
             .map_err(Action::Accept.failed())
     }
@@ -341,7 +355,8 @@ impl Worker<'_> {
         // Whoever is delivering records that before the link goes.
         *connection.reception.lock() = None;
         let link = connection.lock().take_link();
-        let drained = link.map(Link::drain);
+        let has_paths = connection.lock().has_paths();
+        let drained = link.map(|link| link.drain(connection.host.transports(), has_paths));
         self.end_turns(Outcome::Other);
         // No event of the attempt or the link can follow.
         let mut state = connection.lock();
@@ -350,16 +365,22 @@ impl Worker<'_> {
             was_up,
             earlier_failures,
         } = state.end(drained);
-        if then == Then::Accept {
-            state.begin_accepting();
+        if let Then::Accept(joined) = &then {
+            state.begin_accepting(joined.as_ref());
         }
+        let is_monitor = state.is_monitor();
         drop(state);
         connection
             .host
             .transports()
             .connection_went_down(&connection.key);
         let is_news = was_up || (earlier_failures == QUIET_FAILURES && then == Then::Rest);
-        if is_news && !matches!(cause, Cause::Closed) && sys::may_log() {
+        if is_news
+            && !is_monitor
+            && !matches!(cause, Cause::Closed)
+            && !cause.is_planned()
+            && sys::may_log()
+        {
             let what = if was_up { "dropped" } else { "cannot connect" };
             pr_info!("{}: {what}: {}\n", connection.key, cause);
         }

@@ -258,19 +258,31 @@ impl Connections {
             tos: 0,
             transport: Transport::Rdma,
         };
-        // No peer has the unspecified address, so this comes before every real key.
-        let mut last = (first, Role::Active);
+        self.iter_from(first)
+            .take_while(move |one| local.is_none_or(|local| local == one.key().local))
+    }
+
+    /// Those that have the addresses and the transport of `key`, whatever their TOS.
+    pub(super) fn beside(&self, key: ConnectionKey) -> impl Iterator<Item = Arc<Connection>> + '_ {
+        self.iter_from(ConnectionKey { tos: 0, ..key })
+            .take_while(move |one| (one.key().local, one.key().peer) == (key.local, key.peer))
+            .filter(move |one| one.key().transport == key.transport)
+    }
+
+    /// Those from the key `first` on.
+    fn iter_from(&self, first: ConnectionKey) -> impl Iterator<Item = Arc<Connection>> + '_ {
+        let mut last = None;
         core::iter::from_fn(move || {
             let tables = self.tables.lock();
-            let cursor = tables.connections.cursor_lower_bound(&last)?;
+            let cursor = tables
+                .connections
+                .cursor_lower_bound(&last.unwrap_or((first, Role::Active)))?;
             let (key, connection) = match cursor.current() {
-                (key, _) if *key == last => cursor.peek_next()?,
+                (key, _) if Some(*key) == last => cursor.peek_next()?,
                 current => current,
             };
-            last = *key;
-            local
-                .is_none_or(|local| local == key.0.local)
-                .then(|| connection.0.clone())
+            last = Some(*key);
+            Some(connection.0.clone())
         })
     }
 

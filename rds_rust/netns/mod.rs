@@ -15,9 +15,11 @@ mod account;
 mod cgroup;
 mod connections;
 mod destinations;
+mod groups;
 mod orphans;
 mod ports;
 mod registry;
+mod requests;
 
 pub(crate) use account::Account;
 pub(crate) use cgroup::Share;
@@ -31,6 +33,8 @@ pub(crate) use registry::Namespaces;
 
 use crate::{
     connection::{
+        Connection,
+        Directory,
         Host,
         Pacing,
         Route, //
@@ -91,6 +95,7 @@ use kernel::{
 };
 use orphans::Orphans;
 use ports::Sockets;
+use requests::Requests;
 
 /// How long links outlast the last socket, whose last messages may still be leaving.
 const LINGER: Delta = Delta::from_secs(1);
@@ -142,6 +147,12 @@ pub(crate) struct Namespace<S: Member> {
     /// The turns that those take.
     #[pin]
     pacing: Pacing,
+    /// Their paths, and the groups of its addresses.
+    #[pin]
+    directory: Directory,
+    /// Held while those groups are changed.
+    #[pin]
+    grouping: Mutex<()>,
     /// It is also held while the connections are suspended or resumed.
     #[pin]
     users: Mutex<Users>,
@@ -168,6 +179,8 @@ impl<S: Member> Namespace<S> {
             sockets <- Sockets::new(),
             connections <- Connections::new(),
             pacing <- Pacing::new(),
+            directory <- Directory::new(),
+            grouping <- new_mutex!((), "rds groups"),
             users <- new_mutex!(users, "rds namespace"),
             idle_work <- DelayedWork::new(kernel::static_lock_class!()),
         });
@@ -181,31 +194,19 @@ impl<S: Member> Namespace<S> {
         let mut users = this.users.lock();
         if users.listeners.is_none() {
             this.connections.resume();
-            let (host, woken, asked) = (this.clone(), this.clone(), this.clone());
-            let take = move |incoming: transport::Incoming<'_>| {
-                let key = incoming.key();
-                let route =
-                    host.connections
-                        .route(host.clone(), key, key.role_of_listener(), Owner::Peers);
-                route.ok()?.offer(incoming)
-            };
-            let wake = move || {
-                woken
-                    .connections
-                    .iter(None)
-                    .for_each(|one| one.port_came_up())
-            };
-            let awaits = move |key: &ConnectionKey, port| {
-                asked
-                    .connections
-                    .receiving(key)
-                    .is_some_and(|one| one.awaits(port))
-            };
-            let listeners = Listeners::new(&this.transports, take, wake, awaits);
-            users.listeners = Some(listeners.inspect_err(|_| this.connections.suspend())?);
+            this.directory.open();
+            let listeners = Arc::new(Requests(this.clone()), GFP_KERNEL).map_err(Error::from);
+            let listeners = listeners.and_then(|owner| Listeners::new(&this.transports, owner));
+            users.listeners = Some(listeners.inspect_err(|_| this.suspend())?);
         }
         users.count += 1;
         Ok(())
+    }
+
+    /// Ends every link, once there are no listeners, and waits for that.
+    fn suspend(&self) {
+        self.connections.suspend();
+        self.directory.close(self);
     }
 
     /// Lists a new socket, and counts it as a user until [`Self::leave`].
@@ -283,6 +284,7 @@ impl<S: Member> Namespace<S> {
         let why = "the module or their namespace is going";
         let all = self.orphans.expire_all(&|account| self.cancel(account));
         report_loss(all, Counter::SendOrphanDropped, why);
+        self.directory.close(self);
         self.connections.close();
         self.transports.close();
     }
@@ -308,7 +310,7 @@ impl<S: Member> Namespace<S> {
         address: Address,
         wanted: Option<Transport>,
     ) -> Result<(Transport, Arc<LocalCongestion>)> {
-        let transport = self.transports.claim(address, wanted)?;
+        let transport = self.claim_transport(address, wanted)?;
         Ok((transport, self.connections.local_congestion(address)?))
     }
 
@@ -371,7 +373,7 @@ impl<S: Member> WorkItem for Namespace<S> {
             return this.idle_work.run_after(left);
         }
         users.listeners = None;
-        this.connections.suspend();
+        this.suspend();
     }
 }
 
@@ -415,5 +417,15 @@ impl<S: Member> Host for Namespace<S> {
         self.connections
             .iter(None)
             .for_each(|connection| connection.restate_allowance());
+    }
+
+    fn directory(&self) -> Option<&Directory> {
+        Some(&self.directory)
+    }
+
+    fn for_each_beside(&self, key: &ConnectionKey, visit: &mut dyn FnMut(&Connection)) {
+        self.connections
+            .beside(*key)
+            .for_each(|connection| visit(&connection));
     }
 }

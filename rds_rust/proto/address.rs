@@ -61,7 +61,7 @@ fn is_link_local(ip: IpAddr) -> bool {
 }
 
 /// What carries the messages of a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Transport {
     /// A queue pair.
     Rdma,

@@ -62,6 +62,9 @@ impl Flags {
     }
 }
 
+/// The lowest address of an indirect [`Cookie`]. A region starts below 2 GiB.
+const INDIRECT: u32 = 0xc000_0000;
+
 /// Names a region to a peer: its key, and the address of its first byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Cookie(pub(crate) u64);
@@ -70,6 +73,17 @@ impl Cookie {
     /// The cookie of the region with this `key`, whose first byte has the address `start`.
     pub(crate) fn new(key: u32, start: u32) -> Self {
         Self((u64::from(start) << 32) | u64::from(key))
+    }
+
+    /// One that stands for a region which is not on the device of its socket's address. No region
+    /// reaches up to its address, so a peer that uses it as it is gets an error.
+    pub(crate) fn indirect(self, random: u32) -> Self {
+        Self::new(random, INDIRECT | (self.0 >> 32) as u32)
+    }
+
+    /// Whether it is one of those, if a node with several paths has made it.
+    pub(crate) fn is_indirect(self) -> bool {
+        (self.0 >> 32) as u32 >= INDIRECT
     }
 
     /// The region's remote key.

@@ -11,6 +11,7 @@ use super::{
     Mode,
     Role, //
 };
+use core::cmp::Ordering;
 
 /// Attempts that a connection with nothing to say makes after a drop, before it rests.
 const IDLE_ATTEMPTS: u32 = 8;
@@ -19,6 +20,10 @@ const SOUND_AFTER: Duration = Duration::from_millis(1000);
 /// How long an attempt waits at first for an answer. The connection manager repeats a lost request
 /// only after four seconds, so a new attempt finds a returning fabric sooner.
 const ANSWER_TIMEOUT: Duration = Duration::from_millis(1500);
+/// It waits only this long if the last link was cut off, and the peer used to be prompt.
+const CUT_OFF_TIMEOUT: Duration = Duration::from_millis(300);
+/// So many attempts do. By then the neighbour entry has gone, whose probes are a second apart.
+const CUT_OFF_ATTEMPTS: u32 = 64;
 /// One unanswered attempt in so many waits until its deadline, however far off that is.
 const FULL_TIMEOUT_EVERY: u32 = 16;
 /// For this long an attempt may just be slower than the peer's next request, and a link faster than
@@ -103,6 +108,10 @@ pub(crate) enum Reason {
     RejectedByPrivileged,
     /// The peer's TCP listener closed the stream without a word, as only the C module does.
     RejectedByUnproven,
+    /// The link's packets went unanswered.
+    Silence,
+    /// No neighbour or no route was found.
+    Unreachable,
     /// This node lacked a port, memory or its device, which says nothing about the peer.
     Local,
     /// Anything else.
@@ -164,6 +173,8 @@ pub(crate) struct Lifecycle {
     answer_time: Option<Duration>,
     /// The attempts that have timed out since the last link.
     unanswered: u32,
+    /// The attempts that may yet be given [`CUT_OFF_TIMEOUT`].
+    cut_off: u32,
     /// Attempts since the last sound link.
     failures: u32,
     idle_attempts: u32,
@@ -191,6 +202,7 @@ impl Lifecycle {
             answer_by: None,
             answer_time: None,
             unanswered: 0,
+            cut_off: 0,
             failures: 0,
             idle_attempts: 0,
             crossed: false,
@@ -230,12 +242,15 @@ impl Lifecycle {
     ///
     /// When requests cross, the lower address wins, but the C module never yields. A peer that
     /// asks a second time has not seen this end's request, so that one is stuck and gives way.
+    ///
+    /// Among several paths, the `standing` of this end's attempt against the request comes first.
     pub(crate) fn request_arrived(
         &mut self,
         now: Instant,
         key: &ConnectionKey,
         peer: Mode,
         origin: Origin,
+        standing: Ordering,
     ) -> Admission {
         if origin == Origin::Privileged {
             (self.peer_origin, self.verifies) = (Some(origin), false);
@@ -245,8 +260,10 @@ impl Lifecycle {
         // An attempt that is young is not stuck, so it may win again.
         self.crossed &= now >= self.young_until;
         let has_priority = match self.phase {
-            Phase::Down | Phase::Resolving => false,
-            Phase::Connecting => key.local.ip < key.peer.ip && !self.crossed,
+            Phase::Down => false,
+            _ if standing.is_lt() => false,
+            Phase::Resolving => standing.is_gt() && !self.crossed,
+            Phase::Connecting => (standing.is_gt() || key.local.ip < key.peer.ip) && !self.crossed,
             // The request that the peer gave up for this end's can be handled after its reply.
             Phase::Opening => self.is_own && !self.crossed,
             Phase::Up => self.is_own && now < self.time + YOUNG,
@@ -313,7 +330,12 @@ impl Lifecycle {
 
     /// The step that was just taken is lost for good if the fabric is down.
     fn expect_prompt_answer(&mut self, now: Instant) {
+        self.young_until = now + YOUNG;
         let last = self.answer_time.map(|time| 2 * time.as_millis());
+        if let Some(last) = last.filter(|_| self.cut_off > 0) {
+            self.answer_by = Some(now + CUT_OFF_TIMEOUT.max(Duration::from_millis(2 * last)));
+            return;
+        }
         let first = last.unwrap_or(0).max(ANSWER_TIMEOUT.as_millis());
         let is_prompt = last.is_some_and(|last| last < first);
         let factor = match self.unanswered {
@@ -324,7 +346,6 @@ impl Lifecycle {
             n => Some(1 << n.min(2)),
         };
         self.answer_by = factor.map(|factor| now + Duration::from_millis(first * factor));
-        self.young_until = now + YOUNG;
     }
 
     /// The attempt has waited for its turn to send a request. Its `timeout` starts again.
@@ -372,7 +393,7 @@ impl Lifecycle {
         self.answer_time = Some((now + YOUNG).saturating_duration_since(self.young_until));
         self.phase = Phase::Up;
         self.time = now;
-        (self.idle_attempts, self.unanswered) = (IDLE_ATTEMPTS, 0);
+        (self.idle_attempts, self.unanswered, self.cut_off) = (IDLE_ATTEMPTS, 0, 0);
     }
 
     /// A local port has come up, so earlier failures say little, and a request that is on its way
@@ -389,6 +410,13 @@ impl Lifecycle {
         true
     }
 
+    /// Another path has come up, so a connection that is down need not wait for its next attempt.
+    pub(crate) fn path_came_up(&mut self, now: Instant) {
+        if self.phase == Phase::Down {
+            (self.time, self.failures) = (now, 0);
+        }
+    }
+
     /// Ends an attempt or a link. After a reset, or a link that lasted or made progress, the next
     /// attempt follows at once; otherwise after a `random` delay whose ceiling doubles.
     pub(crate) fn ended(&mut self, now: Instant, ending: Ending, backoff: Backoff, random: u32) {
@@ -403,9 +431,14 @@ impl Lifecycle {
             // This module would have answered.
             (_, true) => self.peer_origin = Some(Origin::Unproven),
         }
-        if ending.reason == Reason::HandshakeTimeout {
+        if ending.reason == Reason::HandshakeTimeout && self.cut_off == 0 {
             self.unanswered = self.unanswered.saturating_add(1);
         }
+        self.cut_off = match ending.reason {
+            Reason::Silence => CUT_OFF_ATTEMPTS,
+            Reason::HandshakeTimeout | Reason::Unreachable => self.cut_off.saturating_sub(1),
+            _ => 0,
+        };
         self.failed_locally = ending.reason == Reason::Local;
         self.phase = Phase::Down;
         self.time = now;
@@ -417,10 +450,14 @@ impl Lifecycle {
         let delay = match ending.reason {
             // The wait for an answer was the delay.
             Reason::HandshakeTimeout => Duration::ZERO,
+            _ if self.cut_off > 0 => backoff.delay(self.failures, random).min(YOUNG),
             _ => backoff.delay(self.failures, random),
         };
         self.time = now + delay;
         self.failures = self.failures.saturating_add(1);
-        self.idle_attempts = self.idle_attempts.saturating_sub(1);
+        // Those that follow each other quickly would soon leave an idle connection none.
+        self.idle_attempts = self
+            .idle_attempts
+            .saturating_sub((self.cut_off == 0).into());
     }
 }

@@ -16,6 +16,7 @@ pub(crate) mod lifecycle;
 pub(crate) mod link;
 pub(crate) mod outbox;
 pub(crate) mod pacing;
+pub(crate) mod path;
 pub(crate) mod quota;
 pub(crate) mod rdma;
 pub(crate) mod region;
@@ -119,6 +120,8 @@ pub(crate) struct Peer {
     pub(crate) mode: Mode,
     /// Where it says that its connection requests come from.
     pub(crate) origin: lifecycle::Origin,
+    /// It knows how to use several paths.
+    pub(crate) has_paths: bool,
 }
 
 /// The two sides of connection establishment.

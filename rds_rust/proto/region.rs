@@ -2,7 +2,17 @@
 
 //! Regions that are lent to peers, and the accesses that each allows.
 
-use super::control::Cookie;
+use super::{
+    control::Cookie,
+    time::{
+        Duration,
+        Instant, //
+    }, //
+};
+
+/// A device keeps a region's atomics to itself for this long after it was last allowed one. That
+/// outlasts the retries of a queue pair.
+const ATOMIC_LEASE: Duration = Duration::from_millis(2000);
 
 /// What a message has for a used key after an atomic or a silent operation, and the other way round.
 ///
@@ -71,5 +81,43 @@ impl Permission {
                 AccessKind::Write => self.writes,
                 AccessKind::Atomic => self.atomics,
             }
+    }
+}
+
+/// The device `D` by which a region takes atomics. Those of two adapters would not exclude each other.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AtomicOwner<D, C>(Option<Lease<D, C>>);
+
+/// A device's hold on them.
+#[derive(Clone, Copy, Debug)]
+struct Lease<D, C> {
+    device: D,
+    until: Instant,
+    /// The connection that they have come by, unless there were several.
+    user: Option<C>,
+}
+
+impl<D, C> Default for AtomicOwner<D, C> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<D: Copy + PartialEq, C: Copy + PartialEq> AtomicOwner<D, C> {
+    /// Whether an atomic of `connection` may come by `device` now. The only user need not wait for
+    /// its own lease, since its link on the other device has been drained.
+    pub(crate) fn claim(&mut self, now: Instant, device: D, connection: C) -> bool {
+        let others = self
+            .0
+            .filter(|lease| now < lease.until && lease.user != Some(connection));
+        let is_free = others.is_none_or(|lease| lease.device == device);
+        if is_free {
+            self.0 = Some(Lease {
+                device,
+                until: now + ATOMIC_LEASE,
+                user: others.is_none().then_some(connection),
+            });
+        }
+        is_free
     }
 }

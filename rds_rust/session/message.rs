@@ -95,6 +95,14 @@ impl<O> Body<O> {
         }
     }
 
+    /// The body of a message that the module itself sends.
+    pub(crate) fn without_sender(payload: Payload) -> Self {
+        Self {
+            payload,
+            ..Self::default()
+        }
+    }
+
     /// Like [`Self::new`], for a payload that lies behind its record header. A run of those goes
     /// into a frame as it is.
     #[inline(always)]

@@ -2,10 +2,14 @@
 
 //! The `RDS_INFO_*` snapshots, in the layouts of `<linux/rds.h>`.
 
-use super::Socket;
+use super::{
+    paths::*,
+    Socket, //
+};
 use crate::{
     connection::{
         ConnectionInfo,
+        Host,
         MessageList, //
     },
     netns::Name,
@@ -45,6 +49,9 @@ enum Kind {
     Sockets,
     Links,
     Streams,
+    Groups,
+    Paths,
+    Switches,
 }
 
 /// The two families of structures.
@@ -82,6 +89,9 @@ pub(super) fn get(socket: &Socket, name: i32, mut value: OptionOut<'_>) -> Resul
         RDS6_INFO_IB_CONNECTIONS => (Links, V6, size_of::<rds6_info_rdma_connection>()),
         RDS_INFO_TCP_SOCKETS if is_tcp_on() => (Streams, V4, size_of::<rds_info_tcp_socket>()),
         RDS6_INFO_TCP_SOCKETS if is_tcp_on() => (Streams, V6, size_of::<rds6_info_tcp_socket>()),
+        RDS_PATH_GROUPS => (Groups, V6, size_of::<GroupRow>()),
+        RDS_INFO_PATHS => (Paths, V6, size_of::<PathRow>()),
+        RDS_INFO_PATH_SWITCHES => (Switches, V6, size_of::<SwitchRow>()),
         _ => return Err(ENOPROTOOPT),
     };
     // The rows are collected under spinlocks, so a first pass finds out how many there are.
@@ -149,6 +159,15 @@ impl Table {
             Kind::Sent(list) => connections.iter(None).for_each(|connection| {
                 connection.for_each_message(list, |header| self.message(connection.key(), header));
             }),
+            Kind::Groups => (socket.namespace.directory().into_iter())
+                .flat_map(|directory| directory.groups())
+                .for_each(|group| self.add(&GroupRow::new(&group))),
+            Kind::Paths => connections
+                .active()
+                .for_each(|c| c.for_each_path(|info| self.add(&PathRow::new(c.key(), info)))),
+            Kind::Switches => connections
+                .active()
+                .for_each(|c| c.for_each_switch(|one| self.add(&SwitchRow::new(c.key(), one)))),
             Kind::Received => sockets.for_each(|socket| self.received(socket)),
             Kind::Sockets => sockets.for_each(|socket| self.socket(socket)),
         }

@@ -15,6 +15,7 @@ mod info;
 mod names;
 mod operations;
 mod options;
+mod paths;
 mod pins;
 mod receive;
 mod regions;

@@ -159,6 +159,9 @@ impl<'a> Prepared<'a> {
 
     /// Completes a message that is about to be sent on `route`. The caller holds the sender's lock.
     pub(super) fn attach(&mut self, message: &mut Message, route: &Route) {
+        if self.operation.is_some() {
+            route.expect_operations();
+        }
         for entry in self.entries.iter_mut().filter_map(Option::take) {
             let statuses = &mut self.socket.state.lock().statuses;
             statuses.queue(entry, route, message.body.port());
@@ -264,7 +267,10 @@ impl<'a> CheckedAtomic<'a> {
             },
         };
         let rdma = socket.namespace.transports().rdma();
-        rdma.check_atomic(local.ok_or(EOPNOTSUPP)?, &atomic)?;
+        let named = local.ok_or(EOPNOTSUPP)?;
+        socket
+            .namespace
+            .on_device(named, |local| rdma.check_atomic(local, &atomic))?;
         let target = &request.target;
         // A device answers this by ending the link, for every socket on it.
         if target.cookie.address(target.offset) % ATOMIC_SIZE != 0 {

@@ -5,6 +5,7 @@
 use super::{
     inbound::Stages,
     info,
+    paths,
     send::Sending,
     Socket, //
 };
@@ -86,6 +87,7 @@ pub(super) fn set(
             map_region(socket, queue, args.vec, args.cookie_addr, args.flags)?;
         }
         RDS_FREE_MR => free_region(socket, value.read_value()?)?,
+        paths::RDS_PATH_GROUPS => paths::set(socket, &value)?,
         RDS_RECVERR => {
             let on = is_on()?;
             socket.state.lock().statuses.report_failures = on;

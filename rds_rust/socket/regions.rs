@@ -147,8 +147,15 @@ impl<'a> Lending<'a> {
     pub(super) fn register(self, socket: &Socket, memory: Deferred<UserMemory>) -> Result<Cookie> {
         let (namespace, user) = (&socket.namespace, socket.sock.uid());
         let connect = |key| Namespace::route(namespace, key, user);
-        let registration =
-            Registration::new(namespace.transports().rdma(), self.local, &memory, connect);
+        let registration = namespace.on_device(self.local, |local| {
+            Registration::new(
+                namespace.transports().rdma(),
+                self.local,
+                local,
+                &memory,
+                connect,
+            )
+        });
         memory.release();
         let registration = registration?;
 

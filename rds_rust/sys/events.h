@@ -37,7 +37,14 @@ struct rds_rust_trace {
 	EM(CAUSE_REPLACED, 9, "Replaced") \
 	EM(CAUSE_DEVICE_REMOVED, 10, "DeviceRemoved") \
 	EM(CAUSE_RESET, 11, "Reset") \
-	EM(CAUSE_CLOSED, 12, "Closed")
+	EM(CAUSE_CLOSED, 12, "Closed") \
+	EM(CAUSE_MOVED, 13, "Moved")
+
+#define RDS_RUST_CHANGES(EM) \
+	EM(CHANGE_DOWN, 0, "Down") \
+	EM(CHANGE_SUSPECT, 1, "Suspect") \
+	EM(CHANGE_UP, 2, "Up") \
+	EM(CHANGE_SWITCH, 3, "Switch")
 
 #define RDS_RUST_SIGNALS(EM) \
 	EM(SIGNAL_NO, 0, "No") \
@@ -60,6 +67,7 @@ struct rds_rust_trace {
 
 enum rds_rust_phase { RDS_RUST_PHASES(RDS_RUST_ENUMERATOR) };
 enum rds_rust_cause { RDS_RUST_CAUSES(RDS_RUST_ENUMERATOR) };
+enum rds_rust_change { RDS_RUST_CHANGES(RDS_RUST_ENUMERATOR) };
 enum rds_rust_signal { RDS_RUST_SIGNALS(RDS_RUST_ENUMERATOR) };
 enum rds_rust_wait { RDS_RUST_WAITS(RDS_RUST_ENUMERATOR) };
 enum rds_rust_queue { RDS_RUST_QUEUES(RDS_RUST_ENUMERATOR) };
@@ -124,6 +132,26 @@ TRACE_EVENT(rds_rust_state,
 	TP_printk(RDS_RUST_FORMAT "phase=%s failures=%u cause=%s detail=%s", RDS_RUST_VALUES,
 		  rds_rust_show(phase, RDS_RUST_PHASES), __entry->failures,
 		  rds_rust_show(cause, RDS_RUST_CAUSES), __entry->detail)
+);
+
+/* @path and @detail are Rust's format arguments. */
+TRACE_EVENT(rds_rust_path,
+	TP_PROTO(const struct rds_rust_trace *conn, u8 change, const void *path, const void *detail),
+	TP_ARGS(conn, change, path, detail),
+	TP_STRUCT__entry(
+		RDS_RUST_FIELDS
+		__field(u8, change)
+		__array(char, path, 2 * INET6_ADDRSTRLEN + 8)
+		__array(char, detail, 128)
+	),
+	TP_fast_assign(
+		rds_rust_assign(conn);
+		__entry->change = change;
+		snprintf(__entry->path, sizeof(__entry->path), "%pA", path);
+		snprintf(__entry->detail, sizeof(__entry->detail), "%pA", detail);
+	),
+	TP_printk(RDS_RUST_FORMAT "change=%s path=%s detail=%s", RDS_RUST_VALUES,
+		  rds_rust_show(change, RDS_RUST_CHANGES), __entry->path, __entry->detail)
 );
 
 TRACE_EVENT(rds_rust_post,

@@ -29,7 +29,7 @@
 
 /* Core kernel */
 
-#define RDS_RUST_COUNTERS 96
+#define RDS_RUST_COUNTERS 104
 
 static DEFINE_PER_CPU(u64[RDS_RUST_COUNTERS], counters);
 static DEFINE_RATELIMIT_STATE(log_limit, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
@@ -256,7 +256,7 @@ bool rds_rust_is_local(struct net *net, const u8 *bytes, u32 interface)
 /* An IPv4 address is passed in its mapped form. */
 void rds_rust_for_each_address(struct net *net, void *context,
 			       void (*visit)(void *context, const u8 *ip, u32 interface,
-					     bool tentative))
+					     bool tentative, bool up))
 {
 	struct net_device *dev;
 
@@ -264,6 +264,7 @@ void rds_rust_for_each_address(struct net *net, void *context,
 	for_each_netdev_rcu(net, dev) {
 		struct in_device *v4 = __in_dev_get_rcu(dev);
 		struct inet6_dev *v6 = IS_ENABLED(CONFIG_IPV6) ? __in6_dev_get(dev) : NULL;
+		bool up = netif_running(dev) && netif_carrier_ok(dev);
 		const struct inet6_ifaddr *ifa6;
 		const struct in_ifaddr *ifa;
 		struct in6_addr mapped;
@@ -271,12 +272,12 @@ void rds_rust_for_each_address(struct net *net, void *context,
 		if (v4)
 			in_dev_for_each_ifa_rcu(ifa, v4) {
 				ipv6_addr_set_v4mapped(ifa->ifa_local, &mapped);
-				visit(context, mapped.s6_addr, dev->ifindex, false);
+				visit(context, mapped.s6_addr, dev->ifindex, false, up);
 			}
 		if (v6)
 			list_for_each_entry_rcu(ifa6, &v6->addr_list, if_list)
 				visit(context, ifa6->addr.s6_addr, dev->ifindex,
-				      READ_ONCE(ifa6->flags) & IFA_F_TENTATIVE);
+				      READ_ONCE(ifa6->flags) & IFA_F_TENTATIVE, up);
 	}
 }
 
@@ -294,6 +295,14 @@ static int inet6_event(struct notifier_block *block, unsigned long event, void *
 	return NOTIFY_DONE;
 }
 
+static int netdev_event(struct notifier_block *block, unsigned long event, void *info)
+{
+	if (event == NETDEV_UP || event == NETDEV_DOWN || event == NETDEV_CHANGE)
+		addresses_changed(dev_net(netdev_notifier_info_to_dev(info))->ns.inum);
+	return NOTIFY_DONE;
+}
+
+static struct notifier_block netdev_notifier = { .notifier_call = netdev_event };
 static struct notifier_block inet_notifier = { .notifier_call = inet_event };
 static struct notifier_block inet6_notifier = { .notifier_call = inet6_event };
 
@@ -301,6 +310,7 @@ static struct notifier_block inet6_notifier = { .notifier_call = inet6_event };
 void rds_rust_watch_addresses(void (*changed)(u32 net_inode))
 {
 	addresses_changed = changed;
+	register_netdevice_notifier(&netdev_notifier);
 	register_inetaddr_notifier(&inet_notifier);
 	if (IS_ENABLED(CONFIG_IPV6))
 		register_inet6addr_notifier(&inet6_notifier);
@@ -308,6 +318,7 @@ void rds_rust_watch_addresses(void (*changed)(u32 net_inode))
 
 void rds_rust_unwatch_addresses(void)
 {
+	unregister_netdevice_notifier(&netdev_notifier);
 	unregister_inetaddr_notifier(&inet_notifier);
 	if (IS_ENABLED(CONFIG_IPV6))
 		unregister_inet6addr_notifier(&inet6_notifier);
@@ -375,6 +386,12 @@ void rds_rust_trace_drain_begin(const struct rds_rust_trace *conn, u32 unsignale
 void rds_rust_trace_drain_end(const struct rds_rust_trace *conn, u32 retired, bool flushed)
 {
 	trace_rds_rust_drain_end(conn, retired, flushed);
+}
+
+void rds_rust_trace_path(const struct rds_rust_trace *conn, u8 change, const void *path,
+			 const void *detail)
+{
+	trace_rds_rust_path(conn, change, path, detail);
 }
 
 /* Sockets */
@@ -615,6 +632,12 @@ int rds_rust_dma_map(struct ib_device *device, void *cpu, size_t len,
 {
 	*address = ib_dma_map_single(device, cpu, len, direction);
 	return ib_dma_mapping_error(device, *address);
+}
+
+/* Whether a mapping that the device has had may be a bounce buffer, or be cached. */
+bool rds_rust_dma_needs_sync(struct ib_device *device)
+{
+	return !ib_uses_virt_dma(device) && dma_dev_need_sync(device->dma_device);
 }
 
 int rds_rust_dma_map_part(struct ib_device *device, struct page *page, size_t offset, size_t len,

@@ -143,6 +143,20 @@ enums! {
         Reset = RDS_RUST_CAUSE_RESET,
         /// The connection is being shut down.
         Closed = RDS_RUST_CAUSE_CLOSED,
+        /// It is changing its path.
+        Moved = RDS_RUST_CAUSE_MOVED,
+    }
+
+    /// What has become of a path.
+    Change {
+        /// It is down.
+        Down = RDS_RUST_CHANGE_DOWN,
+        /// It is in doubt.
+        Suspect = RDS_RUST_CHANGE_SUSPECT,
+        /// It answers.
+        Up = RDS_RUST_CHANGE_UP,
+        /// A connection has switched to it.
+        Switch = RDS_RUST_CHANGE_SWITCH,
     }
 
     /// Whether a request asks for a completion, and why.
@@ -225,6 +239,8 @@ macro_rules! events {
 events! {
     /// A connection has entered a phase.
     state(phase: Phase, failures: u32, cause: Cause, detail: Arguments<'_>);
+    /// A path has changed its state, or has taken a connection over.
+    path(change: Change, path: Arguments<'_>, detail: Arguments<'_>);
     /// A request has taken a slot in the send ring.
     post(len: u32, signal: Signal);
     /// Posting has failed, which ends the link.

@@ -12,12 +12,16 @@ use crate::{
             Origin,
             Reason, //
         },
+        path::Path,
         Violation, //
     },
     session::delivery::Refusal,
     sys::compat::{
         EADDRINUSE,
-        EADDRNOTAVAIL, //
+        EADDRNOTAVAIL,
+        ECONNREFUSED,
+        EHOSTUNREACH,
+        ENETUNREACH, //
     },
     trace, //
 };
@@ -39,6 +43,8 @@ pub(crate) enum Cause {
     Failed(Action, Error),
     /// A work request completed with this status.
     Completion(&'static str),
+    /// It did since the peer's device was silent.
+    RetriesExceeded(&'static str),
     /// The peer broke the protocol.
     Violation(Violation),
     /// A socket did not take a message.
@@ -64,6 +70,22 @@ pub(crate) enum Cause {
     DeviceFailed,
     /// The link's port has gone down.
     PortDown,
+    /// The local address of its path has gone, or its interface is down.
+    AddressDown,
+    /// The probes of its path have had no answer.
+    PathSilent,
+    /// Its path is not up, and another is.
+    PathFailed,
+    /// The peer has found its path to have failed.
+    PeerFailedOver,
+    /// The peer has moved it to another path, though its own worked.
+    PeerMoved,
+    /// Its path is no longer one.
+    PathWithdrawn,
+    /// It belongs on another path, which is steady.
+    BetterPath,
+    /// Another path has fewer connections.
+    Spreading,
     /// An administrator asked for it.
     Reset,
     /// A cancelled RDMA operation was slow to finish, and nothing else can stop it.
@@ -115,6 +137,36 @@ impl Action {
 }
 
 impl Cause {
+    /// Whether the path is to blame, rather than the peer or one of the link's users.
+    pub(crate) fn blames_path(self) -> bool {
+        let is_unreachable = Reason::from(self) == Reason::Unreachable;
+        is_unreachable
+            || matches!(
+                self,
+                Self::RetriesExceeded(_)
+                    | Self::HandshakeTimeout
+                    | Self::PeerTimeout
+                    | Self::DeviceRemoved
+                    | Self::DeviceFailed
+                    | Self::PortDown
+                    | Self::Failed(Action::ResolveAddress | Action::ResolveRoute, _)
+            )
+    }
+
+    /// Whether a connection has left a path that worked.
+    pub(crate) fn is_planned(self) -> bool {
+        matches!(
+            self,
+            Self::PeerMoved | Self::PathWithdrawn | Self::BetterPath | Self::Spreading
+        )
+    }
+
+    /// Whether a listener, or the lack of one, has turned a request down.
+    pub(crate) fn is_refusal(self) -> bool {
+        matches!(self, Self::Rejected(..) | Self::Unanswered | Self::BadReply)
+            || matches!(self, Self::Event(_, status) if status == ECONNREFUSED.to_errno())
+    }
+
     /// Whether a process or a device waits for the link to be gone.
     pub(crate) fn is_urgent(self) -> bool {
         matches!(
@@ -141,13 +193,22 @@ impl From<Cause> for Reason {
                 .map(Error::to_errno)
                 .contains(&errno)
         };
+        let is_unreachable = |errno| {
+            [ETIMEDOUT, EHOSTUNREACH, ENETUNREACH]
+                .map(Error::to_errno)
+                .contains(&errno)
+        };
         match cause {
             Cause::Reset | Cause::Cancelled => Self::Reset,
-            Cause::DeviceRemoved | Cause::DeviceFailed | Cause::PortDown | Cause::AddressMoved => {
-                Self::Local
+            Cause::PathFailed | Cause::PathWithdrawn | Cause::BetterPath | Cause::Spreading => {
+                Self::Reset
             }
+            Cause::DeviceRemoved | Cause::DeviceFailed | Cause::PortDown => Self::Local,
+            Cause::AddressMoved | Cause::AddressDown => Self::Local,
+            Cause::RetriesExceeded(_) | Cause::PeerTimeout | Cause::PathSilent => Self::Silence,
             Cause::Failed(_, error) if is_shortage(error.to_errno()) => Self::Local,
             Cause::Event(_, status) if is_shortage(status) => Self::Local,
+            Cause::Event(_, status) if is_unreachable(status) => Self::Unreachable,
             Cause::HandshakeTimeout => Self::HandshakeTimeout,
             Cause::Rejected(_, Origin::Privileged) => Self::RejectedByPrivileged,
             Cause::Unanswered => Self::RejectedByUnproven,
@@ -165,7 +226,12 @@ impl From<Cause> for trace::Cause {
             Cause::Failed(..) | Cause::AddressMoved | Cause::DeviceFailed | Cause::PortDown => {
                 Self::LocalError
             }
-            Cause::Completion(_) => Self::Completion,
+            Cause::Completion(_) | Cause::RetriesExceeded(_) => Self::Completion,
+            Cause::AddressDown => Self::LocalError,
+            Cause::PathSilent | Cause::PathFailed | Cause::PeerFailedOver | Cause::PeerMoved => {
+                Self::Moved
+            }
+            Cause::PathWithdrawn | Cause::BetterPath | Cause::Spreading => Self::Moved,
             Cause::Violation(_) => Self::Violation,
             Cause::Refused(_) => Self::Refused,
             Cause::BadReply => Self::BadReply,
@@ -186,7 +252,9 @@ impl fmt::Display for Cause {
             Self::Event(event, 0) => f.write_str(event),
             Self::Event(event, status) => write!(f, "{event} (status {status})"),
             Self::Failed(action, error) => write!(f, "cannot {} ({error:?})", action.name()),
-            Self::Completion(status) => write!(f, "work completion: {status}"),
+            Self::Completion(status) | Self::RetriesExceeded(status) => {
+                write!(f, "work completion: {status}")
+            }
             Self::Violation(violation) => write!(f, "the peer broke the protocol ({violation})"),
             Self::Refused(Refusal::NoMemory) => f.write_str("no memory for a message"),
             Self::Refused(Refusal::Overrun) => f.write_str("the peer overran a congested port"),
@@ -201,6 +269,14 @@ impl fmt::Display for Cause {
             Self::DeviceRemoved => f.write_str("the device was removed"),
             Self::DeviceFailed => f.write_str("the device failed"),
             Self::PortDown => f.write_str("the port went down"),
+            Self::AddressDown => f.write_str("the address has gone, or its interface is down"),
+            Self::PathSilent => f.write_str("the path is silent"),
+            Self::PathFailed => f.write_str("the path has failed"),
+            Self::PeerFailedOver => f.write_str("the peer has failed over"),
+            Self::PeerMoved => f.write_str("the peer has moved the connection"),
+            Self::PathWithdrawn => f.write_str("the path was withdrawn"),
+            Self::BetterPath => f.write_str("a better path is up"),
+            Self::Spreading => f.write_str("another path has fewer connections"),
             Self::Reset => f.write_str("reset on request"),
             Self::Cancelled => f.write_str("reset to stop a cancelled RDMA operation"),
             Self::Closed => f.write_str("shutting down"),
@@ -210,6 +286,13 @@ impl fmt::Display for Cause {
 
 /// How log lines name a connection.
 impl fmt::Display for ConnectionKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        core::fmt::Display::fmt(self, f)
+    }
+}
+
+/// How they name a path.
+impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         core::fmt::Display::fmt(self, f)
     }

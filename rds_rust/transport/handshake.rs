@@ -17,12 +17,28 @@ use crate::proto::{
         Transport, //
     },
     lifecycle::Origin,
+    path::{
+        Dial,
+        Joined, //
+    },
+    wire::join::Join,
     Mode, //
 };
 use kernel::{
     prelude::*,
     sync::Arc, //
 };
+
+/// What has become of an [`Incoming`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Taken {
+    /// Its connection has it.
+    Kept,
+    /// There is no room for it now.
+    NotNow,
+    /// It lacks the proof that it needs.
+    Refused,
+}
 
 /// A peer's request while the listener reports it. Unless it is kept, it is rejected.
 pub(crate) enum Incoming<'a> {
@@ -33,11 +49,19 @@ pub(crate) enum Incoming<'a> {
 }
 
 impl Incoming<'_> {
-    /// The connection that it asks for, as this node sees it.
+    /// The connection that it asks for, as this node sees it. For a [`Self::join`] it is the path.
     pub(crate) fn key(&self) -> ConnectionKey {
         match self {
             Self::Rdma(incoming) => incoming.key(),
             Self::Tcp(incoming) => incoming.key,
+        }
+    }
+
+    /// What it says if it is for one of several paths, and who can have sent it.
+    pub(crate) fn join(&self) -> Option<(Join, Origin)> {
+        match self {
+            Self::Rdma(incoming) => incoming.join(),
+            Self::Tcp(incoming) => incoming.join(),
         }
     }
 
@@ -77,6 +101,14 @@ impl Request {
         }
     }
 
+    /// Whether it is for one of several paths, and can be accepted only as [`Joined`].
+    pub(crate) fn is_join(&self) -> bool {
+        match self {
+            Self::Rdma(request) => request.is_join(),
+            Self::Tcp(request) => request.is_join(),
+        }
+    }
+
     /// Whether it only asks this end to connect, and cannot be accepted.
     pub(crate) fn asks_for_call(&self) -> bool {
         matches!(self, Self::Tcp(request) if request.asks_for_call())
@@ -95,10 +127,19 @@ impl Request {
     /// Accepts it. [`Events::ready`] is not called before [`Link::start`].
     ///
     /// Context: the worker, without the spinlock; it sleeps.
-    pub(crate) fn accept<E: Events>(self, context: &Context, events: &Arc<E>) -> Result<Link<E>> {
+    pub(crate) fn accept<E: Events>(
+        self,
+        context: &Context,
+        events: &Arc<E>,
+        joined: Option<&Joined>,
+    ) -> Result<Link<E>> {
         match self {
-            Self::Rdma(request) => request.accept(&context.rdma, events).map(Link::Rdma),
-            Self::Tcp(request) => request.accept(&context.tcp, events.clone()).map(Link::Tcp),
+            Self::Rdma(request) => request
+                .accept(&context.rdma, events, joined)
+                .map(Link::Rdma),
+            Self::Tcp(request) => request
+                .accept(&context.tcp, events.clone(), joined)
+                .map(Link::Tcp),
         }
     }
 }
@@ -124,9 +165,27 @@ impl Progress {
 /// Context: the worker, without the spinlock. Every method sleeps.
 pub(crate) enum Attempt<E: Events> {
     /// Through rdma_cm.
-    Rdma(rdma::Attempt<E>),
+    Rdma(KBox<rdma::Attempt<E>>),
     /// Over TCP.
-    Tcp(tcp::Attempt),
+    Tcp(KBox<tcp::Attempt>),
+}
+
+/// Where an attempt goes.
+#[derive(Clone, Copy)]
+pub(super) struct Target {
+    /// The addresses and the transport of its path, and the connection's TOS.
+    pub(super) key: ConnectionKey,
+    /// See [`Dial::join`].
+    pub(super) join: Option<(Join, u64)>,
+    /// See [`Dial::falls_back`].
+    pub(super) falls_back: bool,
+}
+
+impl Target {
+    /// Whether the request has a proof, and so needs no privileged port.
+    pub(super) fn has_proof(&self) -> bool {
+        self.join.is_some_and(|(join, _)| !join.is_plain())
+    }
 }
 
 /// The attempts that have come before one, by which it picks its source port.
@@ -152,18 +211,30 @@ pub(crate) enum Advance<E: Events> {
 }
 
 impl<E: Events> Attempt<E> {
-    /// Starts to connect. The link is sized for the `expected` mode, before the peer has chosen.
+    /// Starts to connect, where the connection's key says unless there is a `dial`. The link is
+    /// sized for the `expected` mode, before the peer has chosen.
     pub(crate) fn connect(
         context: &Context,
         events: &Arc<E>,
         expected: Mode,
         tries: Tries,
+        dial: Option<Dial>,
     ) -> Result<Self> {
-        match events.key().transport {
+        let target = Target {
+            key: dial.map_or(*events.key(), |dial| dial.path.key(events.key().tos)),
+            join: dial.and_then(|dial| dial.join),
+            falls_back: dial.is_some_and(|dial| dial.falls_back),
+        };
+        match target.key.transport {
             Transport::Rdma => {
-                rdma::Attempt::connect(&context.rdma, events, expected, tries).map(Self::Rdma)
+                let attempt =
+                    rdma::Attempt::connect(&context.rdma, events, target, expected, tries)?;
+                Ok(Self::Rdma(KBox::new(attempt, GFP_KERNEL)?))
             }
-            Transport::Tcp => Ok(Self::Tcp(tcp::Attempt::new(events.clone(), tries.number))),
+            Transport::Tcp => {
+                let attempt = tcp::Attempt::new(events.clone(), target, tries.number);
+                Ok(Self::Tcp(KBox::new(attempt, GFP_KERNEL)?))
+            }
             Transport::Loopback => Err(EINVAL),
         }
     }
@@ -188,10 +259,10 @@ impl<E: Events> Attempt<E> {
     pub(crate) fn abandon(self, context: &Context) -> Option<Link<E>> {
         match self {
             Self::Rdma(attempt) => {
-                attempt.abandon(&context.rdma);
+                KBox::into_inner(attempt).abandon(&context.rdma);
                 None
             }
-            Self::Tcp(attempt) => attempt.abandon(&context.tcp),
+            Self::Tcp(attempt) => KBox::into_inner(attempt).abandon(&context.tcp),
         }
     }
 }

@@ -18,6 +18,7 @@ use crate::{
         congestion::Groups,
         lifecycle::Lifecycle,
         link::Tick,
+        path::Activity,
         Mode,
         Peer, //
     },
@@ -317,6 +318,14 @@ impl<E: Events> Link<E> {
         }
     }
 
+    /// What it has done since the last call.
+    pub(crate) fn take_activity(&mut self) -> Activity {
+        match self {
+            Self::Rdma(link) => link.take_activity(),
+            Self::Tcp(_) => Activity::default(),
+        }
+    }
+
     /// What `RDS_INFO_*` shows of it.
     pub(crate) fn info(&self) -> LinkInfo {
         match self {
@@ -351,10 +360,15 @@ impl<E: Events> Link<E> {
     /// Ends it without waiting for the peer. Afterwards no event of it follows, and no device uses
     /// the memory of a message.
     ///
+    /// A connection that `has_paths` does not wait for a queue pair to be destroyed either. On rxe
+    /// that lasts for as long as a dead interface holds any of its packets.
+    ///
     /// Context: the worker, without the spinlock; it sleeps.
-    pub(crate) fn drain(self) -> Drained {
+    pub(crate) fn drain(self, context: &super::Context, has_paths: bool) -> Drained {
         match self {
-            Self::Rdma(link) => Drained::Rdma(KBox::into_inner(link).drain()),
+            Self::Rdma(link) => {
+                Drained::Rdma(KBox::into_inner(link).drain(has_paths.then_some(&context.rdma)))
+            }
             Self::Tcp(link) => Drained::Tcp(KBox::into_inner(link).drain()),
         }
     }

@@ -33,6 +33,7 @@ pub(crate) use handshake::{
     Incoming,
     Progress,
     Request,
+    Taken,
     Tries, //
 };
 pub(crate) use link::{
@@ -68,6 +69,8 @@ use crate::{
     }, //
 };
 use cause::Name;
+use core::net::IpAddr;
+use handshake::Target;
 use kernel::{
     prelude::*,
     sync::Arc, //
@@ -114,11 +117,24 @@ pub(crate) trait Events: Send + Sync + 'static {
     fn input(&self, input: &mut Input<'_>);
 }
 
-/// Is given each request that the protocol admits, and returns `None` if it does not keep it.
-type Take = dyn Fn(Incoming<'_>) -> Option<()> + Send + Sync;
+/// A network namespace, as its listeners see it.
+pub(crate) trait Listening: Send + Sync {
+    /// Is given each request that the protocol admits.
+    ///
+    /// Context: as for [`Events::progressed`], except that it may allocate.
+    fn take(&self, incoming: Incoming<'_>) -> Taken;
 
-/// Says whether a connection expects a lane from a TCP port.
-type Awaits = dyn Fn(&ConnectionKey, u16) -> bool + Send + Sync;
+    /// Asks [`Link::awaits`] of the connection of `key`, if that exists.
+    ///
+    /// Context: process.
+    fn awaits(&self, key: &ConnectionKey, port: u16) -> bool;
+
+    /// Addresses, interfaces or devices may have changed. If `has_new_port`, peers may have become
+    /// reachable.
+    ///
+    /// Context: process; it may sleep, but may not wait for the listeners.
+    fn changed(&self, has_new_port: bool);
+}
 
 /// The module's hold on the transports. Dropping it sleeps until every [`Context`] is gone.
 pub(crate) struct Transports {
@@ -212,6 +228,20 @@ impl Context {
             .ok_or(EADDRNOTAVAIL)
     }
 
+    /// Whether the `listen` parameter lets `ip` have a listener.
+    ///
+    /// Context: any.
+    pub(crate) fn may_listen(&self, ip: IpAddr) -> bool {
+        self.rdma.may_listen(ip)
+    }
+
+    /// Whether an RDMA device serves the local `address` now.
+    ///
+    /// Context: process; it sleeps.
+    pub(crate) fn has_device(&self, address: Address) -> bool {
+        self.rdma.claim(address).is_ok()
+    }
+
     /// An attempt or a link of `key` has ended, so requests that it has kept waiting can go on.
     ///
     /// Context: process or bottom half.
@@ -250,25 +280,16 @@ pub(crate) struct Listeners {
 }
 
 impl Listeners {
-    /// Listens, and calls `take` with each request that the protocol admits. That returns whether
-    /// it kept the request, and runs as [`Events::progressed`] does, except that it may allocate.
-    /// `wake` is called, in process context, when peers may have become reachable. So is
-    /// `awaits`, to ask [`Link::awaits`] of a connection, if that exists.
+    /// Listens, and reports to `owner`.
     ///
     /// Context: process; it sleeps.
-    pub(crate) fn new(
-        context: &Context,
-        take: impl Fn(Incoming<'_>) -> Option<()> + Send + Sync + 'static,
-        wake: impl Fn() + Send + Sync + 'static,
-        awaits: impl Fn(&ConnectionKey, u16) -> bool + Send + Sync + 'static,
-    ) -> Result<Self> {
-        let take: Arc<Take> = Arc::new(take, GFP_KERNEL)?;
+    pub(crate) fn new(context: &Context, owner: Arc<dyn Listening>) -> Result<Self> {
         let tcp = KBox::new(
-            tcp::Listeners::new(&context.tcp, take.clone(), Arc::new(awaits, GFP_KERNEL)?)?,
+            tcp::Listeners::new(&context.tcp, owner.clone())?,
             GFP_KERNEL,
         )?;
         Ok(Self {
-            _rdma: rdma::Listeners::new(&context.rdma, take, wake, tcp)?,
+            _rdma: rdma::Listeners::new(&context.rdma, owner, tcp)?,
         })
     }
 }

@@ -6,6 +6,7 @@
 //! [`phases`] the worker.
 
 mod phases;
+mod placed;
 mod report;
 mod sending;
 
@@ -13,6 +14,10 @@ pub(super) use phases::{
     Answer,
     Ended,
     Next, //
+};
+pub(crate) use placed::{
+    PathInfo,
+    Switch, //
 };
 pub(crate) use report::{
     ConnectionInfo,
@@ -33,6 +38,7 @@ use crate::{
             Phase, //
         },
         link::TICK,
+        path::Joined,
         session::ReceiveState,
         Role, //
     },
@@ -54,6 +60,7 @@ use crate::{
     }, //
 };
 use kernel::{
+    alloc::KBox,
     sync::lock::Guard,
     time::{
         Delta,
@@ -61,6 +68,7 @@ use kernel::{
         Monotonic, //
     }, //
 };
+use placed::Placed;
 
 /// Whether a connection makes and accepts links.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,6 +106,10 @@ pub(super) struct State {
     history: History,
     /// Whether it may have a link.
     service: Service,
+    /// Its paths, if it has several or is the monitor of one.
+    placed: Option<KBox<Placed>>,
+    /// The peer of its last link knows how to use several.
+    peer_has_paths: bool,
 }
 
 impl State {
@@ -113,6 +125,8 @@ impl State {
             pending: Pending::new(),
             history: History::default(),
             service: Service::Open,
+            placed: None,
+            peer_has_paths: false,
         }
     }
 
@@ -190,7 +204,11 @@ impl<'a> Locked<'a> {
     /// Stops all sending, and has the worker end the attempt or the link, if there is one.
     #[cold]
     pub(super) fn fail(&mut self, cause: Cause) {
-        if self.state.lifecycle.phase() != Phase::Down && self.state.pending.add_failure(cause) {
+        let (phase, is_first) = (self.state.lifecycle.phase(), !self.has_failed());
+        if phase != Phase::Down && self.state.pending.add_failure(cause) {
+            if let Some(placed) = self.state.placed.as_mut().filter(|_| is_first) {
+                placed.failed(phase, cause);
+            }
             self.connection.work.run_now();
         }
     }
@@ -232,9 +250,15 @@ impl<'a> Locked<'a> {
         self.connection.work.run_now();
     }
 
-    /// Leaves a peer's request for the worker, unless another waits.
-    pub(super) fn offer(&mut self, incoming: Incoming<'_>) -> Option<()> {
+    /// Leaves a peer's request for the worker, unless another waits or the worker has stopped.
+    pub(super) fn offer(&mut self, incoming: Incoming<'_>, joined: Option<Joined>) -> Option<()> {
+        if self.is_closed() {
+            return None;
+        }
         self.state.pending.add_request(incoming)?;
+        if let Some(placed) = &mut self.state.placed {
+            placed.offer(joined);
+        }
         self.connection.work.run_now();
         Some(())
     }
@@ -291,7 +315,7 @@ impl<'a> Locked<'a> {
     pub(super) fn close_if_idle(&mut self) -> Option<ReceiveState> {
         let sequence = self.idle_state()?;
         self.set_service(Service::Closed);
-        self.state.session = Session::new();
+        (self.state.session, self.state.placed) = (Session::new(), None);
         Some(sequence)
     }
 
@@ -382,6 +406,9 @@ impl<'a> Locked<'a> {
         if has_released {
             state.waiting_since = None;
         }
+        if let Some(placed) = state.placed.as_mut().filter(|_| round.has_frames()) {
+            placed.heard(has_released && state.session.outbox().is_empty());
+        }
         if let Some(link) = &mut state.link {
             state.progressed |= has_released;
             link.report_operations(&state.session);
@@ -436,6 +463,9 @@ impl<'a> Locked<'a> {
         if self.state.ticking_since.is_none() {
             self.state.ticking_since = Some(Instant::now());
             self.connection.work.run_after(time::delta(TICK));
+            if let Some(placed) = &self.state.placed {
+                placed.wake();
+            }
         }
     }
 }

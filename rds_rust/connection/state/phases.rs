@@ -22,6 +22,7 @@ use crate::{
             Tick,
             TICK, //
         },
+        path::Joined,
         Mode,
         Peer, //
     },
@@ -44,6 +45,7 @@ use crate::{
         StepResult, //
     }, //
 };
+use core::cmp::Ordering;
 use kernel::time::{
     Delta,
     Instant, //
@@ -115,28 +117,48 @@ impl Locked<'_> {
         self.state.lifecycle.failures()
     }
 
-    /// Takes the peer's request, if one waits.
-    pub(in crate::connection) fn take_request(&mut self) -> Option<Request> {
+    /// Takes the peer's request, if one waits, and what goes with it if it is a join.
+    pub(in crate::connection) fn take_request(&mut self) -> Option<(Request, Option<Joined>)> {
         let request = self.state.pending.take_request()?;
         self.counter(Counter::ConnectRaced)
             .add((self.state.lifecycle.phase() == Phase::Connecting).into());
-        Some(request)
+        Some((
+            request,
+            self.state
+                .placed
+                .as_mut()
+                .and_then(|placed| placed.take_offered()),
+        ))
     }
 
     /// Decides on a request of the peer's.
-    pub(in crate::connection) fn answer(&mut self, request: Request) -> Answer {
+    pub(in crate::connection) fn answer(
+        &mut self,
+        request: Request,
+        joined: Option<&Joined>,
+    ) -> Answer {
         let (state, key) = (&mut *self.state, &self.connection.key);
-        let (phase, origin) = (state.lifecycle.phase(), request.origin());
+        let phase = state.lifecycle.phase();
+        let origin = joined.map_or(request.origin(), |_| Origin::Privileged);
         let link = state.usable_link();
         if let Some(lane) = link.and_then(|(link, session)| link.lane_for(&request, session)) {
             return Answer::Join(request, lane);
         }
+        // The paths that a join has come by may have been withdrawn since.
+        let standing = match &mut state.placed {
+            _ if request.is_join() != joined.is_some() => None,
+            Some(placed) => placed.compare(joined),
+            None => joined.is_none().then_some(Ordering::Equal),
+        };
+        let Some(standing) = standing else {
+            return Answer::Reject(request);
+        };
         let admission = match state.service {
             Service::Open if request.asks_for_call() => state.lifecycle.call_requested(time::now()),
             Service::Open => {
                 state
                     .lifecycle
-                    .request_arrived(time::now(), key, request.mode(), origin)
+                    .request_arrived(time::now(), key, request.mode(), origin, standing)
             }
             Service::Suspended | Service::Closed => Admission::Reject,
         };
@@ -150,15 +172,11 @@ impl Locked<'_> {
             }
             Admission::Probe => {
                 self.counter(Counter::ConnectUnproven).count();
-                if self.state.session.outbox().is_empty() {
-                    // Without memory there is no probe, and the peer's next request asks again.
-                    let _ = self.queue(Message::probe(Body::default()));
-                    self.transmit();
-                }
+                self.probe();
                 Answer::Reject(request)
             }
             Admission::Accept => {
-                self.begin_accepting();
+                self.begin_accepting(joined);
                 Answer::Accept(request)
             }
             Admission::Replace => {
@@ -170,11 +188,25 @@ impl Locked<'_> {
         }
     }
 
+    /// Has the link, or else one attempt, show whether the peer is there.
+    pub(in crate::connection) fn probe(&mut self) {
+        if self.state.session.outbox().is_empty() {
+            // Without memory there is no probe, and whoever wanted it asks again.
+            let _ = self.queue(Message::probe(Body::default()));
+            self.transmit();
+        }
+    }
+
     /// Begins an attempt that the peer has asked for. The connection is down.
-    pub(in crate::connection) fn begin_accepting(&mut self) {
+    pub(in crate::connection) fn begin_accepting(&mut self, joined: Option<&Joined>) {
         self.state
             .lifecycle
             .accept(time::now(), sysctl::connect_timeout());
+        match &mut self.state.placed {
+            Some(placed) => placed.accept(joined),
+            None if joined.is_some() => self.fail(Cause::PathWithdrawn),
+            None => {}
+        }
         self.trace_state();
     }
 
@@ -182,12 +214,14 @@ impl Locked<'_> {
     /// has timed out.
     pub(in crate::connection) fn next(&mut self, has_turn: bool) -> Result<Next, Cause> {
         self.stalled_for();
+        // A monitor makes one attempt for each probe that it is given.
+        let rests = self.is_monitor() && self.state.session.outbox().is_empty();
         let (state, now) = (&mut *self.state, time::now());
         state
             .lifecycle
             .other_handshake_ended(self.connection.host.last_handshake());
         let due = match state.lifecycle.phase() {
-            Phase::Down if state.service != Service::Open => Due::Nothing,
+            Phase::Down if rests || state.service != Service::Open => Due::Nothing,
             _ => state.lifecycle.due(now, state.session.demand()),
         };
         let tick = state
@@ -265,11 +299,11 @@ impl Locked<'_> {
         }
     }
 
-    /// Enters the phase `Up` if messages have begun to flow.
-    pub(in crate::connection) fn open_if_live(&mut self) {
-        if let Some(peer) = self.state.live_link().map(Link::peer) {
-            self.opened(peer);
-        }
+    /// Enters the phase `Up` if messages have begun to flow. Returns whether it has just now.
+    pub(in crate::connection) fn open_if_live(&mut self) -> bool {
+        let is_opening = self.state.lifecycle.phase() == Phase::Opening;
+        let peer = self.state.live_link().map(Link::peer);
+        peer.inspect(|&peer| self.opened(peer)).is_some() && is_opening
     }
 
     /// Messages can flow, or could until a moment ago.
@@ -286,6 +320,8 @@ impl Locked<'_> {
             self.connection.host.set_last_handshake(now);
         }
         self.state.lifecycle.opened(now, peer.origin);
+        self.state.peer_has_paths = peer.has_paths;
+        self.placed_opened(now);
         self.trace_state();
     }
 
@@ -367,9 +403,10 @@ impl Locked<'_> {
             self.state.session.release_acknowledged();
             Counter::ConnReset.count();
         }
-        let state = &mut *self.state;
-        state.session.rewind();
-        let cause = state.pending.finish();
+        self.state.session.rewind();
+        let cause = self.state.pending.finish();
+        self.placed_ended(cause);
+        let (is_monitor, state) = (self.is_monitor(), &mut *self.state);
         let ended = Ended {
             cause,
             was_up: state.lifecycle.phase() == Phase::Up,
@@ -384,13 +421,15 @@ impl Locked<'_> {
             .ended(time::now(), ending, sysctl::backoff(), sys::random() as u32);
         state.ticking_since = None;
         state.history.add(cause);
-        trace::ended(
-            &self.connection.key,
-            None,
-            &state.lifecycle,
-            cause.into(),
-            &cause,
-        );
+        if !is_monitor {
+            trace::ended(
+                &self.connection.key,
+                None,
+                &state.lifecycle,
+                cause.into(),
+                &cause,
+            );
+        }
         ended
     }
 
@@ -404,10 +443,11 @@ impl Locked<'_> {
         sys::check((has_attempt, self.state.link.is_some()) == expected);
     }
 
-    /// Records a new phase.
+    /// Records a new phase. That of a monitor would pass for one of the connection with its key.
     fn trace_state(&self) {
         let (key, lifecycle) = (&self.connection.key, &self.state.lifecycle);
         match &self.state.link {
+            _ if self.is_monitor() => {}
             Some(link) => link.trace_state(key, lifecycle),
             None => trace::state(key, None, lifecycle),
         }

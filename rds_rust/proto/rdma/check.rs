@@ -4,15 +4,37 @@
 //!
 //! A device answers a bad cookie by ending the queue pair, and often cannot say whose it was. A
 //! check costs a round trip instead. Each direction of a link has one at a time.
+//!
+//! A cookie is of one device. On a link to another, the check also fetches the cookie that the
+//! region has there.
 
 use super::super::{
-    region::Access,
-    wire::native::{
-        ALLOWED,
-        REFUSED, //
+    control::Cookie,
+    wire::{
+        native::{
+            parse_cookie,
+            Check,
+            ALLOWED,
+            REFUSED, //
+        },
+        Reader, //
     },
     Violation, //
 };
+
+/// The translations that a link keeps. A message can need two.
+const TRANSLATIONS: usize = 4;
+
+/// What the owner of a region says to a check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// The access would succeed, with this cookie.
+    Allowed(Cookie),
+    /// It would not.
+    Refused,
+    /// The region has yet to be registered on the link's device.
+    Pending,
+}
 
 /// What the peer has said of one message's operations, which are checked in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -30,10 +52,16 @@ pub(super) struct Checks {
     sequence: u64,
     answers: Answers,
     awaits_answer: bool,
-    /// The peer's check, until it has been looked up.
-    received: Option<Access>,
+    /// The cookie that the answer is to translate.
+    translating: Option<Cookie>,
+    /// Cookies, each with what it stands for on this link. The newest comes first.
+    translations: [Option<(Cookie, Cookie)>; TRANSLATIONS],
+    /// The peer's check, until it has its verdict.
+    received: Option<Check>,
     /// The flag that the next frame answers it with, or 0.
     answer: u8,
+    /// The cookie that goes with that.
+    answer_cookie: Option<Cookie>,
 }
 
 impl Checks {
@@ -46,16 +74,32 @@ impl Checks {
         }
     }
 
-    /// A check for the message with this number has been posted.
-    pub(super) fn sent(&mut self, sequence: u64) {
+    /// What `cookie` stands for, if that is known.
+    pub(super) fn translation(&self, cookie: Cookie) -> Option<Cookie> {
+        let mut known = self.translations.iter().flatten();
+        known.find(|(from, _)| *from == cookie).map(|(_, to)| *to)
+    }
+
+    /// A check for the message with this number has been posted, which may be `translating`.
+    pub(super) fn sent(&mut self, sequence: u64, translating: Option<Cookie>) {
+        self.translating = translating;
         self.answers = self.answers(sequence).unwrap_or_default();
         (self.sequence, self.awaits_answer) = (sequence, true);
     }
 
     /// Takes in the answer among a frame's `flags`, and returns whether it allows the access.
-    pub(super) fn answered(&mut self, flags: u8) -> Result<bool, Violation> {
+    pub(super) fn answered(
+        &mut self,
+        flags: u8,
+        reader: &mut Reader<'_>,
+    ) -> Result<bool, Violation> {
         if !core::mem::take(&mut self.awaits_answer) || flags == ALLOWED | REFUSED {
             return Err(Violation::StrayAnswer);
+        }
+        if let Some(from) = self.translating.take().filter(|_| flags == ALLOWED) {
+            let to = parse_cookie(reader)?;
+            self.translations.rotate_right(1);
+            self.translations[0] = Some((from, to));
         }
         self.answers.allowed += usize::from(flags == ALLOWED);
         self.answers.refused = flags == REFUSED;
@@ -63,23 +107,31 @@ impl Checks {
     }
 
     /// Takes in the peer's check.
-    pub(super) fn received(&mut self, access: Access) -> Result<(), Violation> {
-        match self.answer == 0 && self.received.replace(access).is_none() {
+    pub(super) fn received(&mut self, check: Check) -> Result<(), Violation> {
+        match self.answer == 0 && self.received.replace(check).is_none() {
             true => Ok(()),
             false => Err(Violation::SecondCheck),
         }
     }
 
-    /// Answers the peer's check, if one has come, by what `is_allowed` says.
+    /// Answers the peer's check, if one has come, by what `judge` says.
     #[inline]
-    pub(super) fn answer(&mut self, is_allowed: impl FnOnce(&Access) -> bool) {
-        if let Some(access) = self.received.take() {
-            self.answer = if is_allowed(&access) {
-                ALLOWED
-            } else {
-                REFUSED
-            };
-        }
+    pub(super) fn answer(&mut self, judge: impl FnOnce(&Check) -> Verdict) {
+        let Some(check) = &self.received else {
+            return;
+        };
+        (self.answer, self.answer_cookie) = match judge(check) {
+            Verdict::Allowed(cookie) => (ALLOWED, check.translates.then_some(cookie)),
+            Verdict::Refused => (REFUSED, None),
+            Verdict::Pending => return,
+        };
+        self.received = None;
+    }
+
+    /// The cookie that the next frame has to carry.
+    #[inline(always)]
+    pub(super) fn answer_cookie(&self) -> Option<Cookie> {
+        self.answer_cookie
     }
 
     /// The flag that the next frame has to carry, or 0.
@@ -89,6 +141,6 @@ impl Checks {
 
     /// A frame with [`Self::answer_flag`] has been posted.
     pub(super) fn answer_sent(&mut self) {
-        self.answer = 0;
+        (self.answer, self.answer_cookie) = (0, None);
     }
 }

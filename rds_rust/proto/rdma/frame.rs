@@ -4,6 +4,7 @@
 
 use super::{
     super::{
+        control::Cookie,
         link::{
             packing::End,
             Part, //
@@ -21,9 +22,11 @@ use super::{
 };
 use core::ops::Range;
 
-/// Room for a native header with its updates and a check, which is the longest head.
-pub(super) const MAX_HEAD: usize =
-    native::HEADER_LEN + native::MAX_UPDATES * native::UPDATE_LEN + native::CHECK_LEN;
+/// Room for a native header with its updates, a cookie and a check, which is the longest head.
+pub(super) const MAX_HEAD: usize = native::HEADER_LEN
+    + native::MAX_UPDATES * native::UPDATE_LEN
+    + native::COOKIE_LEN
+    + native::CHECK_LEN;
 
 /// What follows a frame's head.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +62,8 @@ pub(crate) struct Frame {
     pub(super) flags: u8,
     /// The message whose acknowledgement will end the wait for packing that this frame begins.
     pub(super) pacer: Option<u64>,
+    /// It is a check that asks to have this cookie translated.
+    pub(super) translating: Option<Cookie>,
 }
 
 impl Frame {
@@ -75,6 +80,7 @@ impl Frame {
             body: Body::Empty,
             flags,
             pacer: None,
+            translating: None,
         }
     }
 

@@ -15,6 +15,7 @@ pub(crate) mod operation;
 pub(crate) mod recovery;
 pub(crate) mod ring;
 
+pub(crate) use check::Verdict;
 pub(crate) use frame::Frame;
 
 use super::{
@@ -22,6 +23,7 @@ use super::{
         Groups,
         PortMap, //
     },
+    control::Cookie,
     lifecycle::Origin,
     link::{
         Arrival,
@@ -34,10 +36,12 @@ use super::{
         Outbox,
         Queue, //
     },
-    region::Access,
     session::Session,
     time::Duration,
-    wire,
+    wire::{
+        self,
+        native::Check, //
+    },
     Mode,
     Peer,
     Role,
@@ -83,6 +87,8 @@ pub(crate) struct Settings {
     pub(crate) peer_timeout: Duration,
     /// The device's fence is not to be used. It never is on iWARP, whatever this says.
     pub(crate) avoid_fence: bool,
+    /// The link goes to another address of the peer than the one that programs name.
+    pub(crate) is_alternate: bool,
     /// The number of the first send request. Any will do; tests start near the wrap.
     pub(crate) first_slot: u32,
 }
@@ -225,6 +231,7 @@ impl Link {
                 true => Origin::Privileged,
                 false => Origin::Unproven,
             },
+            has_paths: self.peer_has(wire::native::PATHS),
         }
     }
 
@@ -393,11 +400,27 @@ impl Link {
         Ok(arrival)
     }
 
-    /// Follows [`Self::receive`]. If the frame has a cookie check, `is_allowed` gives the answer.
+    /// Follows [`Self::receive`]. If the frame has a cookie check, `judge` gives the answer. After
+    /// [`Verdict::Pending`] this has to be called again.
     #[inline]
-    pub(crate) fn answer_check(&mut self, is_allowed: impl FnOnce(&Access) -> bool) {
+    pub(crate) fn answer_check(&mut self, judge: impl FnOnce(&Check) -> Verdict) {
         if let Dialect::Native(native) = &mut self.dialect {
-            native.checks.answer(is_allowed);
+            native.checks.answer(judge);
+        }
+    }
+
+    /// Takes a slot of the send ring, which is not full, for the signaled registration that such a
+    /// verdict waits for.
+    pub(crate) fn registration_sent(&mut self) {
+        self.common.ring.post(ring::Signal::Routine);
+    }
+
+    /// What an operation's requests name the region of `cookie` by. It is known once
+    /// [`Self::admit`] has said to start.
+    pub(crate) fn remote(&self, cookie: Cookie) -> Option<Cookie> {
+        match &self.dialect {
+            Dialect::Classic(_) => Some(cookie),
+            Dialect::Native(native) => native.remote(cookie),
         }
     }
 

@@ -13,6 +13,7 @@ use super::{
             PortMap,
             GROUPS, //
         },
+        control::Cookie,
         link::{
             packing::{
                 fill_batch,
@@ -87,6 +88,8 @@ pub(super) struct Native {
     pub(super) checks: Checks,
     /// What the peer's greeting says that it can do.
     pub(super) peer_features: u32,
+    /// See [`Settings::is_alternate`].
+    is_alternate: bool,
     /// The allowance that the next frame states, and that which the last one did.
     allowance: u16,
     allowance_sent: u16,
@@ -124,6 +127,7 @@ impl Native {
             credits: Credits::new(settings.receive_slots, role, settings.small_buffers),
             checks: Checks::default(),
             peer_features: 0,
+            is_alternate: settings.is_alternate,
             allowance: 1,
             allowance_sent: 0,
             last_read: None,
@@ -188,7 +192,8 @@ impl Native {
             || !self.map_complete_sent;
         let speak = urgent && self.credits.allow_control();
         let updates = common.changed.len().min(MAX_UPDATES);
-        let room = frame_size - HEADER_LEN - updates * UPDATE_LEN;
+        let cookie_len = self.checks.answer_cookie().map_or(0, |_| COOKIE_LEN);
+        let room = frame_size - HEADER_LEN - updates * UPDATE_LEN - cookie_len;
 
         let instead = match outbox.current() {
             None => Some(Step::Stop(if urgent {
@@ -220,8 +225,27 @@ impl Native {
         map: Option<&PortMap<S>>,
         access: &Access,
     ) -> Option<Frame> {
-        let frame = || self.frame(common, outbox, map, Batch::default(), Some(access));
-        self.credits.allow_data().then(frame)
+        let check = Check {
+            access: *access,
+            translates: self.translates(access.cookie),
+        };
+        self.credits.allow_data().then(|| Frame {
+            translating: check.translates.then_some(access.cookie),
+            ..self.frame(common, outbox, map, Batch::default(), Some(&check))
+        })
+    }
+
+    /// Whether `cookie` is not of the device at the other end of this link.
+    fn translates(&self, cookie: Cookie) -> bool {
+        self.is_alternate || (cookie.is_indirect() && self.peer_features & PATHS != 0)
+    }
+
+    /// What the peer's device knows the region of `cookie` by, unless the peer has to be asked.
+    pub(super) fn remote(&self, cookie: Cookie) -> Option<Cookie> {
+        match self.translates(cookie) {
+            true => self.checks.translation(cookie),
+            false => Some(cookie),
+        }
     }
 
     #[inline(always)]
@@ -279,7 +303,7 @@ impl Native {
         outbox: &Outbox<Q>,
         map: Option<&PortMap<S>>,
         batch: Batch,
-        check: Option<&Access>,
+        check: Option<&Check>,
     ) -> Frame {
         let has_batch = batch.len > 0;
         let throttled = (has_batch || self.asks_for_answer) && self.credits.is_last_for_data();
@@ -308,8 +332,11 @@ impl Native {
                 Update { group, congested }.encode(&mut head);
             }
         }
-        if let Some(access) = check {
-            encode_check(access, &mut head);
+        if let Some(cookie) = self.checks.answer_cookie() {
+            encode_cookie(cookie, &mut head);
+        }
+        if let Some(check) = check {
+            encode_check(check, &mut head);
         }
         let signal = match common.ring.next_signal(throttled && batch.leaves_some) {
             Signal::No if batch.len >= common.signaled_len => Signal::Routine,
@@ -357,7 +384,7 @@ impl Native {
         }
         if frame.flags & CHECK != 0 {
             let sequence = outbox.current().map_or(0, |next| next.header.sequence);
-            self.checks.sent(sequence);
+            self.checks.sent(sequence, frame.translating);
         }
     }
 
@@ -476,15 +503,15 @@ impl Native {
         session: &mut Session<Q>,
     ) -> Result<(), Violation> {
         if let answer @ 1.. = flags & (ALLOWED | REFUSED) {
-            session.checks_due = match self.checks.answered(answer)? {
+            session.checks_due = match self.checks.answered(answer, reader)? {
                 true => session.checks_due.saturating_sub(1),
                 false => CHECKS_AFTER_REFUSAL,
             };
         }
         if flags & CHECK != 0 {
-            let access = parse_check(reader)?;
-            self.checks.received(access)?;
-            if access.kind == AccessKind::Atomic {
+            let check = parse_check(reader)?;
+            self.checks.received(check)?;
+            if check.access.kind == AccessKind::Atomic {
                 session.checks_due = session.checks_due.max(CHECKS_BESIDE_ATOMIC);
             }
         }

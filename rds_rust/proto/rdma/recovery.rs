@@ -113,6 +113,7 @@ impl Sequel {
 
 /// What to do with the current message, none of whose operations this link has started.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "nothing here allocates")]
 pub(crate) enum Admission {
     /// Start them.
     Start,
@@ -143,6 +144,9 @@ impl Link {
         let native = match &self.dialect {
             Dialect::Native(native) if self.peer_has(ANSWERS_CHECKS) => native,
             _ if any(&has_begun) => return Admission::Fail { refused: None },
+            _ if any(&|history| self.remote(history.access.cookie).is_none()) => {
+                return Admission::Fail { refused: None }
+            }
             _ => return Admission::Start,
         };
         let generation = session.receive_sequence.peer_generation();
@@ -159,7 +163,8 @@ impl Link {
         // under an atomic, and no read there will be repeated behind a write.
         let needs_check = session.checks_due > 0
             || any(&|history| has_begun(history) || history.access.kind == AccessKind::Atomic)
-            || any(&|history| native.overwrites_read(&history.access, outbox));
+            || any(&|history| native.overwrites_read(&history.access, outbox))
+            || any(&|history| native.remote(history.access.cookie).is_none());
         let unanswered = operations
             .clone()
             .enumerate()

@@ -35,6 +35,7 @@ use super::{
     },
     outbox::{
         Key,
+        Message,
         Outbox,
         Queue, //
     },
@@ -95,6 +96,9 @@ pub(crate) enum Step {
     Send(Frame),
     /// Call [`Outbox::split`] for the message with this key, which is the current one.
     Split(Key),
+    /// End the current message's RDMA operations, and call [`Outbox::skip_current`]. Its connection
+    /// has fallen back to TCP, which cannot carry them.
+    Fail,
     /// Nothing for now, for the reason that [`Link::wait`] gives.
     Stop,
 }
@@ -217,7 +221,11 @@ impl Link {
             Mode::Classic => Origin::Unproven,
             Mode::Native => Origin::Privileged,
         };
-        Peer { mode, origin }
+        Peer {
+            mode,
+            origin,
+            has_paths: matches!(&self.dialect, Dialect::Native(native) if native.peer_has_paths),
+        }
     }
 
     /// The lane that it sends on, once there is one.
@@ -335,6 +343,13 @@ impl Link {
             .current_to_split(self.mode() == Mode::Classic)
         {
             return Step::Split(key);
+        } else if self.is_open()
+            && session
+                .outbox
+                .current()
+                .is_some_and(Message::awaits_operation)
+        {
+            return Step::Fail;
         }
         Step::Send(match &self.dialect {
             Dialect::Classic(classic) => classic.frame(session, !self.changed.is_empty()),

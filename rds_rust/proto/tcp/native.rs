@@ -32,6 +32,7 @@ use super::{
                 KEEPS_ALLOWANCE,
                 MAP_COMPLETE,
                 MAX_UPDATES,
+                PATHS,
                 PRIVILEGED_PORTS,
                 UPDATE_LEN, //
             },
@@ -62,6 +63,8 @@ pub(super) struct Native {
     greeting_sent: bool,
     /// The size of the frames that this end sends, known once the peer has greeted.
     frame_size: Option<usize>,
+    /// Its greeting has [`PATHS`].
+    pub(super) peer_has_paths: bool,
     /// The last sequence number received on this link.
     ack: u64,
     /// Any of a message has arrived since the last frame was sent.
@@ -145,7 +148,7 @@ impl Native {
         let (Some(frame_size), true) = (self.frame_size, self.greeting_sent) else {
             let mut head = self.head(GREETING, 0, GREETING_LEN);
             session
-                .greeting(FRAME_SIZE, PRIVILEGED_PORTS | KEEPS_ALLOWANCE)
+                .greeting(FRAME_SIZE, PRIVILEGED_PORTS | KEEPS_ALLOWANCE | PATHS)
                 .encode(&mut head);
             return Frame::new(head, Body::Empty, 0);
         };
@@ -239,6 +242,7 @@ impl Native {
             Control::Greeting(greeting) => {
                 session.greeted(greeting)?;
                 self.frame_size = Some(FRAME_SIZE.min(greeting.frame_size as usize));
+                self.peer_has_paths = greeting.features & PATHS != 0;
                 self.unconfirmed = peer_map.occupied();
             }
             Control::Update(update) => {

@@ -34,6 +34,7 @@ use super::super::{
             LENGTH_LEN,
             PROBE_PORT, //
         },
+        Encoded,
         Reader, //
     },
     Header,
@@ -89,6 +90,8 @@ enum State {
     Greeting,
     /// Whatever is left of the frame: record headers and payloads.
     Body,
+    /// The cookie of the record header that starts so.
+    Cookie([u8; native::RECORD_LEN]),
     /// So many bytes that mean nothing, up to the end of the frame.
     Skip(usize),
 }
@@ -224,6 +227,7 @@ impl Parser {
                     None => None,
                 },
                 State::Body => self.record(chunk).map(|()| None)?,
+                State::Cookie(record) => self.cookie(chunk, &record).map(|()| None)?,
                 State::Classic => self.classic_header(chunk)?,
                 State::Map(group) => self.group(chunk, group),
                 State::Start => self.start(chunk)?,
@@ -440,8 +444,26 @@ impl Parser {
         let Some(bytes) = self.take_part::<{ native::RECORD_LEN }>(chunk, Layout::Record)? else {
             return Ok(());
         };
-        // A record with a cookie or a used key is longer than this, and has no place on TCP.
-        let header = native::parse_record(&mut Reader(&bytes))?;
+        if native::has_cookie(&bytes) {
+            self.state = State::Cookie(bytes);
+            return Ok(());
+        }
+        self.begin_record(&bytes)
+    }
+
+    /// A connection that has fallen back from RDMA may still offer regions.
+    fn cookie(&mut self, chunk: &[u8], record: &[u8; native::RECORD_LEN]) -> Result<(), Violation> {
+        let Some(cookie) = self.take_part::<{ native::COOKIE_LEN }>(chunk, Layout::Record)? else {
+            return Ok(());
+        };
+        let mut whole = Encoded::<{ native::RECORD_LEN + native::COOKIE_LEN }>::new();
+        self.state = State::Body;
+        self.begin_record(whole.put(record).put(&cookie).bytes())
+    }
+
+    fn begin_record(&mut self, bytes: &[u8]) -> Result<(), Violation> {
+        // A record with a used key is longer than this, and has no place on TCP.
+        let header = native::parse_record(&mut Reader(bytes))?;
         if header.sequence < self.expected {
             return Err(Violation::RepeatedSequence(header.sequence));
         } else if header.sequence == u64::MAX {

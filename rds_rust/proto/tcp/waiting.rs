@@ -9,10 +9,14 @@ use super::super::{
     address::ConnectionKey,
     lifecycle::Origin,
     time::Duration,
-    wire::tcp::{
-        origin,
-        Bytes,
-        Opening, //
+    wire::{
+        join::Join,
+        tcp::{
+            origin,
+            Bytes,
+            Opening,
+            PORT, //
+        }, //
     }, //
 };
 use core::net::IpAddr;
@@ -31,15 +35,22 @@ pub(crate) const LANE_TIMEOUT: Duration = Duration::from_millis(35_000);
 pub(crate) enum Wish {
     /// A native link.
     Native,
+    /// One on a path that the two ends have agreed on.
+    Join(Join),
     /// To be a lane of a classic link.
     Classic,
     /// That this end call, since in classic mode only the lower address does.
     Call,
 }
 
-/// What the stream of `key` from `port` asks for, if anything. It has sent this `first` header, or
-/// has ended with nothing.
-pub(crate) fn wish(key: &ConnectionKey, port: u16, first: Option<&Bytes>) -> Option<Wish> {
+/// What the stream of `key` asks for, if anything, which has the local port `to` and comes from
+/// `port`. It has sent this `first` header, or has ended with nothing.
+pub(crate) fn wish(key: &ConnectionKey, to: u16, port: u16, first: Option<&Bytes>) -> Option<Wish> {
+    if let Some(join) = first.and_then(|first| Join::parse(first)) {
+        return Some(Wish::Join(join));
+    } else if to != PORT {
+        return None;
+    }
     let is_from_lower = key.peer.ip < key.local.ip;
     match (first.map(Opening::parse), origin(port)) {
         (Some(Ok(Opening::Native)), Origin::Privileged) => Some(Wish::Native),

@@ -15,6 +15,7 @@ use super::{
         Mode,
         Violation, //
     },
+    join::Join,
     native::{
         FEATURES,
         PRIVILEGED_PORTS,
@@ -149,10 +150,22 @@ pub(crate) fn answer(
     }
 }
 
+/// What accepts a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reply {
+    /// That to a [`Hello`].
+    Hello(Hello),
+    /// That to a [`Join`], which has this proof.
+    Join(u64),
+}
+
 /// The reply in this private `data`, if it is whole and has a version that this end speaks.
-pub(crate) fn parse_reply(data: &[u8], key: &ConnectionKey) -> Option<Hello> {
+pub(crate) fn parse_reply(data: &[u8], key: &ConnectionKey) -> Option<Reply> {
+    if let Some(join) = Join::parse(data) {
+        return Some(Reply::Join(join.proof));
+    }
     let reply = Hello::parse(data, key.peer.ip).ok()?;
-    (reply.version >= PROPOSED || reply.version[0] == 0).then_some(reply)
+    (reply.version >= PROPOSED || reply.version[0] == 0).then_some(Reply::Hello(reply))
 }
 
 /// The private data of a request or a reply.

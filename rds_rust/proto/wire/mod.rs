@@ -6,18 +6,29 @@
 
 pub(crate) mod classic;
 pub(crate) mod handshake;
+pub(crate) mod join;
 pub(crate) mod native;
+pub(crate) mod offer;
 pub(crate) mod tcp;
 
 use super::{
     Layout,
     Violation, //
 };
+use core::net::IpAddr;
 use zerocopy::{
     FromBytes,
     Immutable,
     IntoBytes, //
 };
+
+/// An address of either family in 16 bytes.
+pub(crate) fn mapped(ip: IpAddr) -> [u8; 16] {
+    match ip {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+        IpAddr::V6(ip) => ip.octets(),
+    }
+}
 
 /// Takes structures off the front of received bytes, and holds what is left.
 pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);

@@ -48,6 +48,8 @@ pub(crate) const MAX_UPDATES: usize = 8;
 pub(crate) const GREETING_LEN: usize = size_of::<RawGreeting>();
 /// The length of a cookie check.
 pub(crate) const CHECK_LEN: usize = size_of::<RawCheck>();
+/// The length of a cookie.
+pub(crate) const COOKIE_LEN: usize = size_of::<U64>();
 /// The length of a record's header without a cookie or a used key.
 pub(crate) const RECORD_LEN: usize = size_of::<RawRecord>();
 const MAX_RECORD_LEN: usize = RECORD_LEN + 8 + 4;
@@ -78,9 +80,11 @@ pub(crate) const KEEPS_ALLOWANCE: u32 = 0x4;
 /// A feature: the sender knows [`SMALL_GRANT`]. Buffers are posted before the greeting, so it is
 /// the handshake that settles this one.
 pub(crate) const SMALL_BUFFERS: u32 = 0x8;
+/// A feature: the sender knows joins, and translates cookies.
+pub(crate) const PATHS: u32 = 0x10;
 /// The features that this module has.
 pub(crate) const FEATURES: u32 =
-    ANSWERS_CHECKS | PRIVILEGED_PORTS | KEEPS_ALLOWANCE | SMALL_BUFFERS;
+    ANSWERS_CHECKS | PRIVILEGED_PORTS | KEEPS_ALLOWANCE | SMALL_BUFFERS | PATHS;
 
 const HAS_COOKIE: u32 = 1 << 24;
 const HAS_USED_KEY: u32 = 1 << 25;
@@ -125,7 +129,8 @@ struct RawCheck {
     offset: U64,
     len: U32,
     kind: u8,
-    reserved: [u8; 3],
+    translates: u8,
+    reserved: [u8; 2],
 }
 
 /// The fixed part of a record's header. The cookie and the used key follow, if it has them.
@@ -259,8 +264,18 @@ impl Greeting {
     }
 }
 
-/// Appends a check, which asks whether `access` would succeed.
-pub(crate) fn encode_check<const N: usize>(access: &Access, out: &mut Encoded<N>) {
+/// A cookie check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Check {
+    /// It asks whether this would succeed.
+    pub(crate) access: Access,
+    /// It also asks for the cookie that the region has on the link's device.
+    pub(crate) translates: bool,
+}
+
+/// Appends a check.
+pub(crate) fn encode_check<const N: usize>(check: &Check, out: &mut Encoded<N>) {
+    let access = &check.access;
     out.put(&RawCheck {
         cookie: access.cookie.0.into(),
         offset: access.offset.into(),
@@ -270,14 +285,15 @@ pub(crate) fn encode_check<const N: usize>(access: &Access, out: &mut Encoded<N>
             AccessKind::Write => 1,
             AccessKind::Atomic => 2,
         },
-        reserved: [0; 3],
+        translates: check.translates.into(),
+        reserved: [0; 2],
     });
 }
 
 /// Takes a check.
-pub(crate) fn parse_check(reader: &mut Reader<'_>) -> Result<Access, Violation> {
+pub(crate) fn parse_check(reader: &mut Reader<'_>) -> Result<Check, Violation> {
     let raw: RawCheck = reader.read(Layout::Check)?;
-    Ok(Access {
+    let access = Access {
         kind: match raw.kind {
             0 => AccessKind::Read,
             1 => AccessKind::Write,
@@ -287,7 +303,21 @@ pub(crate) fn parse_check(reader: &mut Reader<'_>) -> Result<Access, Violation> 
         cookie: Cookie(raw.cookie.get()),
         offset: raw.offset.get(),
         len: raw.len.get(),
+    };
+    Ok(Check {
+        access,
+        translates: raw.translates != 0,
     })
+}
+
+/// Appends the cookie that answers a check which [`Check::translates`].
+pub(crate) fn encode_cookie<const N: usize>(cookie: Cookie, out: &mut Encoded<N>) {
+    out.put(&U64::new(cookie.0));
+}
+
+/// Takes that.
+pub(crate) fn parse_cookie(reader: &mut Reader<'_>) -> Result<Cookie, Violation> {
+    Ok(Cookie(reader.read::<U64>(Layout::Check)?.get()))
 }
 
 /// Whether the header of `frame` announces any [`Update`].
@@ -353,6 +383,12 @@ pub(crate) fn plain_records(mut bytes: &[u8]) -> impl Iterator<Item = Header> + 
         bytes = bytes.get(RECORD_LEN + header.size()..).unwrap_or_default();
         Some(header)
     })
+}
+
+/// Whether a cookie follows this fixed part of a record's header.
+pub(crate) fn has_cookie(record: &[u8; RECORD_LEN]) -> bool {
+    let raw: RawRecord = zerocopy::transmute!(*record);
+    raw.flags_and_len.get() & HAS_COOKIE != 0
 }
 
 /// Takes the header of a record, and checks its flags and length.

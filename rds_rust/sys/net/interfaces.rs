@@ -21,6 +21,8 @@ pub(crate) struct Assigned {
     pub(crate) interface: u32,
     /// IPv6 has yet to find that no other host has it. No notifier tells when it has.
     pub(crate) is_tentative: bool,
+    /// The interface is up, and has a carrier.
+    pub(crate) is_up: bool,
 }
 
 /// What one walk over the addresses has found.
@@ -67,7 +69,13 @@ pub(crate) fn is_local(net: &Net, ip: IpAddr, interface: u32) -> bool {
 /// # Safety
 ///
 /// `walk` is a [`Walk`] that nothing else uses, and `ip` points to 16 bytes.
-unsafe extern "C" fn visit(walk: *mut c_void, ip: *const u8, interface: u32, is_tentative: bool) {
+unsafe extern "C" fn visit(
+    walk: *mut c_void,
+    ip: *const u8,
+    interface: u32,
+    is_tentative: bool,
+    is_up: bool,
+) {
     // SAFETY: By the caller's promise.
     let (walk, ip) = unsafe { (&mut *walk.cast::<Walk>(), ip.cast::<[u8; 16]>().read()) };
     walk.count += 1;
@@ -76,5 +84,6 @@ unsafe extern "C" fn visit(walk: *mut c_void, ip: *const u8, interface: u32, is_
         ip: Ipv6Addr::from(ip).to_canonical(),
         interface,
         is_tentative,
+        is_up,
     });
 }

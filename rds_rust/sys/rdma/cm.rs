@@ -289,6 +289,15 @@ impl<H: Handler> Id<H> {
         self.device_id().ok_or(EADDRNOTAVAIL)
     }
 
+    /// Has the queue pair send again what is unacknowledged after 4.096 us times 2 to this `power`.
+    /// It precedes [`Self::resolve_route`], or the reply. iWARP leaves that to TCP.
+    ///
+    /// Context: process; it may sleep.
+    pub(crate) fn set_ack_timeout(&self, power: u8) -> Result {
+        // SAFETY: The id is valid.
+        to_result(unsafe { bindings::rdma_set_ack_timeout(self.raw.0, power) })
+    }
+
     /// Starts to look for the peer. It follows [`Self::bind`], and leads to
     /// [`Event::AddressResolved`] or [`Event::Ended`]. Fails with `ENODEV` unless the id is bound
     /// to `device`.

@@ -75,7 +75,7 @@ impl Mr {
     /// Does that with this low byte of the key.
     ///
     /// Only the key and the address keep a peer from memory that it was not offered. So the
-    /// address's 32 bits are random too, but for the offset in a page.
+    /// address's 31 bits are random too, but for the offset in a page.
     fn prepare_with(&mut self, mut memory: MappedMemory, byte: u8) -> Result<u64> {
         if self.memory.is_some() {
             return Err(EBUSY);
@@ -92,7 +92,7 @@ impl Mr {
             bindings::rds_rust_mr_set_key(raw, byte);
             let start = bindings::rds_rust_mr_iova(raw);
             let in_page = PAGE_SIZE as u64 - 1;
-            *start = (u64::from(random() as u32) & !in_page) | (*start & in_page);
+            *start = (u64::from(random() as u32 >> 1) & !in_page) | (*start & in_page);
             *start
         };
         self.memory = Some(memory);
@@ -230,7 +230,7 @@ impl Region {
         self.mr.raw.key()
     }
 
-    /// The address of its first byte, for a peer.
+    /// The address of its first byte, for a peer. It is below 2 GiB.
     pub(crate) fn start(&self) -> u32 {
         self.start
     }
@@ -240,10 +240,25 @@ impl Region {
         &self.mr.domain
     }
 
+    /// The memory that it covers.
+    pub(crate) fn memory(&self) -> Option<&Deferred<UserMemory>> {
+        self.mr.memory.as_ref().map(MappedMemory::memory)
+    }
+
+    /// Whether its registration has completed, and no invalidation has begun.
+    pub(crate) fn is_open(&self) -> bool {
+        self.state.load(Relaxed) == State::Open as u32
+    }
+
+    /// Whether the device and the process may see different bytes until it is synchronised.
+    pub(crate) fn needs_sync(&self) -> bool {
+        // SAFETY: The device is valid for as long as the domain is.
+        unsafe { bindings::rds_rust_dma_needs_sync(self.mr.domain.raw_device()) }
+    }
+
     /// Whether peers may write it.
     pub(crate) fn allows_writes(&self) -> bool {
-        let memory = self.mr.memory.as_ref();
-        memory.is_some_and(|mapped| mapped.memory().is_writable())
+        self.memory().is_some_and(|memory| memory.is_writable())
     }
 
     /// Whether they may use atomics on it.

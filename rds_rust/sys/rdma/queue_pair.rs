@@ -130,6 +130,11 @@ impl Failure {
         )
     }
 
+    /// Whether the peer's device has not answered.
+    pub(crate) fn is_silence(&self) -> bool {
+        self.status == bindings::IB_WC_RETRY_EXC_ERR
+    }
+
     /// Whether the request was only flushed after an earlier error.
     fn is_flush(&self) -> bool {
         self.status == bindings::IB_WC_WR_FLUSH_ERR
@@ -181,6 +186,8 @@ pub(crate) struct QueuePair<H: Handler> {
     broken: Option<Error>,
     /// Whether [`Self::drain`] has been called.
     drained: bool,
+    /// Whether that has seen the device flush both queues.
+    flushed: bool,
 }
 
 // SAFETY: Verbs can be called from any thread, and every method that posts or polls takes `&mut`.
@@ -253,6 +260,7 @@ impl<H: Handler> QueuePair<H> {
             failure: None,
             broken: None,
             drained: false,
+            flushed: false,
         })
     }
 

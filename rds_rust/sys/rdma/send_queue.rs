@@ -358,7 +358,7 @@ impl SendQueue {
     ///
     /// # Safety
     ///
-    /// The queue pair, which was on `domain`, has been destroyed.
+    /// The queue pair, which was on `domain`, has been destroyed, or has flushed every request.
     pub(super) unsafe fn release_all(&mut self, domain: &Domain) {
         for slot in &mut self.slots {
             // SAFETY: By the caller's promise.

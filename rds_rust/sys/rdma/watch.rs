@@ -49,7 +49,8 @@ pub(crate) trait Observer: Send + Sync + 'static {
     ///
     /// Context: process, on a queue that the whole machine shares; it may sleep briefly.
     fn health_changed(&self, device: DeviceId, health: Health);
-    /// The namespace with this inode number has gained or lost an address.
+    /// The namespace with this inode number has gained or lost an address, or one of its interfaces
+    /// has come up or gone down.
     fn addresses_changed(&self, net_inode: u32);
 }
 

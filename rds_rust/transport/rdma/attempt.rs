@@ -15,10 +15,12 @@ use crate::{
     proto::{
         address::Address,
         lifecycle::Origin,
+        path::Joined,
         rdma::TransportType,
         wire::handshake::{
             self,
-            Hello, //
+            Hello,
+            Reply, //
         },
         Mode,
         Role, //
@@ -51,6 +53,7 @@ use crate::{
         Advance,
         Cause,
         Events,
+        Target,
         Tries, //
     }, //
 };
@@ -65,6 +68,9 @@ use kernel::{
 /// only when this has passed. A slower neighbour is in the cache for the next attempt.
 const ADDRESS_TIMEOUT: Delta = Delta::from_millis(200);
 
+/// The ACK timeout of a native link: 268 ms. Traffic goes on at most so long after a blackout.
+const ACK_TIMEOUT: u8 = 16;
+
 /// A step of the handshake that the connection manager has finished.
 #[derive(Clone, Copy)]
 pub(crate) enum Progress {
@@ -73,7 +79,7 @@ pub(crate) enum Progress {
     /// The way to it is known.
     RouteResolved,
     /// The handshake is over. It comes with the peer's reply, if that sent a usable one.
-    Established(Option<Hello>),
+    Established(Option<Reply>),
 }
 
 impl<E: Events> Handler for E {
@@ -107,12 +113,6 @@ impl<E: Events> RemovalNotifier for E {
     fn device_failed(&self, cause: Cause) {
         self.failed(cause);
     }
-
-    fn address_moved(&self, address: Address) {
-        if self.key().local == address {
-            self.failed(Cause::AddressMoved);
-        }
-    }
 }
 
 /// What an attempt holds. In each variant the subscription is dropped last.
@@ -129,6 +129,8 @@ enum Stage<E: Events> {
 pub(crate) struct Attempt<E: Events> {
     /// The connection that it is for.
     events: Arc<E>,
+    /// Where it goes.
+    target: Target,
     /// The mode for which the queues are sized.
     expected: Mode,
     /// How far it has come.
@@ -140,18 +142,28 @@ impl<E: Events> Attempt<E> {
     pub(in crate::transport) fn connect(
         context: &Context,
         events: &Arc<E>,
+        target: Target,
         expected: Mode,
         tries: Tries,
     ) -> Result<Self> {
-        let key = events.key();
+        let key = &target.key;
         let mut id = Id::new(&context.net()?, events.clone())?;
-        let port = handshake::source_port(key.tos, tries.number, tries.failures);
+        let port = match target.join {
+            _ if target.has_proof() => 0,
+            // A monitor keeps off the ports of the connection that has its TOS.
+            Some(_) => handshake::source_port(!key.tos, tries.number, tries.failures),
+            None => handshake::source_port(key.tos, tries.number, tries.failures),
+        };
         let device = id.bind(key.local.with_port(port))?;
-        let (subscription, domain) = subscribe(context, device, &id, events)?;
+        let (subscription, domain) = subscribe(context, device, &id, key.local, events)?;
+        if expected == Mode::Native {
+            id.set_ack_timeout(ACK_TIMEOUT)?;
+        }
         let to = key.peer.with_port(handshake::port(key.peer.ip));
         id.resolve_address(domain.device(), to, ADDRESS_TIMEOUT)?;
         Ok(Self {
             events: events.clone(),
+            target,
             expected,
             stage: Stage::Resolving(id, domain, subscription),
         })
@@ -194,7 +206,10 @@ impl<E: Events> Attempt<E> {
         // Otherwise every connection would have room for it, and take twice the memory.
         let mut qp = KBox::new(qp, GFP_KERNEL)?;
         let (key, transport_type) = (self.events.key(), transport_type(qp.domain().limits()));
-        let sent = qp.connect(Hello::request(key).encode().bytes(), key.service_level());
+        let sent = match self.target.join {
+            Some((join, _)) => qp.connect(&join.encode(), key.service_level()),
+            None => qp.connect(Hello::request(key).encode().bytes(), key.service_level()),
+        };
         self.stage = Stage::Connecting(qp, subscription);
         sent.map(|()| Advance::Requested {
             is_over_tcp: transport_type == TransportType::Iwarp,
@@ -202,18 +217,24 @@ impl<E: Events> Attempt<E> {
     }
 
     /// Follows the peer's reply.
-    fn make_link(&mut self, context: &Context, reply: Option<Hello>) -> Result<Advance<E>, Cause> {
+    fn make_link(&mut self, context: &Context, reply: Option<Reply>) -> Result<Advance<E>, Cause> {
         let Stage::Connecting(qp, subscription) = mem::replace(&mut self.stage, Stage::Over) else {
             return Err(Cause::Failed(Action::Connect, EINVAL));
         };
         let transport_type = transport_type(qp.domain().limits());
-        let reply = reply.filter(|reply| reply.mode_on(transport_type).is_some());
-        let reply = reply.ok_or(Cause::BadReply)?;
+        let reply = match (reply, self.target.join) {
+            (Some(Reply::Hello(reply)), None) if reply.mode_on(transport_type).is_some() => reply,
+            (Some(Reply::Join(proof)), Some((_, expected))) if proof == expected => {
+                Hello::request(&self.target.key)
+            }
+            _ => return Err(Cause::BadReply),
+        };
         let link = Link::new(
             context,
             KBox::into_inner(qp),
             subscription,
             *self.events.key(),
+            self.target.key.peer,
             &reply,
             Role::Active,
         );
@@ -245,6 +266,8 @@ pub(crate) struct Request {
     reply: Hello,
     /// Who can have sent it.
     origin: Origin,
+    /// It is a join, whose answer is not that one.
+    is_join: bool,
 }
 
 impl Request {
@@ -254,13 +277,20 @@ impl Request {
         device: DeviceId,
         reply: Hello,
         origin: Origin,
+        is_join: bool,
     ) -> Self {
         Self {
             request,
             device,
             reply,
             origin,
+            is_join,
         }
+    }
+
+    /// Whether it is a join.
+    pub(in crate::transport) fn is_join(&self) -> bool {
+        self.is_join
     }
 
     /// Who can have sent it.
@@ -278,34 +308,44 @@ impl Request {
         self,
         context: &Context,
         events: &Arc<E>,
+        joined: Option<&Joined>,
     ) -> Result<KBox<Link<E>>> {
-        let mode = self.reply.mode;
+        let (mode, key) = (self.reply.mode, *events.key());
+        let path = joined.map_or(key, |joined| joined.path.key(key.tos));
         let (id, depths) = self.request.adopt(events.clone())?;
-        let (subscription, domain) = subscribe(context, self.device, &id, events)?;
+        let (subscription, domain) = subscribe(context, self.device, &id, path.local, events)?;
+        if mode == Mode::Native {
+            id.set_ack_timeout(ACK_TIMEOUT)?;
+        }
         let qp = queue_pair(context, &**events, id, domain, mode)?;
         let mut link = Link::new(
             context,
             qp,
             subscription,
-            *events.key(),
+            key,
+            path.peer,
             &self.reply,
             Role::Passive,
         )?;
-        link.accept(&self.reply, depths)?;
+        match joined {
+            Some(joined) => link.accept(&joined.reply.encode(), depths)?,
+            None => link.accept(self.reply.encode().bytes(), depths)?,
+        }
         Ok(link)
     }
 }
 
 /// Takes a reference to a domain. The removal or the failure of its device, or of the port of `id`,
-/// will then fail the connection's attempt or link.
+/// will then fail the connection's attempt or link. So will a move of its `local` address.
 fn subscribe<E: Events>(
     context: &Context,
     device: DeviceId,
     id: &Id<E>,
+    local: Address,
     events: &Arc<E>,
 ) -> Result<(Subscription, CountedRef<Domain>)> {
     let events: Arc<E> = events.clone();
-    context.subscribe(device, Some(id.port()), events)
+    context.subscribe(device, Some((id.port(), local)), events)
 }
 
 /// Makes a queue pair, in turn with the other connections. If hundreds shared the CPU, all would be

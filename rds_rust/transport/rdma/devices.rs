@@ -58,12 +58,7 @@ pub(super) trait RemovalNotifier: Send + Sync {
     /// [`Subscription`].
     fn device_removed(&self);
 
-    /// A local `address` of its namespace is now served by another device.
-    ///
-    /// Context: as for [`Self::device_removed`].
-    fn address_moved(&self, _address: Address) {}
-
-    /// The device, or the port that it has subscribed to, has stopped working.
+    /// The device or its port has stopped working, or no longer has its address.
     ///
     /// Context: as for [`Self::device_removed`].
     fn device_failed(&self, _cause: Cause) {}
@@ -73,8 +68,8 @@ pub(super) trait RemovalNotifier: Send + Sync {
 struct User {
     /// The inode number of its namespace.
     namespace: u32,
-    /// The port that it uses, if it uses one.
-    port: Option<u32>,
+    /// The port and the local address that it uses, if it is an attempt or a link.
+    end: Option<(u32, Address)>,
     /// What it is told through.
     notifier: Arc<dyn RemovalNotifier>,
 }
@@ -153,6 +148,20 @@ impl Devices {
         Ok((subscription, entry.device.clone()))
     }
 
+    /// Has `notifier` called when `device`, to which the caller holds a reference, is removed.
+    pub(super) fn watch(
+        this: &Arc<Self>,
+        device: DeviceId,
+        notifier: Arc<dyn RemovalNotifier>,
+    ) -> Result<Subscription> {
+        let user = User {
+            namespace: 0,
+            end: None,
+            notifier,
+        };
+        Ok(Self::subscribe(this, device, user)?.0)
+    }
+
     /// Calls `visit` for each user of `device`, under the mutex.
     fn for_each_user(&self, device: DeviceId, visit: impl Fn(&User)) {
         if let Some(entry) = self.table.lock().entries.get(&device) {
@@ -163,8 +172,8 @@ impl Devices {
     /// Tells the users of `device` in a `namespace` that it no longer serves `address`.
     fn address_left(&self, device: DeviceId, namespace: u32, address: Address) {
         self.for_each_user(device, |user| {
-            if user.namespace == namespace {
-                user.notifier.address_moved(address);
+            if user.namespace == namespace && user.end.is_some_and(|(_, own)| own == address) {
+                user.notifier.device_failed(Cause::AddressMoved);
             }
         });
     }
@@ -173,7 +182,9 @@ impl Devices {
     pub(super) fn fail(&self, device: DeviceId, port: Option<u32>) {
         self.for_each_user(device, |user| match port {
             None => user.notifier.device_failed(Cause::DeviceFailed),
-            Some(_) if user.port == port => user.notifier.device_failed(Cause::PortDown),
+            Some(_) if user.end.map(|(own, _)| own) == port => {
+                user.notifier.device_failed(Cause::PortDown)
+            }
             Some(_) => {}
         });
     }
@@ -254,13 +265,13 @@ impl Context {
     pub(super) fn subscribe(
         &self,
         device: DeviceId,
-        port: Option<u32>,
+        end: Option<(u32, Address)>,
         notifier: Arc<dyn RemovalNotifier>,
     ) -> Result<(Subscription, CountedRef<Domain>)> {
         let (devices, namespace) = (&self.resources.devices, self.net.inode());
         let user = User {
             namespace,
-            port,
+            end,
             notifier,
         };
         // The reference keeps a later device from getting the same id meanwhile.

@@ -14,19 +14,24 @@ use crate::{
     proto::{
         address::{
             Address,
-            ConnectionKey, //
+            ConnectionKey,
+            Transport, //
         },
         lifecycle::Origin,
-        wire::handshake::{
-            self,
-            Hello, //
+        wire::{
+            handshake::{
+                self,
+                Hello, //
+            },
+            join::Join, //
         }, //
     },
     stats::Counter,
     sys::rdma::listener::RequestEvent,
     transport::{
         self,
-        Take, //
+        Listening,
+        Taken, //
     }, //
 };
 use kernel::sync::Arc;
@@ -36,14 +41,14 @@ pub(super) struct Dispatcher {
     /// Tells which kind of device a request came by.
     devices: Arc<Devices>,
     /// Where admitted requests go.
-    take: Arc<Take>,
+    owner: Arc<dyn Listening>,
 }
 
 impl Dispatcher {
-    /// Makes one that gives the admitted requests to `take`.
-    pub(super) fn new(context: &Context, take: Arc<Take>) -> Self {
+    /// Makes one that gives the admitted requests to `owner`.
+    pub(super) fn new(context: &Context, owner: Arc<dyn Listening>) -> Self {
         let devices = context.resources.devices.clone();
-        Self { devices, take }
+        Self { devices, owner }
     }
 
     /// Passes a request on, or counts it as refused.
@@ -60,13 +65,28 @@ impl Dispatcher {
         let [local, peer] = [local, peer].map(|end| Address::new(end.ip(), event.interface()));
         let device = self.devices.limits(event.device());
         let device = device.as_ref().map(transport_type);
-        let (key, reply) = handshake::answer(event.private_data(), local, peer, device).ok()?;
-        (self.take)(transport::Incoming::Rdma(Incoming {
+        let join = Join::parse(event.private_data());
+        let (key, reply) = match join {
+            None => handshake::answer(event.private_data(), local, peer, device).ok()?,
+            Some(Join { tos, .. }) => {
+                let transport = Transport::Rdma;
+                let key = ConnectionKey {
+                    local,
+                    peer,
+                    tos,
+                    transport,
+                };
+                (key, Hello::request(&key))
+            }
+        };
+        let incoming = Incoming {
             event,
             key,
             reply,
+            join,
             origin,
-        }))
+        };
+        (self.owner.take(transport::Incoming::Rdma(incoming)) == Taken::Kept).then_some(())
     }
 }
 
@@ -76,8 +96,10 @@ pub(crate) struct Incoming<'a> {
     event: RequestEvent<'a>,
     /// The connection that it asks for.
     key: ConnectionKey,
-    /// The answer that it is to get.
+    /// The answer that it is to get. For a join it is not sent, and says what every join settles.
     reply: Hello,
+    /// What it says, if it is one.
+    join: Option<Join>,
     /// Who can have sent it.
     origin: Origin,
 }
@@ -88,9 +110,20 @@ impl Incoming<'_> {
         self.key
     }
 
+    /// What it says if it is a join, and who can have sent it.
+    pub(in crate::transport) fn join(&self) -> Option<(Join, Origin)> {
+        self.join.map(|join| (join, self.origin))
+    }
+
     /// Takes the id over from rdma_cm.
     pub(in crate::transport) fn keep(self) -> Request {
         let device = self.event.device();
-        Request::new(self.event.keep(), device, self.reply, self.origin)
+        Request::new(
+            self.event.keep(),
+            device,
+            self.reply,
+            self.origin,
+            self.join.is_some(),
+        )
     }
 }

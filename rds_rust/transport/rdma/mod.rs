@@ -5,6 +5,7 @@
 //! Connections reach it through the seam in [`super`], whose methods state the calling contexts.
 //! Sockets use it directly for what only RDMA has: devices, memory regions and operations.
 
+mod aliases;
 mod attempt;
 mod budget;
 mod devices;
@@ -153,9 +154,9 @@ impl Context {
     /// Makes the state of `net`.
     pub(super) fn new(resources: Resources, net: WeakNet) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
+            permissions: Permissions::new(&resources)?,
             resources,
             net,
-            permissions: Permissions::new()?,
             setup <- new_mutex!((), "rds setup"),
             addresses <- new_mutex!(RBTree::new(), "rds addresses"),
         })

@@ -208,12 +208,14 @@ impl Operations {
         let is_repeat = !matches!(operation.stage(), Stage::Fresh | Stage::Done);
         Counter::SendRdmaRepeated.add(is_repeat.into());
         let access = operation.history.as_ref().map(History::access);
+        // One that an earlier link has carried out posts nothing, and so has not been translated.
+        let remote = access.and_then(|access| Some((link.remote(access.cookie)?, access.offset)));
         let running = Running {
             operation,
             pages: 0,
             remote: Remote {
-                key: access.map_or(0, |access| access.cookie.key()),
-                address: access.map_or(0, |access| access.cookie.address(access.offset)),
+                key: remote.map_or(0, |(cookie, _)| cookie.key()),
+                address: remote.map_or(0, |(cookie, offset)| cookie.address(offset)),
             },
             tracker: link.start_operation(outbox, access)?,
         };

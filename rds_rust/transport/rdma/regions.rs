@@ -7,6 +7,7 @@
 //! outlives links.
 
 use super::{
+    aliases::Alias,
     devices::{
         RemovalNotifier,
         Subscription, //
@@ -37,6 +38,7 @@ use crate::{
     },
     stats::Counter,
     sys::{
+        self,
         cleanup::Deferred,
         lock::{
             new_bh_lock,
@@ -89,23 +91,31 @@ struct Holder {
 
 impl RemovalNotifier for Holder {
     fn device_removed(&self) {
-        // A failure has been logged, and there is nobody else to tell.
-        let _ = self.revoke(|_| ());
+        // A failure has been logged, and there is nobody else to tell. An alias has a subscription,
+        // which cannot end here, so the cleanup workqueue frees it.
+        let _ = self.revoke(|_alias| Ok(()), |_| ());
     }
 }
 
 impl Holder {
     /// Frees the region unless that has been done, which sleeps. `invalidate` may spare it the
-    /// deregistration. Fails with `EIO` if the device may still let peers in.
-    fn revoke(&self, invalidate: impl FnOnce(&Deferred<Region>)) -> Result {
+    /// deregistration. Fails with `EIO` if a device may still let peers in.
+    fn revoke(
+        &self,
+        free_alias: impl Fn(Deferred<Alias>) -> Result,
+        invalidate: impl FnOnce(&Deferred<Region>),
+    ) -> Result {
         let mut contents = self.contents.lock();
-        (contents.revoked, contents.listing) = (true, None);
+        contents.revoked = true;
+        let aliases = contents.listing.take().map(|mut listing| listing.end());
         let Some(region) = contents.region.take() else {
             return Ok(());
         };
         drop(contents);
+        let aliases = aliases.into_iter().flatten().flatten();
+        let freed = aliases.map(free_alias).fold(Ok(()), Result::and);
         invalidate(&region);
-        let freed = Region::free(region);
+        let freed = Region::free(region).and(freed);
         Counter::RegionFree.count();
         freed.inspect_err(|_| Counter::RegionFreeFailed.count())
     }
@@ -149,8 +159,8 @@ pub(crate) struct Registration<C: SelfConnection> {
 }
 
 impl<C: SelfConnection> Registration<C> {
-    /// Registers `memory` on the device of the `local` address, and waits for that. `connect` gives
-    /// the connection that has a key.
+    /// Registers `memory` for a socket at the address `named`, on the device of the `local` one, and
+    /// waits for that. `connect` gives the connection that has a key.
     ///
     /// Fails with `EAGAIN` if the queue pair that was to register it went down, and with
     /// `EADDRNOTAVAIL` if there can be none because the address has no listener.
@@ -158,14 +168,15 @@ impl<C: SelfConnection> Registration<C> {
     /// Context: process; it sleeps.
     pub(crate) fn new(
         context: &Context,
+        named: Address,
         local: Address,
         memory: &Deferred<UserMemory>,
         connect: impl Fn(ConnectionKey) -> Result<C>,
     ) -> Result<Self> {
         // A link that had failed already, as it has if the address has just moved, takes the first
         // request with it. The second finds the link that replaces it.
-        match Self::request(context, local, memory, &connect) {
-            Err(EAGAIN) => Self::request(context, local, memory, &connect),
+        match Self::request(context, named, local, memory, &connect) {
+            Err(EAGAIN) => Self::request(context, named, local, memory, &connect),
             result => result,
         }
     }
@@ -173,6 +184,7 @@ impl<C: SelfConnection> Registration<C> {
     /// Does that on the present link, or if there is none on the next.
     fn request(
         context: &Context,
+        named: Address,
         local: Address,
         memory: &Deferred<UserMemory>,
         connect: impl Fn(ConnectionKey) -> Result<C>,
@@ -193,14 +205,19 @@ impl<C: SelfConnection> Registration<C> {
         let (subscription, domain) = context.subscribe(device, None, holder.clone())?;
         let region = Deferred::new(Region::new(&domain, memory)?, context.cleanup())?;
         drop(domain);
+        let cookie = match Cookie::new(region.key(), region.start()) {
+            cookie if local == named => cookie,
+            cookie => cookie.indirect(sys::random() as u32),
+        };
         let this = Self {
             holder,
-            cookie: Cookie::new(region.key(), region.start()),
+            cookie,
             connection,
             _subscription: subscription,
         };
 
-        let listing = Permissions::list(&context.permissions, &region, memory.len())?;
+        let listing =
+            Permissions::list(&context.permissions, &region, memory.len(), named, cookie)?;
         let mut contents = this.holder.contents.lock();
         if contents.revoked {
             return Err(ENODEV);
@@ -236,7 +253,8 @@ impl<C: SelfConnection> Registration<C> {
     /// Context: process; it sleeps.
     pub(crate) fn revoke(&self) -> Result {
         // A region that could not be invalidated is deregistered.
-        self.holder.revoke(|region| _ = self.invalidate(region))
+        self.holder
+            .revoke(Alias::free, |region| _ = self.invalidate(region))
     }
 
     /// Has the present link invalidate the region, if that is registered. It waits for no new link,

@@ -15,11 +15,16 @@ use crate::{
         lifecycle::Origin,
         wire::{
             classic::HEADER_LEN,
+            join::{
+                self,
+                Join, //
+            },
             tcp::{
                 caller_port,
                 hello,
                 Opening,
-                CALLER_PORTS, //
+                CALLER_PORTS,
+                PORT, //
             }, //
         },
         Mode,
@@ -41,7 +46,8 @@ use crate::{
         Advance,
         Cause,
         Events,
-        Progress, //
+        Progress,
+        Target, //
     }, //
 };
 use kernel::{
@@ -62,6 +68,8 @@ impl Handler for Watcher {
 pub(crate) struct Attempt {
     /// The connection that it serves.
     events: Arc<dyn Events>,
+    /// Where it goes.
+    target: Target,
     /// The number by which it picks its source port.
     number: u32,
     /// It is made at the first step, once the connection has left the phase that yields to any
@@ -73,10 +81,11 @@ pub(crate) struct Attempt {
 
 impl Attempt {
     /// Makes one whose first step is due at once.
-    pub(in crate::transport) fn new(events: Arc<dyn Events>, number: u32) -> Self {
+    pub(in crate::transport) fn new(events: Arc<dyn Events>, target: Target, number: u32) -> Self {
         events.progressed(Progress::Tcp);
         Self {
             events,
+            target,
             number,
             stream: None,
             has_spoken: false,
@@ -100,7 +109,11 @@ impl Attempt {
         );
         drop(socket);
         if is_established && !core::mem::replace(&mut self.has_spoken, true) {
-            return match stream.send_all(&hello(false)) {
+            let first = self
+                .target
+                .join
+                .map_or_else(|| hello(false), |(join, _)| join.encode());
+            return match stream.send_all(&first) {
                 Err(ENOMEM) => Err(Cause::Failed(Action::Connect, ENOMEM)),
                 // Any other error has ended the stream, which the next look sees.
                 _ => self.advance(context),
@@ -109,16 +122,29 @@ impl Attempt {
         match ending {
             _ if has_answer => self.make_link(context).map(Advance::Linked),
             None => Ok(Advance::Waiting),
-            Some(Ok(()) | Err(ECONNRESET | EPIPE)) => Err(Cause::Unanswered),
+            Some(Ok(()) | Err(ECONNRESET | EPIPE)) => Err(match self.target.join {
+                Some(_) => Cause::Rejected(0, Origin::Privileged),
+                None => Cause::Unanswered,
+            }),
             Some(Err(error)) => Err(Cause::Event("connect error", error.to_errno())),
         }
     }
 
     /// Sends the SYN.
     fn connect(&mut self, context: &Context) -> Result {
-        let ports = (0..CALLER_PORTS).map(|step| caller_port(self.number.wrapping_add(step)));
+        let ports = (0..CALLER_PORTS).map(|step| match self.target.has_proof() {
+            true => 0,
+            false => caller_port(self.number.wrapping_add(step)),
+        });
+        let to = if self.target.falls_back {
+            join::TCP_PORT
+        } else {
+            PORT
+        };
         let watcher: Arc<dyn Handler> = Arc::new(Watcher(self.events.clone()), GFP_KERNEL)?;
-        let stream = self.stream.insert(call(context, self.events.key(), ports)?);
+        let stream = self
+            .stream
+            .insert(call(context, &self.target.key, to, ports)?);
         stream.lock().set_handler(Some(watcher));
         // It may have had events already.
         self.events.progressed(Progress::Tcp);
@@ -134,7 +160,13 @@ impl Attempt {
             *self.events.key(),
             self.stream.clone().ok_or(Cause::BadReply)?,
         );
-        let mode = match stream.peek().as_ref().map(Opening::parse) {
+        let first = stream.peek();
+        let proof = first.and_then(|first| Some(Join::parse(&first)?.proof));
+        let expected = self.target.join.map(|(_, proof)| proof);
+        let mode = match first.as_ref().map(Opening::parse) {
+            _ if proof != expected => return Err(Cause::BadReply),
+            _ if proof.is_some() && self.has_spoken => Mode::Native,
+            _ if proof.is_some() => return Err(Cause::BadReply),
             Some(Ok(Opening::Native)) if self.has_spoken => Mode::Native,
             Some(Ok(Opening::Rejection)) => return Err(Cause::Rejected(0, Origin::Privileged)),
             Some(Ok(Opening::Classic)) if key.local.ip < key.peer.ip => Mode::Classic,

@@ -9,10 +9,7 @@ use super::{
 use crate::{
     proto::{
         address::ConnectionKey,
-        wire::tcp::{
-            Bytes,
-            PORT, //
-        },
+        wire::tcp::Bytes,
         Mode, //
     },
     sys::{
@@ -77,12 +74,13 @@ impl Channel {
     }
 }
 
-/// Starts to connect to the peer of `key`, from the first of `ports` that is free.
+/// Starts to connect to the port `to` of the peer of `key`, from the first of `ports` that is free.
 ///
 /// Context: process; it sleeps.
 pub(super) fn call(
     context: &Context,
     key: &ConnectionKey,
+    to: u16,
     ports: impl Iterator<Item = u16>,
 ) -> Result<Deferred<Stream>> {
     let (net, mut result) = (context.net()?, Err(EADDRINUSE));
@@ -91,7 +89,7 @@ pub(super) fn call(
         let is_bound = stream.is_ok();
         result = stream.and_then(|stream| {
             stream.tune(context.tuning());
-            stream.connect(key.peer.with_port(PORT)).map(|()| stream)
+            stream.connect(key.peer.with_port(to)).map(|()| stream)
         });
         let is_taken = if is_bound { EADDRNOTAVAIL } else { EADDRINUSE };
         if result.as_ref().err() != Some(&is_taken) {

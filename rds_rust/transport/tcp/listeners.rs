@@ -12,7 +12,10 @@ use super::{
 use crate::{
     proto::{
         address::Address,
-        wire::tcp::PORT, //
+        wire::{
+            join,
+            tcp::PORT, //
+        }, //
     },
     stats::Counter,
     sys::{
@@ -33,9 +36,8 @@ use crate::{
     transport::{
         self,
         rdma::PortUser,
-        Awaits,
-        Name,
-        Take, //
+        Listening,
+        Name, //
     }, //
 };
 use kernel::{
@@ -61,6 +63,8 @@ const BUDGET: usize = 16;
 struct Slot {
     /// What it listens on, which may be a wildcard.
     address: Address,
+    /// Its port.
+    port: u16,
     /// The listener, if there is one.
     listener: Option<Listener<Acceptor>>,
     /// Why the last try failed, so that a lasting failure is logged and counted once.
@@ -74,7 +78,7 @@ impl Slot {
         if self.listener.is_some() || self.error == Some(EAFNOSUPPORT) {
             return false;
         }
-        let (net, address) = (acceptor.context.net(), self.address.with_port(PORT));
+        let (net, address) = (acceptor.context.net(), self.address.with_port(self.port));
         match net.and_then(|net| Listener::new(&net, address, acceptor.clone())) {
             Ok(listener) => (self.listener, self.error) = (Some(listener), None),
             Err(error) if self.error.replace(error) != Some(error) && error != EAFNOSUPPORT => {
@@ -121,6 +125,8 @@ struct State {
     slots: KVec<Slot>,
     /// The streams that they have given.
     waiting: Waiting,
+    /// The [`Listeners`] have been dropped, so there are to be none.
+    is_closed: bool,
 }
 
 /// Accepts the streams of one namespace, and offers each to its connection once it has spoken.
@@ -130,10 +136,8 @@ struct State {
 pub(in crate::transport) struct Acceptor {
     /// The namespace's part of the transport.
     pub(super) context: Arc<Context>,
-    /// Where streams are offered.
-    take: Arc<Take>,
-    /// Tells the silent ones that are lanes from strangers.
-    awaits: Arc<Awaits>,
+    /// Where streams are offered. It also tells the silent ones that are lanes from strangers.
+    owner: Arc<dyn Listening>,
     /// It counts up whenever a lane may have come free.
     round: Atomic<u64>,
     /// The work holds it for a whole run.
@@ -151,8 +155,50 @@ impl Acceptor {
             |own: &Address| own.ip.is_unspecified() && own.ip.is_ipv4() == address.ip.is_ipv4();
         let slots = &self.state.lock().slots;
         slots.iter().any(|slot| {
-            slot.listener.is_some() && (slot.address == *address || is_wildcard(&slot.address))
+            slot.port == PORT
+                && slot.listener.is_some()
+                && (slot.address == *address || is_wildcard(&slot.address))
         })
+    }
+
+    /// Drops the listeners on `port` that are not for one of these `addresses`.
+    fn keep_only(&self, port: u16, addresses: &[Address]) {
+        let slots = &mut self.state.lock().slots;
+        slots.retain(|slot| slot.port != port || addresses.contains(&slot.address));
+    }
+
+    /// Makes those that are missing for these. One that fails is logged and tried again.
+    fn listen_on(this: &Arc<Self>, port: u16, addresses: &[Address]) -> Result {
+        let State {
+            slots, is_closed, ..
+        } = &mut *this.state.lock();
+        for &address in addresses.iter().filter(|_| !*is_closed) {
+            if slots
+                .iter()
+                .all(|slot| (slot.address, slot.port) != (address, port))
+            {
+                let slot = Slot {
+                    address,
+                    port,
+                    listener: None,
+                    error: None,
+                };
+                slots.push(slot, GFP_KERNEL)?;
+            }
+        }
+        if slots
+            .iter_mut()
+            .fold(false, |is_missing, slot| slot.listen(this) | is_missing)
+        {
+            this.work.run_after(INTERVAL);
+        }
+        Ok(())
+    }
+
+    /// Listens for connections that have fallen back from RDMA on just these `addresses`.
+    pub(super) fn listen_for_fallback(this: &Arc<Self>, addresses: &[Address]) -> Result {
+        this.keep_only(join::TCP_PORT, addresses);
+        Self::listen_on(this, join::TCP_PORT, addresses)
     }
 
     /// Begins another round of offers.
@@ -172,7 +218,7 @@ impl Acceptor {
 
 impl WorkItem for Acceptor {
     fn run(this: &Arc<Self>) {
-        let State { slots, waiting } = &mut *this.state.lock();
+        let State { slots, waiting, .. } = &mut *this.state.lock();
         let mut needs_retry = false;
         for slot in slots {
             needs_retry |= slot.listen(this) | slot.accept(this, waiting);
@@ -186,9 +232,9 @@ impl WorkItem for Acceptor {
                 wish,
                 acceptor: this.clone(),
             };
-            (this.take)(transport::Incoming::Tcp(incoming)).is_some()
+            this.owner.take(transport::Incoming::Tcp(incoming))
         });
-        waiting.probe(&this.context, &*this.awaits);
+        waiting.probe(&this.context, |key, port| this.owner.awaits(key, port));
         if was_full && waiting.has_room() {
             this.work.run_now();
         } else if needs_retry || !waiting.is_empty() {
@@ -215,16 +261,14 @@ impl Handler for Acceptor {
 pub(in crate::transport) struct Listeners(Arc<Acceptor>);
 
 impl Listeners {
-    /// Has `take` called with each stream that has sent a sound header.
+    /// Gives `owner` each stream that has sent a sound header.
     pub(in crate::transport) fn new(
         context: &Arc<Context>,
-        take: Arc<Take>,
-        awaits: Arc<Awaits>,
+        owner: Arc<dyn Listening>,
     ) -> Result<Self> {
         let acceptor = pin_init!(Acceptor {
             context: context.clone(),
-            take,
-            awaits,
+            owner,
             round: Atomic::new(0),
             state <- new_mutex!(State::default(), "rds tcp listeners"),
             work <- DelayedWork::new(kernel::static_lock_class!()),
@@ -238,41 +282,21 @@ impl Listeners {
 
 impl PortUser for Listeners {
     fn keep_only(&self, addresses: &[Address]) {
-        self.0
-            .state
-            .lock()
-            .slots
-            .retain(|slot| addresses.contains(&slot.address));
+        self.0.keep_only(PORT, addresses);
     }
 
     fn listen_on(&self, addresses: &[Address]) -> Result {
-        let slots = &mut self.0.state.lock().slots;
-        for &address in addresses {
-            if slots.iter().all(|slot| slot.address != address) {
-                slots.push(
-                    Slot {
-                        address,
-                        listener: None,
-                        error: None,
-                    },
-                    GFP_KERNEL,
-                )?;
-            }
-        }
-        if slots
-            .iter_mut()
-            .fold(false, |is_missing, slot| slot.listen(&self.0) | is_missing)
-        {
-            self.0.work.run_after(INTERVAL);
-        }
-        Ok(())
+        Acceptor::listen_on(&self.0, PORT, addresses)
     }
 }
 
 impl Drop for Listeners {
     fn drop(&mut self) {
         *self.0.context.acceptor.lock() = None;
-        *self.0.state.lock() = State::default();
+        *self.0.state.lock() = State {
+            is_closed: true,
+            ..State::default()
+        };
         self.0.work.stop();
     }
 }

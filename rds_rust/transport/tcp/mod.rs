@@ -119,6 +119,24 @@ impl Context {
         acceptor.is_some_and(|acceptor| acceptor.covers(address))
     }
 
+    /// Every address of the namespace.
+    ///
+    /// Context: process; it sleeps.
+    pub(crate) fn addresses(&self) -> Result<KVVec<interfaces::Assigned>> {
+        interfaces::addresses(&self.net()?)
+    }
+
+    /// Listens for connections that have fallen back from RDMA on just these `addresses`, if the
+    /// namespace has users. That does not need TCP to be turned on.
+    ///
+    /// Context: process; it sleeps.
+    pub(crate) fn listen_for_fallback(&self, addresses: &[Address]) -> Result {
+        let acceptor = self.acceptor.lock().clone();
+        acceptor.map_or(Ok(()), |acceptor| {
+            Acceptor::listen_for_fallback(&acceptor, addresses)
+        })
+    }
+
     /// Has the streams that wait for a lane offered again, since one may be free.
     ///
     /// Context: process or bottom half, also under a connection's spinlock.

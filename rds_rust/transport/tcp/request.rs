@@ -13,10 +13,15 @@ use crate::{
     proto::{
         address::ConnectionKey,
         lifecycle::Origin,
+        path::Joined,
         tcp::waiting::Wish,
-        wire::tcp::{
-            hello,
-            lane_of, //
+        wire::{
+            join::Join,
+            tcp::{
+                hello,
+                lane_of,
+                origin, //
+            }, //
         },
         Mode,
         Role, //
@@ -48,6 +53,14 @@ pub(crate) struct Incoming {
 }
 
 impl Incoming {
+    /// What it says if it is a join, and who can have sent it.
+    pub(in crate::transport) fn join(&self) -> Option<(Join, Origin)> {
+        match self.wish {
+            Wish::Join(join) => Some((join, origin(self.port))),
+            Wish::Native | Wish::Classic | Wish::Call => None,
+        }
+    }
+
     /// Keeps it for the worker.
     pub(in crate::transport) fn keep(self) -> Request {
         Request {
@@ -72,7 +85,7 @@ impl Request {
     /// The mode of the link that it would lead to.
     pub(in crate::transport) fn mode(&self) -> Mode {
         match self.incoming.wish {
-            Wish::Native => Mode::Native,
+            Wish::Native | Wish::Join(_) => Mode::Native,
             Wish::Classic | Wish::Call => Mode::Classic,
         }
     }
@@ -83,6 +96,11 @@ impl Request {
             Mode::Native => Origin::Privileged,
             Mode::Classic => Origin::Unproven,
         }
+    }
+
+    /// Whether it is a join.
+    pub(in crate::transport) fn is_join(&self) -> bool {
+        self.incoming.join().is_some()
     }
 
     /// Whether it only asks this end to connect.
@@ -109,12 +127,14 @@ impl Request {
         mut self,
         context: &Arc<Context>,
         events: Arc<dyn Events>,
+        joined: Option<&Joined>,
     ) -> Result<KBox<Link>> {
         let (stream, mode) = (self.tuned_stream(), self.mode());
         if mode == Mode::Native {
             // No rejection may follow the hello.
             self.is_taken = true;
-            stream.send_all(&hello(false))?;
+            stream
+                .send_all(&joined.map_or_else(|| hello(false), |joined| joined.reply.encode()))?;
         }
         let channel = Channel::new(
             stream,

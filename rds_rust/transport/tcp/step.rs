@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     proto::{
-        wire::tcp::LANES,
+        wire::tcp::{
+            LANES,
+            PORT, //
+        },
         Mode, //
     },
     sys::{
@@ -109,7 +112,7 @@ fn call_lane(lane: usize, context: &Context, events: Arc<dyn Events>) -> Result<
         Some((group * LANES + lane) as u16)
     });
     Channel::new(
-        call(context, events.key(), ports)?,
+        call(context, events.key(), PORT, ports)?,
         lane,
         Mode::Classic,
         events,

@@ -23,7 +23,10 @@ use crate::{
         time::Instant,
         wire::{
             classic::HEADER_LEN,
-            tcp::origin, //
+            tcp::{
+                hello,
+                origin, //
+            }, //
         }, //
     },
     stats::Counter,
@@ -35,7 +38,8 @@ use crate::{
         }, //
     },
     sysctl,
-    time, //
+    time,
+    transport::Taken, //
 };
 use core::net::SocketAddr;
 use kernel::{
@@ -64,6 +68,8 @@ pub(super) struct Entry {
     pub(super) key: ConnectionKey,
     /// Its source port.
     pub(super) port: u16,
+    /// The port that it has come to.
+    local_port: u16,
     /// How far it has come.
     stage: Stage,
     /// When it is closed.
@@ -96,8 +102,8 @@ impl Entry {
         socket.set_handler(None);
         drop(socket);
         let first = (unread >= HEADER_LEN).then(|| self.stream.peek()).flatten();
-        let wish =
-            wish(&self.key, self.port, first.as_ref()).filter(|_| unread == 0 || first.is_some());
+        let wish = wish(&self.key, self.local_port, self.port, first.as_ref())
+            .filter(|_| unread == 0 || first.is_some());
         if let Some(wish) = wish {
             (self.stage, self.deadline) = (Stage::Ready(wish), now + LANE_TIMEOUT);
         }
@@ -149,6 +155,7 @@ impl Waiting {
             stream: Deferred::new(stream, &context.cleanup)?,
             key,
             port: peer.port(),
+            local_port: local.port(),
             stage: Stage::Silent,
             deadline: time::now() + sysctl::connect_timeout(),
             is_probed: false,
@@ -187,8 +194,8 @@ impl Waiting {
     }
 
     /// Closes the streams that are of no use or out of time, and has `offer` pass on those that are
-    /// ready in this `round`. That returns whether their connection has taken them.
-    pub(super) fn tend(&mut self, round: u64, mut offer: impl FnMut(&Entry, Wish) -> bool) {
+    /// ready in this `round`. That returns what has become of them.
+    pub(super) fn tend(&mut self, round: u64, mut offer: impl FnMut(&Entry, Wish) -> Taken) {
         let (now, mut index) = (time::now(), 0);
         while let Some(entry) = self.0.get_mut(index) {
             let is_refused = entry.stage == Stage::Silent && !entry.examine(now);
@@ -209,8 +216,18 @@ impl Waiting {
                 Stage::Declined(last) if last != round => Some(Wish::Classic),
                 Stage::Silent | Stage::Offered(_) | Stage::Declined(_) => None,
             };
-            if wish.is_some_and(|wish| offer(entry, wish)) {
-                entry.stage = Stage::Offered(round);
+            match wish.map(|wish| offer(entry, wish)) {
+                Some(Taken::Kept) => entry.stage = Stage::Offered(round),
+                // That of a C peer may hold messages which nobody will send again.
+                Some(Taken::Refused) if wish != Some(Wish::Classic) => {
+                    if wish == Some(Wish::Native) {
+                        // Without it the peer only sees the stream end, and tries again as well.
+                        let _ = entry.stream.send_all(&hello(true));
+                    }
+                    self.remove(index);
+                    continue;
+                }
+                Some(Taken::NotNow | Taken::Refused) | None => {}
             }
             index += 1;
         }

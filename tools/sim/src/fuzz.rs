@@ -11,8 +11,10 @@ use crate::{
         rdma::{Link, Settings, TransportType},
         wire::{
             classic,
-            handshake::{answer, parse_reply, Hello},
+            handshake::{answer, parse_reply, Hello, Reply},
+            join::Join,
             native,
+            offer::Offer,
             tcp::Opening,
             Reader,
         },
@@ -144,6 +146,12 @@ pub fn tcp_stream(input: &[u8]) -> Outcome {
 
 pub fn handshake(input: &[u8]) -> Outcome {
     let mut outcome = Outcome::default();
+    if let Some(join) = Join::parse(input) {
+        assert_eq!(Join::parse(&join.encode()), Some(join));
+    }
+    if let Some(offer) = Offer::parse(input) {
+        assert_eq!(Offer::parse(offer.encode().bytes()), Some(offer));
+    }
     for key in [
         key("192.0.2.1", "192.0.2.2"),
         key("2001:db8::1", "2001:db8::2"),
@@ -156,7 +164,10 @@ pub fn handshake(input: &[u8]) -> Outcome {
         };
         assert_eq!(Hello::parse(request.encode().bytes(), family), Ok(request));
         assert_eq!(Hello::parse(reply.encode().bytes(), family), Ok(reply));
-        assert_eq!(parse_reply(reply.encode().bytes(), &key), Some(reply));
+        assert_eq!(
+            parse_reply(reply.encode().bytes(), &key),
+            Some(Reply::Hello(reply))
+        );
         let [local, peer] = [request.receiver, request.sender].map(|ip| Address::new(ip, 0));
         if let Ok((key, answered)) = answer(input, local, peer, Some(TransportType::Iwarp)) {
             assert_eq!((answered, answered.mode), (reply, Mode::Native));

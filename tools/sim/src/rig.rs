@@ -11,7 +11,7 @@ use crate::{
         rdma::{
             operation::{Posted, Tracker, Verb},
             recovery::{Admission, History},
-            Frame, Link, Settings, Step, TransportType,
+            Frame, Link, Settings, Step, TransportType, Verdict,
         },
         region::{Access, AccessKind},
         session::Session,
@@ -38,6 +38,7 @@ pub(crate) const SETTINGS: Settings = Settings {
     max_unacked_bytes: 1 << 20,
     peer_timeout: Duration::from_millis(TIMEOUT_TICKS * TICK.as_millis()),
     avoid_fence: false,
+    is_alternate: false,
     first_slot: u32::MAX - 2,
 };
 
@@ -110,13 +111,24 @@ pub(crate) fn access(kind: AccessKind, offset: u64, len: u32) -> Access {
     }
 }
 
+/// What a [`Rig`] says that `cookie` stands for on its device.
+pub(crate) fn translated(cookie: Cookie) -> Cookie {
+    Cookie(cookie.0 ^ 0x100)
+}
+
 pub(crate) fn check_frame(access: &Access) -> Vec<u8> {
     let header = native::FrameHeader {
         flags: native::CHECK,
         ..PLAIN
     };
     let mut body = Encoded::<{ native::CHECK_LEN }>::new();
-    native::encode_check(access, &mut body);
+    native::encode_check(
+        &native::Check {
+            access: *access,
+            translates: false,
+        },
+        &mut body,
+    );
     native_frame(header, body.bytes())
 }
 
@@ -236,7 +248,10 @@ impl Rig {
         let (may_congest, was_empty) = (link.may_congest(frame), self.peer_map.is_empty());
         let arrival = link.receive(frame, session, &mut self.peer_map, &mut self.reassembly)?;
         assert!(may_congest || !was_empty || self.peer_map.is_empty());
-        link.answer_check(|access| access.cookie.key() != 0);
+        link.answer_check(|check| match check.access.cookie {
+            cookie if cookie.key() == 0 => Verdict::Refused,
+            cookie => Verdict::Allowed(translated(cookie)),
+        });
         Ok(arrival.cleared)
     }
 

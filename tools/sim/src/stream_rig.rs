@@ -19,6 +19,7 @@ use std::{array, convert::Infallible, mem};
 
 pub(crate) const PEER_TIMEOUT: Duration = Duration::from_millis(2000);
 
+#[derive(Clone)]
 pub(crate) struct StreamRig {
     pub(crate) link: Link,
     pub(crate) session: Session<Fifo<Vec<u8>>>,
@@ -92,7 +93,15 @@ impl StreamRig {
     pub(crate) fn write(&mut self) -> Vec<u8> {
         while self.session.outbox.pop_acknowledged().is_some() {}
         let mut bytes = mem::take(&mut self.opening);
-        while let Step::Send(frame) = self.link.plan(&self.session, Some(&self.local_map)) {
+        loop {
+            let frame = match self.link.plan(&self.session, Some(&self.local_map)) {
+                Step::Send(frame) => frame,
+                Step::Fail => {
+                    self.session.outbox.skip_current();
+                    continue;
+                }
+                Step::Split(_) | Step::Stop => return bytes,
+            };
             let (outbox, end) = (&mut self.session.outbox, bytes.len() + frame.len);
             let Ok(()) = frame.parts(outbox, self.local_map.bytes(), |part| {
                 append(&mut bytes, part, |body| body.into());
@@ -102,7 +111,6 @@ impl StreamRig {
             self.link.sent(&frame, outbox);
             assert!(end < 1 << 26, "the link never stops sending");
         }
-        bytes
     }
 
     /// Takes in the next `chunk` of a lane's stream.

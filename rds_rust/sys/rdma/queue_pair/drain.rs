@@ -84,6 +84,21 @@ impl<H: Handler> QueuePair<H> {
                 }
             }
         }
+        self.flushed = flushed;
         DrainResult { retired, flushed }
+    }
+
+    /// After a drain: lets go of what the sends held, and has the handler get no more events, so that
+    /// nobody need wait for the drop. Returns `false` if only the drop can stop the device.
+    ///
+    /// Context: process, but not [`Handler::event`], whose mutex it takes.
+    pub(crate) fn detach(&mut self) -> bool {
+        let is_idle = self.flushed && !self.domain.limits().iwarp;
+        if is_idle {
+            self.id.ignore_events();
+            // SAFETY: The marker behind the last send has completed, and nothing more is posted.
+            unsafe { self.sends.release_all(&self.domain) };
+        }
+        is_idle
     }
 }

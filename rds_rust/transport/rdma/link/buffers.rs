@@ -3,10 +3,17 @@
 //! Keeps a link's receives posted, and has the worker allocate what the spinlock does not allow.
 
 use super::{
-    super::budget::{
-        self,
-        Budget, //
+    super::{
+        aliases::{
+            Alias,
+            Order, //
+        },
+        budget::{
+            self,
+            Budget, //
+        }, //
     },
+    Aliasing,
     Link, //
 };
 use crate::{
@@ -21,6 +28,7 @@ use crate::{
     sys::{
         self,
         bytes::Appender,
+        cleanup::Deferred,
         counted::CountedRef,
         rdma::{
             domain::Domain,
@@ -52,6 +60,8 @@ pub(crate) enum Allocation {
     Receive(CountedRef<Domain>, u32),
     /// Room for the bytes that SENDs copy, on this node.
     Scratch(NumaNode),
+    /// A region's alias.
+    Alias(Order),
 }
 
 /// The result of an [`Allocation`].
@@ -60,6 +70,8 @@ pub(crate) enum Memory {
     Receive(ReceiveBuffer),
     /// Room for the bytes that SENDs copy.
     Scratch(Appender),
+    /// A region's alias, unless it cannot have one.
+    Alias(Option<Deferred<Alias>>),
 }
 
 impl Allocation {
@@ -71,6 +83,7 @@ impl Allocation {
                 ReceiveBuffer::new(&domain, size, flags).map(Memory::Receive)
             }
             Self::Scratch(node) => Appender::on_node(FRAME_SIZE, flags, node).map(Memory::Scratch),
+            Self::Alias(order) => Ok(Memory::Alias(order.fill().ok())),
         }
     }
 }
@@ -123,8 +136,17 @@ impl<E: Events> Link<E> {
     /// Stages receives without sleeping.
     #[inline]
     pub(in crate::transport) fn refill(&mut self) -> Result<Flow, Cause> {
-        self.stage_receives(sys::atomic())
-            .map_err(Action::PostReceive.failed())
+        let flow = self
+            .stage_receives(sys::atomic())
+            .map_err(Action::PostReceive.failed())?;
+        match self.aliasing {
+            Aliasing::None => Ok(flow),
+            _ => Ok(if self.advance_alias()? == Flow::Done {
+                flow
+            } else {
+                Flow::NeedsWorker
+            }),
+        }
     }
 
     /// Stages the receives that the protocol wants, as far as there is memory, and brings the
@@ -198,6 +220,8 @@ impl<E: Events> Link<E> {
         if self.protocol.receives_wanted() > 0 {
             let size = self.protocol.receive_size() as u32;
             return Some(Allocation::Receive(self.qp.domain().clone(), size));
+        } else if let Aliasing::Wanted(order) = &self.aliasing {
+            return Some(Allocation::Alias(order.clone()));
         }
         self.needs_scratch
             .then(|| Allocation::Scratch(self.qp.domain().node()))
@@ -213,6 +237,10 @@ impl<E: Events> Link<E> {
                 self.qp.replace_scratch(scratch);
                 self.needs_scratch = false;
                 Ok(())
+            }
+            Memory::Alias(alias) => {
+                self.aliasing = alias.map_or(Aliasing::Failed, Aliasing::Made);
+                self.advance_alias().map(drop)
             }
         }
     }

@@ -3,7 +3,10 @@
 //! Ends a link. It never waits for the peer.
 
 use super::{
-    super::operations::Operations,
+    super::{
+        operations::Operations,
+        Context, //
+    },
     Link, //
 };
 use crate::{
@@ -17,7 +20,10 @@ use crate::{
     },
     session::congestion::LocalCongestion,
     stats::Counter,
-    sys::rdma::queue_pair::Failure,
+    sys::{
+        cleanup::Deferred,
+        rdma::queue_pair::Failure, //
+    },
     trace,
     transport::{
         Events,
@@ -36,8 +42,8 @@ pub(crate) struct Drained {
 }
 
 impl<E: Events> Link<E> {
-    /// Flushes and destroys the queue pair.
-    pub(in crate::transport) fn drain(mut self) -> Drained {
+    /// Flushes and destroys the queue pair. With a `context`, the latter is left to its workqueue.
+    pub(in crate::transport) fn drain(mut self, context: Option<&Context>) -> Drained {
         Counter::Drain.count();
         Counter::DrainUnsignaled.add((self.protocol.ring().unsignaled() > 0).into());
         trace::drain_begin(&self.key, &self.protocol);
@@ -45,8 +51,13 @@ impl<E: Events> Link<E> {
         Counter::DrainFailed.add((!result.flushed).into());
         self.protocol.retire(result.retired);
         trace::drain_end(&self.key, &self.protocol, result);
+        let fault = self.qp.failure().and_then(fault);
+        if let Some(context) = context.filter(|_| self.qp.detach()) {
+            // Without memory for that, it is destroyed here.
+            let _ = Deferred::new(self.qp, &context.resources.slow_cleanup);
+        }
         Drained {
-            fault: self.qp.failure().and_then(fault),
+            fault,
             protocol: self.protocol,
             operations: self.operations,
         }

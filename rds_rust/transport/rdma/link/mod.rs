@@ -3,6 +3,7 @@
 //! A queue pair with its protocol state. Each attempt to connect makes a new one.
 
 mod buffers;
+mod checks;
 mod drain;
 mod operate;
 mod receive;
@@ -31,12 +32,16 @@ use super::{
 use crate::{
     proto::{
         self,
-        address::ConnectionKey,
+        address::{
+            Address,
+            ConnectionKey, //
+        },
         congestion::Groups,
         link::{
             Tick,
             Wait, //
         },
+        path::Activity,
         rdma::Settings,
         wire::handshake::Hello,
         Mode,
@@ -57,6 +62,7 @@ use crate::{
     }, //
 };
 use buffers::Buffers;
+use checks::Aliasing;
 use kernel::{
     prelude::*,
     sync::Arc, //
@@ -74,6 +80,10 @@ pub(crate) struct Link<E: Events> {
     operations: Operations,
     /// Answers the peer's cookie checks.
     permissions: Arc<Permissions>,
+    /// How far the registration has come that one of those waits for.
+    aliasing: Aliasing,
+    /// What it has done since it was last asked.
+    activity: Activity,
     /// Why the sender last stopped.
     wait: Wait,
     /// The size of the newest request, for the report of a post that fails.
@@ -89,7 +99,8 @@ pub(crate) struct Link<E: Events> {
 }
 
 impl<E: Events> Link<E> {
-    /// Makes the link that `reply` has settled on, with its receives staged.
+    /// Makes the link that `reply` has settled on, to this address of the `peer`, with its receives
+    /// staged.
     ///
     /// Context: the worker, without the spinlock; it sleeps.
     pub(super) fn new(
@@ -97,6 +108,7 @@ impl<E: Events> Link<E> {
         qp: QueuePair<E>,
         subscription: Subscription,
         key: ConnectionKey,
+        peer: Address,
         reply: &Hello,
         role: Role,
     ) -> Result<KBox<Self>> {
@@ -106,6 +118,7 @@ impl<E: Events> Link<E> {
             avoid_fence: !limits.fences,
             signaled_len: limits.signaled_len as usize,
             small_buffers: reply.small_buffers,
+            is_alternate: peer != key.peer,
             ..sysctl::settings(qp.slots().send, qp.slots().receive)
         };
         let link = Self {
@@ -114,6 +127,8 @@ impl<E: Events> Link<E> {
             protocol: proto::rdma::Link::new(mode, role, transport, &settings),
             operations: Operations::new(),
             permissions: context.permissions.clone(),
+            aliasing: Aliasing::None,
+            activity: Activity::default(),
             wait: Wait::Handshake,
             last_len: 0,
             needs_scratch: false,
@@ -137,8 +152,8 @@ impl<E: Events> Link<E> {
     /// Sends the reply to the request that the link was made for.
     ///
     /// Context: as for [`Self::new`].
-    pub(super) fn accept(&mut self, reply: &Hello, depths: Depths) -> Result {
-        self.qp.accept(reply.encode().bytes(), depths)
+    pub(super) fn accept(&mut self, reply: &[u8], depths: Depths) -> Result {
+        self.qp.accept(reply, depths)
     }
 
     /// Starts to poll for completions.
@@ -174,6 +189,11 @@ impl<E: Events> Link<E> {
     #[inline]
     pub(in crate::transport) fn is_open(&self) -> bool {
         self.protocol.is_open()
+    }
+
+    /// What it has done since the last call.
+    pub(in crate::transport) fn take_activity(&mut self) -> Activity {
+        core::mem::take(&mut self.activity)
     }
 
     /// Has the next frames name these groups of local ports.

@@ -90,6 +90,11 @@ impl<E: Events> Link<E> {
             tracker,
         } = self.operations.current(&self.protocol, session)?;
         let outbox = &mut session.protocol_mut().outbox;
+        let is_silent = outbox
+            .current()
+            .is_some_and(|message| message.header.is_probe());
+        self.activity.has_operation = true;
+        self.activity.has_unrepeatable |= is_silent || matches!(work, Some(Work::Atomic(..)));
         let whole = match outbox.current() {
             Some(message) if message.body.operation().is_some() => Posted::Operation,
             _ => Posted::All,

@@ -79,8 +79,14 @@ impl<E: Events> Link<E> {
                     trace::send_completion(&self.key, &self.protocol, slots);
                 }
                 Some(Completion::Failed) => {
-                    let status = self.qp.failure().map(|failure| failure.text());
-                    return Err(Cause::Completion(status.unwrap_or("unexpected")));
+                    return Err(match self.qp.failure() {
+                        Some(failure) if failure.is_silence() => {
+                            Cause::RetriesExceeded(failure.text())
+                        }
+                        failure => Cause::Completion(
+                            failure.map_or("unexpected", |failure| failure.text()),
+                        ),
+                    });
                 }
                 Some(Completion::Lost(error)) => return Err(Cause::Failed(Action::Poll, error)),
                 None => return Ok(Polled::Done),
@@ -106,7 +112,6 @@ impl<E: Events> Link<E> {
         let (session, peer_map) = session.receiving();
         let credits = link.credits();
         let arrival = link.receive(frame.bytes(), session, peer_map, &mut reception.reassembly)?;
-        link.answer_check(|access| self.permissions.allow(self.qp.domain().id(), access));
         trace::receive_completion(key, link, frame.bytes().len());
         trace::grant(key, link, credits);
         if arrival.has_congestion_update {
@@ -116,6 +121,7 @@ impl<E: Events> Link<E> {
         batch.peer_ports_cleared(arrival.cleared);
         batch.set_limited(link.peer_keeps_allowance());
         Counter::AckReceived.add(arrival.is_control().into());
+        self.answer_check();
         Ok(())
     }
 
@@ -129,6 +135,11 @@ impl<E: Events> Link<E> {
     ) -> Result<(), Cause> {
         if reception.ping.is_some() {
             answer_ping(session, reception);
+        }
+        if reception.activity.has_operation {
+            let activity = core::mem::take(&mut reception.activity);
+            self.activity.has_operation = true;
+            self.activity.has_unrepeatable |= activity.has_unrepeatable;
         }
         self.buffers.partial = reception.buffers();
         let ended = self.end_frame(session, reception);

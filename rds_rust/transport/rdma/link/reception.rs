@@ -11,6 +11,7 @@ use crate::{
             Fragment,
             Reassembly, //
         },
+        path::Activity,
         Header, //
     },
     session::{
@@ -42,6 +43,8 @@ pub(crate) struct Reception {
     pub(super) frame: Option<Received>,
     /// A ping in it, which only the session can answer.
     pub(super) ping: Option<Header>,
+    /// What its messages have shown of the peer's operations.
+    pub(super) activity: Activity,
     /// The fragments so far of a message that spans frames.
     partial: Payload,
     /// When the first of them arrived.
@@ -59,6 +62,7 @@ impl Reception {
             reassembly: Reassembly::default(),
             frame: None,
             ping: None,
+            activity: Activity::default(),
             partial: Payload::Empty,
             arrived: None,
             permissions,
@@ -103,6 +107,8 @@ impl Reception {
         let header = &fragment.header;
         if let (Some(key), true) = (header.used_key, fragment.is_last) {
             self.permissions.sync_for_cpu(self.device, key);
+            self.activity.has_operation = true;
+            self.activity.has_unrepeatable |= header.is_probe();
         }
         match fragment.disposition() {
             Disposition::Deliver if fragment.is_whole() => {

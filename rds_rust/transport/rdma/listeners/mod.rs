@@ -33,9 +33,10 @@ use crate::{
             WorkItem, //
         }, //
     },
-    transport, //
+    transport::Listening, //
 };
 use core::net::{
+    IpAddr,
     Ipv4Addr,
     Ipv6Addr, //
 };
@@ -68,24 +69,22 @@ impl Listeners {
     /// Starts to listen. Where that fails it is logged and tried again, and is no error.
     pub(in crate::transport) fn new(
         context: &Context,
-        take: Arc<transport::Take>,
-        wake: impl Fn() + Send + Sync + 'static,
+        owner: Arc<dyn Listening>,
         tcp: KBox<dyn PortUser>,
     ) -> Result<Self> {
-        let dispatcher = Dispatcher::new(context, take);
+        let dispatcher = Dispatcher::new(context, owner.clone());
         let mut families = KVec::new();
         families.push(Family::new(Ipv4Addr::UNSPECIFIED.into()), GFP_KERNEL)?;
         if cfg!(CONFIG_IPV6) {
             families.push(Family::new(Ipv6Addr::UNSPECIFIED.into()), GFP_KERNEL)?;
         }
         let net = context.net()?;
-        let wake: KBox<dyn Fn() + Send + Sync> = KBox::new(wake, GFP_KERNEL)?;
         let supervisor = pin_init!(Supervisor {
             net,
             inode: context.net.inode(),
             registry: context.resources.listening.clone(),
             dispatcher,
-            wake,
+            owner,
             has_new_port: AtomicFlag::new(false),
             state <- new_mutex!(State { families, tcp: Some(tcp), runs: 0 }, "rds listeners"),
             has_run <- new_condvar!("rds listeners"),
@@ -131,9 +130,9 @@ struct Supervisor {
     registry: Arc<Registry>,
     /// Where requests go.
     dispatcher: Dispatcher,
-    /// Is told when a port has come up, once that has its listeners.
-    wake: KBox<dyn Fn() + Send + Sync>,
-    /// One has since the last run.
+    /// Is told of each change, once the listeners have caught up.
+    owner: Arc<dyn Listening>,
+    /// A port has come up since the last run.
     has_new_port: AtomicFlag,
     /// The work holds it for a whole run. No handler of rdma_cm may take it.
     #[pin]
@@ -179,13 +178,16 @@ impl WorkItem for Supervisor {
         state.runs += 1;
         this.has_run.notify_all();
         drop(state);
-        if this.has_new_port.xchg(false, Relaxed) {
-            (this.wake)();
-        }
+        this.owner.changed(this.has_new_port.xchg(false, Relaxed));
     }
 }
 
 impl Context {
+    /// Whether the `listen` parameter allows `ip`.
+    pub(in crate::transport) fn may_listen(&self, ip: IpAddr) -> bool {
+        self.resources.listening.allowed.contains(ip)
+    }
+
     /// Waits until the listeners have caught up with the addresses and the devices.
     ///
     /// Context: process; it sleeps.

@@ -16,6 +16,7 @@ use crate::{
     proto::{
         self,
         congestion::Groups,
+        control::Status,
         link::{
             Tick,
             Wait, //
@@ -33,6 +34,7 @@ use crate::{
     },
     session::{
         congestion::LocalCongestion,
+        message::Attached,
         overflow::Share, //
     },
     stats::Counter,
@@ -316,6 +318,11 @@ impl Link {
                     Counter::TcpTxPacked.add(frame.packed);
                 }
                 proto::tcp::Step::Split(key) => _ = session.split(key)?,
+                proto::tcp::Step::Fail => {
+                    // Reporting takes the socket's lock, which comes first in the order.
+                    drop(ports);
+                    session.fail_current(|operations| operations.end(Status::Dropped));
+                }
                 proto::tcp::Step::Stop => break,
             }
         }

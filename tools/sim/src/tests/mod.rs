@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 mod damage;
+mod failover;
 mod failure_modes;
 #[cfg(feature = "handoffs")]
 mod handoffs;

@@ -174,6 +174,7 @@ fn config(random: &mut Random, fabric: Fabric, peer: Module) -> Config {
             max_unacked_bytes: random.pick(&[5000, 16 << 20]),
             peer_timeout: Duration::from_millis(random.pick(&[400, 2000, 10_000])),
             avoid_fence: random.one_in(2),
+            is_alternate: false,
             first_slot: u32::MAX - random.within(0..=20),
         }),
         solicited_only: random.one_in(2),

@@ -12,6 +12,7 @@ use super::{
     queue_pair::{Bytes, End, Shape, Work},
     released, Budget,
 };
+use crate::proto::{rdma::Verdict, wire::native::Check};
 use crate::{
     proto::{
         congestion::{bit_of, group_of, Groups},
@@ -260,9 +261,11 @@ impl Node {
         let arrival = link
             .receive(&frame.0, &mut self.session, peer_map, &mut self.reassembly)
             .expect(HONEST);
-        link.answer_check(|access| {
-            let permission = ledger.outcomes.memory.permission(access.cookie);
-            permission.is_some_and(|permission| permission.allows(access))
+        link.answer_check(|Check { access, .. }| {
+            match ledger.outcomes.memory.permission(access.cookie) {
+                Some(permission) if permission.allows(access) => Verdict::Allowed(access.cookie),
+                _ => Verdict::Refused,
+            }
         });
         if arrival.cleared != 0 || arrival.has_congestion_update {
             self.sleepers &= !ports::select(|port| arrival.cleared & bit_of(port) != 0);

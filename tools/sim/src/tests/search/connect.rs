@@ -14,6 +14,7 @@ use crate::{
     world::Module,
 };
 use stateright::{Model, Property};
+use std::cmp::Ordering;
 
 const BACKOFF: Backoff = Backoff {
     min: Duration::from_millis(1),
@@ -373,7 +374,9 @@ impl State {
         };
         let (key, mode) = (key(ADDRESSES[side], ADDRESSES[1 - side]), self.mode());
         match &mut self.hosts[side].machine {
-            Machine::Rust { lifecycle, now } => lifecycle.request_arrived(*now, &key, mode, origin),
+            Machine::Rust { lifecycle, now } => {
+                lifecycle.request_arrived(*now, &key, mode, origin, Ordering::Equal)
+            }
             Machine::C(Phase::Down) => Admission::Accept,
             Machine::C(_) => Admission::Reject,
         }

@@ -4,7 +4,7 @@ use crate::{
     proto::{
         lifecycle::{
             Admission, Backoff,
-            Demand::*,
+            Demand::{self, *},
             Due, Ending, Lifecycle,
             Origin::{self, *},
             Phase, Reason,
@@ -15,6 +15,7 @@ use crate::{
     random::for_each_seed,
     rig::key,
 };
+use std::cmp::Ordering::*;
 
 const OVER_TCP: bool = true;
 const BACKOFF: Backoff = Backoff {
@@ -68,12 +69,13 @@ fn crossed(lifecycle: &mut Lifecycle, now: u64) -> Admission {
         &key("192.0.2.1", "192.0.2.2"),
         Mode::Native,
         Privileged,
+        Equal,
     )
 }
 
 fn unproven(lifecycle: &mut Lifecycle) -> Admission {
     let key = key("192.0.2.1", "192.0.2.2");
-    lifecycle.request_arrived(t(0), &key, Mode::Classic, Unproven)
+    lifecycle.request_arrived(t(0), &key, Mode::Classic, Unproven, Equal)
 }
 
 /// A connection in `phase`, whose own link has shown before that the peer has this `origin`.
@@ -204,15 +206,15 @@ fn only_the_lower_address_refuses_a_crossing_native_request() {
             _ => admitted,
         };
         assert_eq!(
-            at(phase).request_arrived(t(0), &lower, Mode::Native, Privileged),
+            at(phase).request_arrived(t(0), &lower, Mode::Native, Privileged, Equal),
             at_lower
         );
         assert_eq!(
-            at(phase).request_arrived(t(0), &higher, Mode::Native, Privileged),
+            at(phase).request_arrived(t(0), &higher, Mode::Native, Privileged, Equal),
             admitted
         );
         assert_eq!(
-            at(phase).request_arrived(t(0), &lower, Mode::Classic, Privileged),
+            at(phase).request_arrived(t(0), &lower, Mode::Classic, Privileged, Equal),
             admitted
         );
     }
@@ -234,7 +236,7 @@ fn a_late_request_spares_the_new_link_that_the_peer_has_accepted() {
     use Admission::*;
     for key in [key("192.0.2.1", "192.0.2.2"), key("192.0.2.2", "192.0.2.1")] {
         let ask = |lifecycle: &mut Lifecycle, now| {
-            lifecycle.request_arrived(t(now), &key, Mode::Native, Privileged)
+            lifecycle.request_arrived(t(now), &key, Mode::Native, Privileged, Equal)
         };
         let mut lifecycle = at(Phase::Down);
         lifecycle.connect(t(0), ms(DEADLINE));
@@ -418,4 +420,49 @@ fn a_young_attempt_wins_again() {
         answers.map(|answer| answer == Admission::Reject),
         [true, true, true, false]
     );
+}
+
+#[test]
+fn standing_comes_before_the_addresses() {
+    let (lower, higher) = (key("192.0.2.1", "192.0.2.2"), key("192.0.2.2", "192.0.2.1"));
+    let answer = |phase, key, standing| {
+        at(phase).request_arrived(t(0), key, Mode::Native, Privileged, standing)
+    };
+    assert_eq!(
+        answer(Phase::Connecting, &higher, Greater),
+        Admission::Reject
+    );
+    assert_eq!(
+        answer(Phase::Resolving, &higher, Greater),
+        Admission::Reject
+    );
+    assert_eq!(answer(Phase::Connecting, &lower, Less), Admission::Replace);
+    assert_eq!(answer(Phase::Down, &lower, Greater), Admission::Accept);
+}
+
+/// How long each attempt waits after a prompt link has ended for this `reason`.
+fn waits_after(reason: Reason, demand: Demand) -> Vec<u64> {
+    let (mut lifecycle, mut now, mut waits) = (at(Phase::Up), 5000, Vec::new());
+    lifecycle.ended(t(now), Ending { reason, ..FAILURE }, BACKOFF, 0);
+    while waits.len() < 70 && lifecycle.due(t(now), demand) == Due::Connect {
+        lifecycle.connect(t(now), ms(DEADLINE));
+        lifecycle.request_sent(t(now), !OVER_TCP);
+        let Due::After(wait) = lifecycle.due(t(now), demand) else {
+            panic!("the attempt has no deadline");
+        };
+        now += wait.as_millis();
+        waits.push(wait.as_millis());
+        let reason = Reason::HandshakeTimeout;
+        lifecycle.ended(t(now), Ending { reason, ..FAILURE }, BACKOFF, 0);
+    }
+    waits
+}
+
+#[test]
+fn attempts_follow_quickly_for_a_while_after_a_link_was_cut_off() {
+    let waits = waits_after(Reason::Silence, Pending);
+    assert_eq!(waits[..64], [300; 64]);
+    assert_eq!(waits[64..67], [1500, 3000, 5000]);
+    assert_eq!(waits_after(Reason::Other, Pending)[..2], [1500, 3000]);
+    assert_eq!(waits_after(Reason::Silence, Idle)[..64], [300; 64]);
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+use crate::proto::wire::tcp::PORT;
 use crate::{
     proto::{
         lifecycle::Origin,
@@ -89,16 +90,16 @@ fn what_a_stream_may_ask_for_depends_on_where_it_is_from() {
     let (from_lower, from_higher) = (key("192.0.2.2", "192.0.2.1"), key("192.0.2.1", "192.0.2.2"));
     let (native, classic) = (hello(false), encode_header(&Header::new(0, 2, 3), 0));
     for key in [&from_lower, &from_higher] {
-        assert_eq!(wish(key, 128, Some(&native)), Some(Wish::Native));
-        assert_eq!(wish(key, 1024, Some(&native)), None);
+        assert_eq!(wish(key, PORT, 128, Some(&native)), Some(Wish::Native));
+        assert_eq!(wish(key, PORT, 1024, Some(&native)), None);
     }
     assert_eq!(
-        wish(&from_lower, 40_000, Some(&classic)),
+        wish(&from_lower, PORT, 40_000, Some(&classic)),
         Some(Wish::Classic)
     );
-    assert_eq!(wish(&from_higher, 40_000, Some(&classic)), None);
-    assert_eq!(wish(&from_higher, 40_000, None), Some(Wish::Call));
-    assert_eq!(wish(&from_lower, 40_000, None), None);
+    assert_eq!(wish(&from_higher, PORT, 40_000, Some(&classic)), None);
+    assert_eq!(wish(&from_higher, PORT, 40_000, None), Some(Wish::Call));
+    assert_eq!(wish(&from_lower, PORT, 40_000, None), None);
 }
 
 #[test]

@@ -224,7 +224,7 @@ fn native_layouts_stay_as_released() {
 fn a_greeting_ends_with_the_features() {
     let mut rig = Rig::accepting(Mode::Native);
     rig.feed(&greeting_frame(GREETING)).unwrap();
-    assert_eq!(rig.transmit()[0].1[40..], hex("00004000 0000000f"));
+    assert_eq!(rig.transmit()[0].1[40..], hex("00004000 0000001f"));
 
     for (features, origin) in [
         ("00000000", Origin::Unproven),
@@ -256,10 +256,14 @@ fn a_check_names_a_cookie_a_range_and_a_kind() {
             "b1b2b3b4a1a2a3a4 0102030405060708 00100000 {code}"
         ));
         let mut out = Encoded::<{ native::CHECK_LEN }>::new();
-        native::encode_check(&access, &mut out);
+        let check = native::Check {
+            access,
+            translates: false,
+        };
+        native::encode_check(&check, &mut out);
         assert_eq!(out.bytes(), [&fields[..], &[0; 3]].concat());
-        let with_reserved = [&fields[..], &[0xff; 3]].concat();
-        assert_eq!(native::parse_check(&mut Reader(&with_reserved)), Ok(access));
+        let with_reserved = [&fields[..], &[0, 0xff, 0xff]].concat();
+        assert_eq!(native::parse_check(&mut Reader(&with_reserved)), Ok(check));
     }
 }
 
@@ -293,7 +297,7 @@ fn only_a_port_below_1024_is_proof() {
 
 #[test]
 fn a_rejection_reads_as_0_to_the_c_module_and_ends_with_the_features() {
-    assert_eq!(handshake::REJECTION[..], hex("00000000 52534e 0f"));
+    assert_eq!(handshake::REJECTION[..], hex("00000000 52534e 1f"));
     for (data, origin) in [
         ("00000000 52534e 02", Origin::Privileged),
         // InfiniBand pads private data with zeros.
