@@ -19,6 +19,12 @@ pub(crate) const TRANSPORT: c_int = 8;
 pub(crate) const CONN_RESET: c_int = 8;
 pub(crate) const CONN_RESET6: c_int = 11;
 
+/// These three are rds_rust's own.
+pub(crate) const PATH_GROUPS: c_int = 20000;
+pub(crate) const INFO_PATHS: c_int = 20001;
+pub(crate) const INFO_PATH_SWITCHES: c_int = 20002;
+pub(crate) const PATH_TCP: u32 = 0x1;
+
 pub(crate) const INFO_COUNTERS: c_int = 10000;
 /// Each of these is a snapshot's IPv4 form and its IPv6 form.
 pub(crate) const INFO_CONNECTIONS: [c_int; 2] = [10001, 10011];

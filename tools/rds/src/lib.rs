@@ -17,7 +17,8 @@
 //! a [`Cookie`] on the datagram and passes it to [`RdsSocket::send_with_transfer`]. A transfer that
 //! fails is reported by the next receive: as a [`Completion`], or as a [`FailedTransfer`].
 //!
-//! [`info`] lists the kernel's connections, sockets and queues. With the feature `tokio`,
+//! [`info`] lists the kernel's connections, sockets and queues, and [`paths`] gives connections
+//! other ways to their peers. With the feature `tokio`,
 //! `rds::tokio::RdsSocket` is the same socket for asynchronous code.
 
 mod abi;
@@ -26,6 +27,7 @@ mod buffer;
 mod event;
 pub mod info;
 mod message;
+pub mod paths;
 mod rdma;
 mod reset;
 mod socket;

@@ -11,6 +11,7 @@ mod module;
 mod names;
 mod orphans;
 mod output;
+mod paths;
 mod ping;
 mod probe;
 mod processes;
@@ -49,6 +50,12 @@ enum Command {
     /// There is one for each local address, peer address and type of service. Queued messages have
     /// yet to be handed to the device; Unacked ones have been, and await the peer's acknowledgement.
     Conns(conns::Options),
+    /// List the paths of each connection and its last switches, or set alternates
+    ///
+    /// A path is active while it carries the connection, and a standby while it answers probes. It
+    /// is suspect from when it falls silent until it answers again or is down. One that has failed
+    /// is held back for a while before traffic returns to it. With -H, only the paths are listed.
+    Paths(paths::Options),
     /// List sockets, with their processes and congestion
     ///
     /// Recv-Q is the bytes that are unread, and Send-Q those that are not yet acknowledged. A port
@@ -75,9 +82,9 @@ enum Command {
     /// Say why this node cannot reach a peer, and what to do
     ///
     /// It checks the module, the route, the RDMA device, the peer's answer to a ping and the
-    /// peer's ports, and stops at the first failure. Then it reports an siw that lacks our fixes,
-    /// and what closed sockets have lost. It sends nothing to any application. Run it as root, since
-    /// only root can read why a connection is stuck.
+    /// peer's ports, and stops at the first failure. Then it reports paths that are dead, an siw
+    /// that lacks our fixes, and what closed sockets have lost. It sends nothing to any application.
+    /// Run it as root, since only root can read why a connection is stuck.
     Doctor(doctor::Options),
     /// Generate load between two nodes, and measure it
     #[command(subcommand)]
@@ -98,6 +105,7 @@ impl Command {
             Self::Ping(options) => return ping::run(&options),
             Self::Doctor(options) => return doctor::run(&options),
             Self::Conns(options) => conns::run(&options),
+            Self::Paths(options) => paths::run(&options),
             Self::Sockets(options) => sockets::run(&options),
             Self::Stats(options) => stats::run(&options),
             Self::Top(options) => top::run(&options),

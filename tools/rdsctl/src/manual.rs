@@ -34,11 +34,15 @@ pub fn page(command: Command) -> Result<String> {
 }
 
 fn describe(command: &Command, page: &mut String) -> Result<()> {
-    if command.has_subcommands() {
-        return command
-            .get_subcommands()
-            .try_for_each(|each| describe(each, page));
+    if !command.is_subcommand_required_set() {
+        describe_alone(command, page)?;
     }
+    command
+        .get_subcommands()
+        .try_for_each(|each| describe(each, page))
+}
+
+fn describe_alone(command: &Command, page: &mut String) -> Result<()> {
     let man = Man::new(command.clone().mut_arg("help", |help| help.hide(true)));
     let mut sections = Vec::new();
     man.render_synopsis_section(&mut sections)?;
@@ -85,6 +89,8 @@ mod tests {
         for name in [
             "ping",
             "doctor",
+            "paths",
+            "paths set",
             "bench serve",
             "bench mixed",
             "completions",

@@ -5,7 +5,7 @@
 //! They need no privilege. All but the counters are of the caller's network namespace. Each call
 //! opens an RDS socket, which on some systems loads a module.
 
-mod snapshot;
+pub(crate) mod snapshot;
 #[cfg(test)]
 mod tests;
 

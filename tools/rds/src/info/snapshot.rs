@@ -13,23 +13,23 @@ use std::{
 
 /// How a snapshot writes addresses. The wide form lists IPv4 ones too, as mapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Form {
+pub(crate) enum Form {
     Narrow,
     Wide,
 }
 
-pub(super) type Parse<T> = fn(&mut Record<'_>) -> Option<T>;
+pub(crate) type Parse<T> = fn(&mut Record<'_>) -> Option<T>;
 
 /// The unbound socket through which snapshots are taken.
-pub(super) struct Source(pub(super) Socket);
+pub(crate) struct Source(pub(crate) Socket);
 
 impl Source {
-    pub(super) fn open() -> io::Result<Self> {
+    pub(crate) fn open() -> io::Result<Self> {
         socket::open().map(Self)
     }
 
     /// The wide form, or on a kernel without IPv6 the narrow one.
-    pub(super) fn widest<T>(&self, options: [c_int; 2], parse: Parse<T>) -> io::Result<Vec<T>> {
+    pub(crate) fn widest<T>(&self, options: [c_int; 2], parse: Parse<T>) -> io::Result<Vec<T>> {
         let [narrow, wide] = options;
         match self.take(wide, Form::Wide, parse) {
             Err(error) if is_missing(&error) => self.take(narrow, Form::Narrow, parse),
@@ -37,7 +37,7 @@ impl Source {
         }
     }
 
-    pub(super) fn take<T>(&self, option: c_int, form: Form, parse: Parse<T>) -> io::Result<Vec<T>> {
+    pub(crate) fn take<T>(&self, option: c_int, form: Form, parse: Parse<T>) -> io::Result<Vec<T>> {
         let mut bytes = Vec::<u8>::new();
         loop {
             let mut length = c_int::try_from(bytes.len()).unwrap_or(c_int::MAX) as libc::socklen_t;
@@ -62,12 +62,12 @@ impl Source {
 }
 
 /// Whether the loaded modules have no such snapshot.
-pub(super) fn is_missing(error: &io::Error) -> bool {
+pub(crate) fn is_missing(error: &io::Error) -> bool {
     error.raw_os_error() == Some(libc::ENOPROTOOPT)
 }
 
 /// A record may be longer than the fields known here, as on Oracle's kernels.
-pub(super) fn records<T>(
+pub(crate) fn records<T>(
     bytes: &[u8],
     record_size: usize,
     form: Form,
@@ -84,37 +84,37 @@ pub(super) fn records<T>(
 }
 
 /// Each method takes the next field, and gives `None` past the end.
-pub(super) struct Record<'a> {
+pub(crate) struct Record<'a> {
     rest: &'a [u8],
-    pub(super) form: Form,
+    pub(crate) form: Form,
 }
 
 impl Record<'_> {
-    pub(super) fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
+    pub(crate) fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (field, rest) = self.rest.split_first_chunk()?;
         self.rest = rest;
         Some(*field)
     }
 
-    pub(super) fn u8(&mut self) -> Option<u8> {
+    pub(crate) fn u8(&mut self) -> Option<u8> {
         self.bytes().map(u8::from_ne_bytes)
     }
 
-    pub(super) fn u32(&mut self) -> Option<u32> {
+    pub(crate) fn u32(&mut self) -> Option<u32> {
         self.bytes().map(u32::from_ne_bytes)
     }
 
-    pub(super) fn u64(&mut self) -> Option<u64> {
+    pub(crate) fn u64(&mut self) -> Option<u64> {
         self.bytes().map(u64::from_ne_bytes)
     }
 
-    pub(super) fn text<const N: usize>(&mut self) -> Option<String> {
+    pub(crate) fn text<const N: usize>(&mut self) -> Option<String> {
         let field = self.bytes::<N>()?;
         let text = field.split(|&byte| byte == 0).next()?;
         Some(String::from_utf8_lossy(text).into_owned())
     }
 
-    pub(super) fn ip(&mut self) -> Option<IpAddr> {
+    pub(crate) fn ip(&mut self) -> Option<IpAddr> {
         Some(match self.form {
             Form::Narrow => self.bytes::<4>()?.into(),
             Form::Wide => Ipv6Addr::from(self.bytes::<16>()?).to_canonical(),
@@ -122,7 +122,7 @@ impl Record<'_> {
     }
 
     /// Two addresses, and then their two ports.
-    pub(super) fn ends(&mut self) -> Option<(SocketAddr, SocketAddr)> {
+    pub(crate) fn ends(&mut self) -> Option<(SocketAddr, SocketAddr)> {
         let (local, peer) = (self.ip()?, self.ip()?);
         let mut end = |ip| Some(SocketAddr::new(ip, u16::from_be_bytes(self.bytes()?)));
         Some((end(local)?, end(peer)?))

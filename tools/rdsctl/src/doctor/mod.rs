@@ -7,6 +7,7 @@ mod devices;
 mod finding;
 mod hazards;
 mod node;
+mod paths;
 mod peer;
 mod ports;
 mod tcp;
@@ -46,6 +47,8 @@ pub fn run(options: &Options) -> Result<bool> {
         None => examine_this_node(&options.way, &mut findings)?,
     }
     if module::current()?.is_some() {
+        let peer = options.host.as_deref().map(|host| options.way.ends(host));
+        paths::check(peer.transpose()?.map(|(peer, _)| peer.ip()), &mut findings)?;
         hazards::check(&mut findings)?;
     }
     if options.json {
