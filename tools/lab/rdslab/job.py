@@ -44,7 +44,7 @@ class Job:
 
     def link_settings(self, guest: int) -> dict[str, str]:
         """The variables that describe its links. Those of the first have no number."""
-        settings = {}
+        settings: dict[str, str] = {}
         for link, network in enumerate(NETWORKS[: self.links]):
             suffix = str(link + 1) if link else ""
             settings |= {

@@ -34,6 +34,7 @@ _FULL: Suites = {
     "selftests": [f"{_SELFTESTS}/run_all"],
     "ports": [f"{_SELFTESTS}/run_all", "--ports"],
     "soak": [f"{_SELFTESTS}/run_soak", "--faults", "50"],
+    "path-soak": [f"{_SELFTESTS}/run_soak", "--paths", "--faults", "50"],
     "mutations": ["tools/lab/shell", "--", "tools/sim/mutate"],
 }
 # The other suites keep about one core busy each. These boot two configurations themselves.

@@ -9,6 +9,7 @@ TEST_FILES := \
 	isolation \
 	tcp \
 	lib \
+	paths \
 	standalone \
 	suites.py \
 	userspace \

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from lib import adapter
 from lib.case import Case, plan
 from lib.config import Config, native, tcp, with_rust
-from suites import DATAGRAMS, RDMA_OPERATIONS, SUITES, TCP
+from suites import DATAGRAMS, PATHS, RDMA_OPERATIONS, SUITES, TCP
 
 NATIVE = Config(("rust", "rust"), "rxe")
 NATIVE_IWARP = Config(("rust", "rust"), "siw")
@@ -20,6 +20,10 @@ CALLED_BY_C = Config(("c", "rust"), "tcp")
 # Between them: no inline data and little, few SGEs, repeated keys, false atomics, a pool and none.
 HARSHEST = NATIVE._replace(adapters=("bnxt_re", "hns"))
 
+TWO_LINKS, TWO_IWARP_LINKS, TWO_TCP_LINKS, TWO_DEBUG_LINKS = (
+    config._replace(links=2) for config in (NATIVE, NATIVE_IWARP, NATIVE_TCP, NATIVE_DEBUG)
+)
+
 # They boot in this order, two at a time. The debug kernel may still be building at the start.
 CONFIGS = (
     NATIVE,
@@ -29,6 +33,8 @@ CONFIGS = (
     Config(("rust", "rust"), "siw", "debug"),
     CLASSIC,
     Config(("rust", "c"), "rxe", "debug"),
+    *(TWO_LINKS, TWO_IWARP_LINKS, TWO_TCP_LINKS, CLASSIC._replace(links=2), TWO_DEBUG_LINKS),
+    *(config._replace(kernel="debug") for config in (TWO_IWARP_LINKS, TWO_TCP_LINKS)),
     Config(("c", "rust"), "rxe"),
     Config(("c", "c"), "rxe"),
     NATIVE_TCP,
@@ -236,6 +242,14 @@ _ON_DEBUG = (
     "unload.throttled_with_the_peer_gone",
 )
 
+# What a quick run has of the paths. Most others wait seconds for a path to be trusted again.
+_ON_TWO_LINKS = (
+    *("setting.refuses_*", "setting.holds_*", "setting.takes_effect_*", "commands.*"),
+    *("operations.region_is_*", "operations.operations_fail_*", "trust.overheard_*"),
+    *("trust.request_*", "failover.port_goes_down", "failover.first_message_*"),
+    "failover.packets_are_stuck_*",
+)
+
 Plans = dict[Config, list[Case]]
 
 
@@ -245,6 +259,8 @@ def full(patterns: Sequence[str]) -> Plans:
 
 
 def _applying(config: Config, patterns: Sequence[str]) -> list[Case]:
+    if config.links > 1:
+        return plan(PATHS, config, patterns)
     if tcp(config):
         left_out = _NOT_ON_TCP + (() if with_rust(config) else _NOT_ON_C_TCP)
         return [case for case in plan(SUITES, config, patterns) if not _is_among(case, left_out)]
@@ -261,7 +277,7 @@ def quick(patterns: Sequence[str]) -> Plans:
     everything = {
         config: [case for case in cases if not _is_among(case, _SLOW)]
         for config, cases in full(patterns).items()
-        if config == HARSHEST or not config.adapters
+        if (config == HARSHEST or not config.adapters) and config.links == 1
     }
     plans = {
         config: [case for case in cases if _tells_most(case, config)]
@@ -277,7 +293,8 @@ def quick(patterns: Sequence[str]) -> Plans:
     for config, cases in everything.items():
         plans[config] = [case for case in cases if case not in planned or case in plans[config]]
         planned.update(plans[config])
-    return plans
+    on_two_links = _applying(TWO_LINKS, patterns)
+    return plans | {TWO_LINKS: [case for case in on_two_links if _is_among(case, _ON_TWO_LINKS)]}
 
 
 def ports(patterns: Sequence[str]) -> Plans:

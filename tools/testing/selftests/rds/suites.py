@@ -102,6 +102,17 @@ FAULTS = (
     "faults.soak",
 )
 
+# Guests with two links run these, and no others.
+PATHS = (
+    "paths.setting",
+    "paths.commands",
+    "paths.operations",
+    "paths.trust",
+    "paths.failover",
+    "paths.soak",
+)
+
 SUITES = (
-    DATAGRAMS + CONFORMANCE + RDMA_OPERATIONS + ISOLATION + TCP + DISRUPTIVE + USER_SPACE + FAULTS
+    *(DATAGRAMS + CONFORMANCE + RDMA_OPERATIONS + ISOLATION + TCP),
+    *(DISRUPTIVE + USER_SPACE + FAULTS + PATHS),
 )

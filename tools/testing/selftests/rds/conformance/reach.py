@@ -18,8 +18,8 @@ from lib.rdma import Buffer, Transfer
 
 OWNER, INITIATOR = 1, 2
 VLAN_HOST = "203.0.113.1"
-# The address but for its offset in the page, and the low byte of the key.
-RANDOM_BITS = (2**32 - OWN_PAGE) << 32 | 0xFF
+# The address but for its top bit and its offset in the page, and the low byte of the key.
+RANDOM_BITS = (2**31 - OWN_PAGE) << 32 | 0xFF
 
 
 @case(native, local=True)

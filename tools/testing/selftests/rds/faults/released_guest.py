@@ -11,7 +11,7 @@ from collections.abc import Callable
 from errno import ECONNABORTED, EREMOTEIO
 from functools import partial
 
-from lib import abi, check, info, lab, module, rdma, sockets, traffic
+from lib import abi, check, info, lab, module, paths, rdma, sockets, traffic
 from lib.abi import KIB
 from lib.case import Body, Case
 from lib.node import Link, Node
@@ -136,14 +136,19 @@ def stays_in_touch(release_speaks_first: bool, node: Node) -> None:
     use_everything(node, link)
 
 
-def downgrade(node: Node) -> None:
+def downgrade(has_paths: bool, node: Node) -> None:
     """Guest 1 knows the address as one of its own kind, which the release cannot prove to be."""
     restart_guest_2(node, module.load)
     host = traffic.establish(node, node.fresh_link()).hosts[0]
+    if has_paths:
+        paths.set_group(host, tcp=True)
+        check.wait_until(lambda: [each.state for each in paths.statuses(host)] == [paths.UP] * 2)
     restart_guest_2(node, load_release)
     link = node.link(host)
     traffic.round_trip(link, asking=not node.first)
     use_everything(node, link)
+    if node.first:
+        check.equal(paths.statuses(host), [], "paths to the release")
 
 
 def close_before_the_first_link(node: Node) -> None:
@@ -159,7 +164,8 @@ def main() -> int:
         "checkout_speaks_first": partial(stays_in_touch, False),
         "release_speaks_first": partial(stays_in_touch, True),
         "close_before_the_first_link": close_before_the_first_link,
-        "downgrade": downgrade,
+        "downgrade": partial(downgrade, False),
+        "downgrade_with_paths": partial(downgrade, True),
     }
     cases = [
         Case(name, body, needs=(), local=False, debug=False, seconds=SECONDS)

@@ -11,6 +11,7 @@ import random
 import signal
 import socket
 import struct
+import time
 from collections.abc import Callable
 from ctypes import addressof, c_uint64
 
@@ -109,6 +110,7 @@ def initiate(
     tally: Tally,
     rng: random.Random,
     excused: tuple[int, ...],
+    pause: float,
 ) -> None:
     """For the main thread, which gets the signals."""
     signal.signal(signal.SIGALRM, lambda *_: None)
@@ -116,6 +118,8 @@ def initiate(
     early_frees = rng.random() < 1 / 3
     previous = None
     for number in itertools.count(1):
+        if pause:
+            time.sleep(pause)
         plan, tally.round_asked = plans.draw(number, rng, early_frees), number
         until_accepted(excused, traffic.send_one, link, marshal.dumps(tuple(plan)))
         offer = until_accepted(excused, cmsg.receive, link.sock)

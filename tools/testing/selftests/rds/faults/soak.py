@@ -7,8 +7,9 @@ import signal
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import mean
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 from faults import catalogue, census, injection
 from faults.catalogue import Fault, Scene
@@ -52,7 +53,17 @@ class Plan(NamedTuple):
     seconds: float | None = None
 
 
-def deal(deck: dict[Fault, int], rng: random.Random) -> Iterator[tuple[Fault, bool]]:
+F = TypeVar("F", bound=Callable[..., None])
+
+
+class Trial(NamedTuple, Generic[F]):
+    """A workload, and what strikes it with a fault and returns the times of `catalogue.strike`."""
+
+    load: Workload
+    strike: Callable[[F, bool], tuple[float, float]]
+
+
+def deal(deck: dict[F, int], rng: random.Random) -> Iterator[tuple[F, bool]]:
     """Faults, each with whether guest 1 injects it."""
     cards = list(Counter(deck).elements())
     while True:
@@ -62,12 +73,27 @@ def deal(deck: dict[Fault, int], rng: random.Random) -> Iterator[tuple[Fault, bo
 
 def run(node: Node, plan: Plan, deck: dict[Fault, int], say: Callable[[str], None]) -> None:
     """Called by both guests. Guest 1 reports for the two."""
+
+    def begin() -> Trial[Fault]:
+        load = Workload(node, catalogue.refusals(deck), plan.seed, has_neighbours=True)
+        scene = Scene(node, load, random.Random(f"{plan.seed} {node.first}"))
+        return Trial(load, partial(catalogue.strike, scene))
+
+    run_trial(node, plan, deck, say, begin)
+
+
+def run_trial(
+    node: Node,
+    plan: Plan,
+    deck: dict[F, int],
+    say: Callable[[str], None],
+    begin: Callable[[], Trial[F]],
+) -> None:
     warm_the_network(node)
     start = memory_without_the_module(node)
     before = take_census(node)
     module.load()
-    load = Workload(node, catalogue.refusals(deck), plan.seed, has_neighbours=True)
-    scene = Scene(node, load, random.Random(f"{plan.seed} {node.first}"))
+    load, strike = begin()
     times: dict[str, list[tuple[float, float]]] = defaultdict(list)
     count, doing = 0, "the start"
     began = time.monotonic()
@@ -76,7 +102,7 @@ def run(node: Node, plan: Plan, deck: dict[Fault, int], say: Callable[[str], Non
             count += 1
             doing = f"fault {count} of seed {plan.seed}, {fault.__name__} by guest {2 - first}"
             watch(node, doing)
-            times[fault.__name__].append(catalogue.strike(scene, fault, first == node.first))
+            times[fault.__name__].append(strike(fault, first == node.first))
             elapsed = time.monotonic() - began
             if node.first and count % PROGRESS_EVERY == 0:
                 say(f"{count} faults in {elapsed:.0f} s")
@@ -86,13 +112,13 @@ def run(node: Node, plan: Plan, deck: dict[Fault, int], say: Callable[[str], Non
         watch(node, doing)
         load.finish()
     except BaseException:
-        say(f"stopped at {doing}; this guest had {scene.load.figures()}")
+        say(f"stopped at {doing}; this guest had {load.figures()}")
         raise
     watch(node, "the last unload")
     end = memory_without_the_module(node, start)
     growth = take_census(node)
     growth.subtract(before)
-    own = scene.load.figures(), tuple(start), tuple(end), dict(growth)
+    own = load.figures(), tuple(start), tuple(end), dict(growth)
     theirs = node.swap(own)
     if node.first:
         report(say, plan.seed, time.monotonic() - began, times, [own, theirs])
@@ -157,7 +183,7 @@ def report(
     for name, samples in sorted(times.items()):
         lengths, recoveries = zip(*samples, strict=True)
         say(
-            f"{len(samples):6} {name:17} lasted {mean(lengths):.2f} s, "
+            f"{len(samples):6} {name:20} lasted {mean(lengths):.2f} s, "
             f"recovery took {mean(recoveries):.2f} s (longest {max(recoveries):.2f} s)"
         )
     say(

@@ -6,6 +6,7 @@ One socket after another sends it, and each is closed with whatever it has queue
 
 import random
 import struct
+import time
 import zlib
 from collections.abc import Callable
 
@@ -46,6 +47,7 @@ def produce(
     tally: Tally,
     rng: random.Random,
     excused: tuple[int, ...],
+    pause: float,
 ) -> None:
     while True:
         link = another_link()
@@ -54,6 +56,8 @@ def produce(
             until_accepted(excused, traffic.send_one, link, buffer)
             tally.sent += 1
             buffer[:] = poison * len(buffer)
+            if pause:
+                time.sleep(pause)
         queued = sockets.has_unacknowledged(link.sock)
         link.sock.close()
         tally.senders += 1

@@ -43,15 +43,21 @@ class Workload:
         refusals: tuple[int, ...],
         seed: int = traffic.SEED,
         has_neighbours: bool = False,
+        host: str = "",
+        pause: float = 0,
     ) -> None:
-        """`refusals` are the errnos that the coming faults may cause. Any other is a failure."""
+        """`refusals` are the errnos that the coming faults may cause. Any other is a failure.
+
+        With a `pause` after each message and each round, it leaves the guests time for more faults.
+        """
         require.kernel_change("inject faults under load")
         self._node = node
         self._refusals = refusals
         self._seed = seed
         self._has_neighbours = has_neighbours
         # Not the control link's, so that it can be taken away.
-        self.host = addresses.fresh()
+        self.host = host or addresses.fresh()
+        self._pause = pause
         self.peer_host = node.swap(self.host)
         addresses.resolve((self.peer_host, 0))
         self._generation = 0
@@ -118,14 +124,18 @@ class Workload:
 
         senders, passing = links(_SENDER, _RECEIVER), links(_PASSING_INITIATOR, _OWNER)
         Background(receive)
-        Background(lambda: stream.produce(senders, own_poison, tally, rng(_SENDER), excused))
+        Background(
+            lambda: stream.produce(senders, own_poison, tally, rng(_SENDER), excused, self._pause)
+        )
         if self._has_neighbours:
             theirs = [links(role, _PAUSED) for role in _NEIGHBOURS]
             Background(lambda: neighbours.run(theirs, tally, rng(_PAUSED), excused))
         if lab.over_tcp():
             threading.Event().wait()
         Background(rounds.Owner(owner, self._regions, tally, excused, self._refusals).serve)
-        rounds.initiate(initiator, passing, self._buffers, tally, rng(_INITIATOR), excused)
+        rounds.initiate(
+            initiator, passing, self._buffers, tally, rng(_INITIATOR), excused, self._pause
+        )
 
     def kill(self) -> None:
         """The peer may still hold the cookie of a region that this frees."""
@@ -174,6 +184,11 @@ class Workload:
             return condition()
 
         check.wait_until(holds)
+
+    def await_messages(self) -> None:
+        """For one guest: wait until some more have arrived."""
+        expected = self._tally.next_expected + 2
+        self._wait_until(lambda: self._tally.next_expected >= expected)
 
     def _settle(self, new_region: bool = False) -> None:
         """Wait for a message and a transfer that began after this call to arrive, each way.

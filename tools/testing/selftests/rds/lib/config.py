@@ -35,10 +35,12 @@ class Config(NamedTuple):
     adapters: tuple[str, ...] = ()
     # Another kernel, compiler or architecture than the lab's usual: a key of matrix.PORT_OPTIONS.
     port: str = ""
+    links: int = 1
 
     @property
     def name(self) -> str:
-        suffix = "-debug" if self.debug else ""
+        suffix = "-paths" if self.links > 1 else ""
+        suffix += "-debug" if self.debug else ""
         suffix += f"-{self.port}" if self.port else ""
         device = "-".join(dict.fromkeys(self.adapters)) or self.provider
         return f"{self.modules[0]}-{self.modules[1]}-{device}{suffix}"
@@ -109,6 +111,11 @@ def rdma(config: Config) -> bool:
 def tcp(config: Config) -> bool:
     """Needs nodes without an RDMA device, and with TCP turned on."""
     return config.provider == "tcp"
+
+
+def two_links(config: Config) -> bool:
+    """Needs the lab's guests with two links."""
+    return config.links > 1
 
 
 def in_lab(config: Config) -> bool:

@@ -50,9 +50,14 @@ def queue_pairs(device: str = "") -> str:
     return lab.output(f"rdma resource show qp link {device or name()}")
 
 
-def management_has_failed() -> bool:
+def ids(device: str = "") -> str:
+    """The connection manager's, with their addresses."""
+    return lab.output(f"rdma resource show cm_id link {device or name()}")
+
+
+def management_has_failed(device: str = "") -> bool:
     """A fault of rxe, after which nothing connects until the device is added again."""
-    return "type GSI state ERR" in queue_pairs()
+    return "type GSI state ERR" in queue_pairs(device)
 
 
 def rxe_counter(counter: str, device: str = "") -> int:

@@ -25,6 +25,11 @@ def setting(name: str) -> str:
     return os.environ[f"RDS_{name}"]
 
 
+def netdevs() -> list[str]:
+    """One for each link."""
+    return [os.environ[name] for name in ("RDS_NETDEV", "RDS_NETDEV2") if name in os.environ]
+
+
 def is_first() -> bool:
     return setting("GUEST") == "1"
 

@@ -40,6 +40,7 @@ class Runner:
         first, second = (own, other) if lab.is_first() else (other, own)
         adapters = (first[3], second[3]) if first[3] else ()
         config = Config((first[0], second[0]), first[1], first[2], require.site(), adapters)
+        config = config._replace(links=len(lab.netdevs()))
         if first[1] == second[1]:
             return config
         # A software device facing an adapter.

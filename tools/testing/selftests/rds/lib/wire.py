@@ -4,10 +4,11 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from lib import check, device, lab, require
+from lib import check, device, lab, require, rtnetlink
 
 # rxe treats a full queue as a fatal send error.
-_NETEM = "root netem limit 100000"
+_LIMIT = 100_000
+_NETEM = f"root netem limit {_LIMIT}"
 _TX_PACKETS = 10
 _SEND_QUEUE = 1
 
@@ -20,17 +21,19 @@ def install() -> None:
     if require.may_change_network() and _passes_netem():
         # The cases that need it are skipped if tc or netem is missing.
         with suppress(require.Skip):
-            _installed = lab.succeeds(f"tc qdisc replace dev {lab.setting('NETDEV')} {_NETEM}")
+            commands = (f"tc qdisc replace dev {netdev} {_NETEM}" for netdev in lab.netdevs())
+            _installed = all(map(lab.succeeds, commands))
 
 
 def uninstall() -> None:
-    if _installed:
-        lab.run(f"tc qdisc del dev {lab.setting('NETDEV')} root")
+    for netdev in lab.netdevs() if _installed else ():
+        lab.run(f"tc qdisc del dev {netdev} root")
 
 
-def heal() -> None:
+def heal(netdev: str = "") -> None:
+    """Here and below, `netdev` is the first unless it is given."""
     if _installed:
-        _change("loss 0% delay 0ms rate 0")
+        _change("loss 0% delay 0ms rate 0", netdev)
 
 
 def cut() -> AbstractContextManager[None]:
@@ -38,18 +41,27 @@ def cut() -> AbstractContextManager[None]:
     return _impaired("loss 100%")
 
 
+@contextmanager
+def cut_at_once(netdev: str) -> Iterator[None]:
+    """As `cut`, without the time that it takes to start tc."""
+    _require_netem()
+    rtnetlink.set_netem(netdev, _LIMIT, drops_all=True)
+    yield
+    rtnetlink.set_netem(netdev, _LIMIT, drops_all=False)
+
+
 def lossy(percent: int) -> AbstractContextManager[None]:
     return _impaired(f"loss {percent}%")
 
 
 def delayed(milliseconds: int) -> AbstractContextManager[None]:
-    """Keep a round trip below half a second: past that, rxe spends the connection's retries."""
+    """Past a round trip of a quarter of a second, rxe spends the connection's retries."""
     return _impaired(f"delay {milliseconds}ms")
 
 
-def paced(kilobits: int) -> AbstractContextManager[None]:
+def paced(kilobits: int, netdev: str = "") -> AbstractContextManager[None]:
     """Packets keep their order, and each follows the one before by the time that it takes."""
-    return _impaired(f"rate {kilobits}kbit")
+    return _impaired(f"rate {kilobits}kbit", netdev)
 
 
 def wait_until_mute(host: str) -> None:
@@ -77,10 +89,10 @@ def packets_dropped() -> int:
 
 
 @contextmanager
-def _impaired(how: str) -> Iterator[None]:
-    _change(how)
+def _impaired(how: str, netdev: str = "") -> Iterator[None]:
+    _change(how, netdev)
     yield
-    heal()
+    heal(netdev)
 
 
 def _passes_netem() -> bool:
@@ -93,6 +105,6 @@ def _require_netem() -> None:
     require.that(_installed, "tc and netem")
 
 
-def _change(how: str) -> None:
+def _change(how: str, netdev: str) -> None:
     _require_netem()
-    lab.run(f"tc qdisc change dev {lab.setting('NETDEV')} {_NETEM} {how}")
+    lab.run(f"tc qdisc change dev {netdev or lab.setting('NETDEV')} {_NETEM} {how}")

@@ -35,7 +35,7 @@ COUNTERS = """
     tcp_data_ready_calls tcp_write_space_calls tcp_sndbuf_full tcp_connect_raced
     tcp_listen_closed_stale tcp_listen_failed tcp_connect_native tcp_connect_classic
     tcp_connect_unproven tcp_stream_refused tcp_stream_expired tcp_peer_timeout tcp_tx_packed
-    tcp_rx_stalled
+    tcp_rx_stalled path_failed path_failover path_moved path_request_refused ib_rdma_mr_aliased
 """
 
 SYSCTLS = """

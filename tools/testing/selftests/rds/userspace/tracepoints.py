@@ -15,6 +15,7 @@ from lib.node import Node
 COMMON = "char local[48], char peer[48], u8 tos, u32 head, u32 tail, int credits"
 FIELDS = {
     "state": "u8 phase, u32 failures, u8 cause, char detail[128]",
+    "path": "u8 change, char path[104], char detail[128]",
     "post": "u32 len, u8 signal",
     "post_failed": "u32 len, int error",
     "prepare_failed": "int error, bool fatal",
@@ -30,7 +31,8 @@ FIELDS = {
 SYMBOLS = {
     "phase": "Down Resolving Connecting Opening Up",
     "cause": "None CmEvent LocalError Completion Violation Refused BadReply HandshakeTimeout "
-    "PeerTimeout Replaced DeviceRemoved Reset Closed",
+    "PeerTimeout Replaced DeviceRemoved Reset Closed Moved",
+    "change": "Down Suspect Up Switch",
     "signal": "No Routine Throttle",
     "queue": "Send Receive",
     "wait": "Slot Credit",
