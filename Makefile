@@ -102,7 +102,7 @@ help:
 	@echo 'These set up their own toolchain and kernels (Documentation/lab.rst), and take'
 	@echo 'options in ARGS: try ARGS=--help.'
 	@echo
-	@echo 'make demo              exchange datagrams between two guests, on rxe, siw and TCP'
+	@echo 'make demo              exchange datagrams on rxe, siw and TCP, and survive a cut link'
 	@echo 'make test              run the host tests, the lab tests and the selftests'
 	@echo 'make test-full         also every configuration, packages, mutations and a soak'
 	@echo "make test-install      install, use and remove it on Debian's own kernel"

@@ -4,6 +4,7 @@
 from dataclasses import asdict
 
 from .cell import COUNTS
+from .gaps import Gaps
 from .neighbours import Echo
 from .results import Result
 from .targets import Verdict
@@ -51,6 +52,7 @@ def as_json(
     verdicts: list[Verdict],
     echoes: list[Echo],
     scalings: list[Scaling],
+    gaps: list[Gaps],
     failures: list[str],
 ) -> dict[str, object]:
     return {
@@ -59,6 +61,7 @@ def as_json(
         "targets": [asdict(verdict) for verdict in verdicts],
         "neighbours": [asdict(echo) for echo in echoes],
         "threads": [asdict(scaling) for scaling in scalings],
+        "gaps": [asdict(row) for row in gaps],
         "failures": failures,
     }
 

@@ -10,7 +10,7 @@ from itertools import product
 from multiprocessing.pool import ThreadPool
 
 from ..console import LabError, say, step
-from . import bed, neighbours, threads
+from . import bed, gaps, neighbours, threads
 from .cell import Cell, sample_memory, settle_memory
 from .plan import INSTRUCTIONS, MEMORY, WALL, Subject
 
@@ -84,6 +84,14 @@ class Schedule:
                 for (load, subject), samples in rates.items()
             ]
         return []
+
+    def under_faults(self, subjects: list[Subject]) -> list[gaps.Gaps]:
+        rows = []
+        with step("measuring the gaps that faults leave", "keep the host quiet"):
+            for fault, subject in product(gaps.FAULTS, subjects):
+                with self._noting(f"{subject.name} in {fault}"):
+                    rows.append(gaps.measure(subject, fault, self._repeats, self._programs))
+        return rows
 
     def _count_instructions(self, cells: list[Cell]) -> None:
         subject = cells[0].subject

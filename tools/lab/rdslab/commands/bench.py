@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import kernel, kvm, module
-from ..bench import chart, neighbours, plan, report, results, targets, threads
+from ..bench import chart, gaps, neighbours, plan, report, results, targets, threads
 from ..bench.cell import Cell
 from ..bench.schedule import Schedule
 from ..console import EXIT_FAILED, say
@@ -20,9 +20,9 @@ _MAX_REPEATS = 255
 
 
 def main() -> int:
-    options, cells, echoing, threaded = _parse()
+    options, cells, (echoing, threaded, faulted) = _parse()
     measured = kernel.ensure(plan.KERNEL)
-    subjects = [*echoing, *threaded, *(cell.subject for cell in cells)]
+    subjects = [*echoing, *threaded, *faulted, *(cell.subject for cell in cells)]
     if any("rust" in subject.modules for subject in subjects):
         # A module that does not build should stop the run before it starts.
         with module.built(measured):
@@ -33,11 +33,13 @@ def main() -> int:
     echoes = schedule.beside_neighbours(echoing, seconds) if echoing else []
     seconds = threads.SECONDS * options.stretch
     scalings = schedule.with_threads(threaded, seconds) if threaded else []
+    outages = schedule.under_faults(faulted) if faulted else []
 
     summary = results.summarise(cells)
     verdicts = targets.judge(summary)
     tables = [neighbours.table(echoes)] if echoes else []
     tables += [threads.table(scalings)] if scalings else []
+    tables += [gaps.table(outages)] if outages else []
     if cells:
         tables = [report.table(summary), *tables, report.verdict_table(verdicts)]
     print(*tables, sep="\n\n", flush=True)
@@ -50,7 +52,9 @@ def main() -> int:
         "idle_seconds": plan.IDLE_SECONDS,
         "seconds": {cell.row.name: cell.row.seconds for cell in cells},
     }
-    document = report.as_json(setup, summary, verdicts, echoes, scalings, schedule.failures)
+    document = report.as_json(
+        setup, summary, verdicts, echoes, scalings, outages, schedule.failures
+    )
     options.json.write_text(json.dumps(document, indent=2) + "\n")
     options.chart.write_text(chart.draw(summary))
     say(f"wrote {options.json} and {options.chart}")
@@ -59,13 +63,16 @@ def main() -> int:
     return EXIT_FAILED if schedule.failures else 0
 
 
-def _parse() -> tuple[argparse.Namespace, list[Cell], list[plan.Subject], list[plan.Subject]]:
-    """Also returns the subjects of the tables of neighbours and of threads."""
+def _parse() -> tuple[argparse.Namespace, list[Cell], list[list[plan.Subject]]]:
+    """Also returns the subjects of the tables of neighbours, of threads and of gaps."""
     rows = plan.ROWS.values()
     names = dict.fromkeys([*(row.clock for row in rows), *(row.work for row in rows), *plan.ROWS])
     parser = argparse.ArgumentParser(description=__doc__)
     arguments.add_selection(
-        parser, "--rows", [*names, neighbours.ROW, threads.ROW], "clocks, loads or single rows"
+        parser,
+        "--rows",
+        [*names, neighbours.ROW, threads.ROW, gaps.ROW],
+        "clocks, loads or single rows",
     )
     arguments.add_selection(parser, "--subjects", list(plan.SUBJECTS), "subjects")
     add = parser.add_argument
@@ -99,7 +106,7 @@ def _parse() -> tuple[argparse.Namespace, list[Cell], list[plan.Subject], list[p
         for subject in row.subjects
         if subject.name in options.subjects
     ]
-    echoing, threaded = (
+    tables = [
         [
             subject
             for subject in subjects
@@ -108,11 +115,12 @@ def _parse() -> tuple[argparse.Namespace, list[Cell], list[plan.Subject], list[p
         for row, subjects in (
             (neighbours.ROW, neighbours.SUBJECTS),
             (threads.ROW, threads.SUBJECTS),
+            (gaps.ROW, gaps.SUBJECTS),
         )
-    )
-    if not (cells or echoing or threaded):
+    ]
+    if not (cells or any(tables)):
         parser.error("none of these subjects is in any of these rows")
-    return options, cells, echoing, threaded
+    return options, cells, tables
 
 
 def _host_cpu() -> str:
