@@ -23,7 +23,10 @@ use crate::{
             Placement,
             Survey, //
         },
-        time::Instant,
+        time::{
+            Duration,
+            Instant, //
+        },
         wire::join::Purpose, //
     },
     stats::Counter,
@@ -45,6 +48,9 @@ use kernel::{
     prelude::*,
     sync::Arc, //
 };
+
+/// An address that is found to be down this soon after a switch away from it was its cause.
+const LATE_NEWS: Duration = Duration::from_millis(1000);
 
 /// A change of a connection's path.
 #[derive(Clone, Copy)]
@@ -134,6 +140,16 @@ impl Placed {
         }
         if phase == Phase::Up {
             self.cause.get_or_insert(cause);
+        }
+    }
+
+    /// A link can fail, and be replaced, before the news comes that its interface is going down.
+    fn explain_switch(&mut self, now: Instant) {
+        let is_open = |last: &&mut Switch| now < last.time + LATE_NEWS && !last.cause.is_planned();
+        if let Some(last) = self.switches[0].as_mut().filter(is_open) {
+            if matches!(self.paths.cause(last.from), Some(Cause::AddressDown)) {
+                last.cause = Cause::AddressDown;
+            }
         }
     }
 
@@ -429,6 +445,7 @@ impl Locked<'_> {
             placed
                 .placement
                 .note(now, mem::take(&mut placed.has_heard), activity);
+            placed.explain_switch(now);
         }
         if let Some((placed, survey)) = state.placed.as_ref().zip(state.survey(now)) {
             placed.paths.with(None, |table| table.count(&survey));

@@ -56,7 +56,6 @@ def takes_effect_on_a_live_connection(node: Node) -> None:
     link = traffic.establish(node, pair.link())
     check.equal(paths.statuses(pair.host), [], "paths with nothing set")
     node.sync()
-    counters = info.Counters()
     with pair.flowing(link) as flow:
         paths.set_group(pair.host, pair.other.host)
         pair.until_all_answer(2)
@@ -70,7 +69,6 @@ def takes_effect_on_a_live_connection(node: Node) -> None:
             paths.set_group(pair.host)
             node.sync()
         check.wait_until(lambda: not paths.statuses(pair.host))
-    counters.expect_risen("path_moved")
     if rdma(node.config):
         check.wait_until(lambda: pair.other.host not in device.ids(pair.other.device))
 
