@@ -15,7 +15,7 @@ import time
 import stream
 
 FIRST = os.environ["RDS_GUEST"] == "1"
-NETDEV = os.environ["RDS_NETDEV2"]
+NETDEV, DEVICE = os.environ["RDS_NETDEV2"], os.environ["RDS_RDMA_DEV2"]
 NETEM = f"dev {NETDEV} root netem limit 100000"
 FAULT_SECONDS = 2
 PATIENCE_SECONDS = 15
@@ -26,26 +26,15 @@ def run(*commands: str) -> None:
         subprocess.run(command.split(), check=True)
 
 
-def remove(link: str) -> str:
-    return f"rdma link delete {os.environ[f'RDS_RDMA_DEV{link}']}"
-
-
-def add(link: str) -> str:
-    device, netdev = (os.environ[f"RDS_{name}{link}"] for name in ("RDMA_DEV", "NETDEV"))
-    return f"rdma link add {device} type rxe netdev {netdev}"
-
-
+REMOVE, ADD = f"rdma link delete {DEVICE}", f"rdma link add {DEVICE} type rxe netdev {NETDEV}"
 CUT, HEAL = (f"tc qdisc change {NETEM} loss {percent}%" for percent in (100, 0))
 # What begins each fault, and what ends it. rxe cannot connect after its link was down; see
 # kernel-faults.rst.
 FAULTS = {
-    "port_down": (
-        [f"ip link set {NETDEV} down"],
-        [f"ip link set {NETDEV} up", remove("2"), add("2")],
-    ),
-    "device_removed": ([remove("2")], [add("2")]),
+    "port_down": ([f"ip link set {NETDEV} down"], [f"ip link set {NETDEV} up", REMOVE, ADD]),
+    "device_removed": ([REMOVE], [ADD]),
     "silent": ([CUT], [HEAL]),
-    "to_tcp": ([remove("2")], [add("2")]),
+    "to_tcp": ([REMOVE], [ADD]),
     "blackout": ([CUT], [HEAL]),
 }
 
