@@ -19,6 +19,8 @@ import sys
 import time
 from collections.abc import Callable
 
+import stream
+
 SELF, PEER = os.environ["RDS_SELF"], os.environ["RDS_PEER"]
 ECHO, PAUSED, SINK, LENDER = range(4100, 4104)
 SOL_RDS, RDMA_ARGS, RDMA_MAP, WRITE = 276, 1, 3, 0x01
@@ -31,12 +33,9 @@ Ready = Callable[[], object]
 
 
 def bound(port: int = 0, buffer: int = 0) -> socket.socket:
-    sock = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET)
-    # Nothing that one neighbour has queued is to be left for the next.
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", True, 0))
+    sock = stream.bound(SELF, port)
     if buffer:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, buffer)
-    sock.bind((SELF, port))
     return sock
 
 

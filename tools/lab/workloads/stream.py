@@ -16,6 +16,7 @@ _MESSAGE = struct.Struct("Q56x")
 
 
 def bound(host: str, port: int = 0) -> socket.socket:
+    """Closing it discards its queue, so that nothing is left for the next sample."""
     sock = socket.socket(socket.AF_RDS, socket.SOCK_SEQPACKET)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", True, 0))
     sock.bind((host, port))

@@ -33,7 +33,7 @@ def build_programs() -> Path:
     shutil.copytree(programs.build(), directory, dirs_exist_ok=True)
     for name, output, flags in _C_PROGRAMS:
         toolchain.compile_workload(name, f"bench/{output}", flags)
-    for script in ("qperf-client", "neighbours.py"):
+    for script in ("qperf-client", "neighbours.py", "stream.py"):
         shutil.copy(_WORKLOADS / script, directory)
     return directory
 
