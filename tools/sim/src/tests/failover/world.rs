@@ -28,6 +28,8 @@ pub(super) enum Mishap {
     /// The next request or reply that it has sent on the path is lost.
     Loss(usize, usize),
     /// It forgets everything, and tells nobody.
+    Reboot(usize),
+    /// The same, and then it has a message to send.
     Restart(usize),
 }
 
@@ -219,14 +221,16 @@ impl World {
             }
             Mishap::Reset(side) => self.nodes[side].fail(now, DATA, Reason::Reset),
             Mishap::Loss(side, path) => _ = self.wires[side][path].0.pop_front(),
-            Mishap::Restart(side) => {
+            Mishap::Reboot(side) | Mishap::Restart(side) => {
                 self.restarts += 1;
                 self.nodes[side] = Node::new(now, side, self.restarts);
                 // What it has queued is gone. It may get again what it had not acknowledged.
                 self.excused[1 - side] = self.queued[side];
                 self.excused[side] = self.excused[side].max(self.received[side]);
                 self.received[side] = 0;
-                self.queue(side);
+                if mishap == Mishap::Restart(side) {
+                    self.queue(side);
+                }
             }
         }
         self.collect();
