@@ -87,17 +87,19 @@ class Guest:
         return self.console.ended and self.output.ended
 
     @contextmanager
-    def running(self, machine: qemu.Machine, links: Sequence[socket.socket]) -> Iterator[None]:
+    def running(
+        self, machine: qemu.Machine, links: Sequence[socket.socket], page_pool: bool
+    ) -> Iterator[None]:
         inherited = [channel.guest_end for channel in self.channels]
         log, control, output = inherited
         devices = qemu.channels(log=log, control=control, output=output)
         if machine.sampled:
             devices += qemu.sampler(self.number)
+        # With a page pool, a fault of rxe's own trips lockdep; see kernel-faults.rst.
+        default = "1" if page_pool and machine.kernel.flavour.name != "debug" else "0"
+        page_pool = os.environ.get("RDS_LAB_PAGE_POOL", default) == "1"
         for index, link in enumerate(links):
             inherited.append(link.detach())
-            # With a page pool, a fault of rxe's own trips lockdep; see kernel-faults.rst.
-            default = "0" if machine.kernel.flavour.name == "debug" else "1"
-            page_pool = os.environ.get("RDS_LAB_PAGE_POOL", default) == "1"
             devices += qemu.network(self.number, index, inherited[-1], page_pool=page_pool)
         # Level 5 lets warnings through. init raises it once the noise of booting is over.
         parameters = [f"loglevel={8 if self.verbose else 5}", "init=/lab/init"]

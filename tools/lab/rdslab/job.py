@@ -36,6 +36,8 @@ class Job:
     # The share has the plugin that "make profile" uses.
     sampled: bool = False
     links: int = 1
+    # With one, rxe can deadlock when a busy link ends; see kernel-faults.rst.
+    page_pool: bool = True
 
     @property
     def guests(self) -> dict[int, str]:

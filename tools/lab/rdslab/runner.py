@@ -44,7 +44,8 @@ def run(job: Job, sink: OutputSink = print_prefixed) -> list[str]:
         links = [] if job.solo else [socket.socketpair() for _ in range(job.links)]
         for guest in guests:
             ends = [link[guest.number - 1] for link in links]
-            stack.enter_context(guest.running(machines[job.kernel_of(guest.number)], ends))
+            machine = machines[job.kernel_of(guest.number)]
+            stack.enter_context(guest.running(machine, ends, job.page_pool))
         problems = _supervise(guests, job.timeout)
     for guest in guests:
         if guest.status:

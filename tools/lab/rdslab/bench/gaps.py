@@ -51,8 +51,15 @@ def measure(subject: Subject, fault: str, samples: int, programs: Path) -> Gaps:
         shutil.copytree(cache.LAB / "workloads", share, dirs_exist_ok=True)
         shutil.copy(programs / "rdsctl", share)
         command = ("python3", "-B", "gaps.py", fault, str(samples))
-        timeout = _SECONDS_PER_SAMPLE * samples
-        job = Job(command, share, modules=subject.modules, kernel=KERNEL, timeout=timeout, links=2)
+        job = Job(
+            command,
+            share,
+            modules=subject.modules,
+            kernel=KERNEL,
+            timeout=_SECONDS_PER_SAMPLE * samples,
+            links=2,
+            page_pool=False,
+        )
         problems = runner.run(job, hear)
     if None in found:
         problems.append("the stream did not go on")
