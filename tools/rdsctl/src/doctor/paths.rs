@@ -5,7 +5,10 @@
 use super::finding::{Finding, Findings};
 use crate::paths::transport_name;
 use anyhow::{Context, Result};
-use rds::paths::{self, State, Status};
+use rds::{
+    paths::{self, State, Status},
+    Transport,
+};
 use std::{collections::HashSet, net::IpAddr};
 
 /// Looks at the paths to `peer`, or to every peer. The connections between two addresses share them.
@@ -54,11 +57,20 @@ fn examine(paths: &[Status]) -> Vec<Finding> {
                 paths.len()
             ),
             format!(
-                "Run \"rdsctl doctor -I {} {}\" for an RDMA path. For TCP, let port 18636 through. \
-                 Check too that both nodes have run \"rdsctl paths set\".",
-                path.local, path.peer
+                "{} Check too that both nodes have run \"rdsctl paths set\".",
+                advice(each)
             ),
         )
     };
     dead.into_iter().map(describe).collect()
+}
+
+/// The last resort has a port of its own, which a ping does not use.
+fn advice(status: &Status) -> String {
+    let (local, peer) = (status.path.local, status.path.peer);
+    match (status.connection.transport, status.path.transport) {
+        (Transport::Tcp, _) => format!("Run \"rdsctl doctor --tcp -I {local} {peer}\"."),
+        (_, Transport::Tcp) => format!("Let TCP port 18636 through between {local} and {peer}."),
+        _ => format!("Run \"rdsctl doctor -I {local} {peer}\"."),
+    }
 }
