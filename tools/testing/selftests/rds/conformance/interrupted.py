@@ -224,6 +224,8 @@ def dropped_if_the_peer_has_restarted(node: Node) -> None:
         traffic.receive_one(link, b"done")
         node.close_sockets()
         module.unload()
+        # Beneath siw, TCP still has the acknowledgement, with which the write would succeed.
+        wire.forget_tcp(node.peer_host, frames.PORT)
         module.load()
     # The new module tells the peer that the old link is gone.
     sock = node.bind()

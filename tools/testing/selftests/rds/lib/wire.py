@@ -71,9 +71,17 @@ def wait_until_mute(host: str) -> None:
 
 def tcp_is_idle(host: str, port: int) -> bool:
     """Whether TCP has had an acknowledgement of all that it sent to `host`, to or from `port`."""
-    wanted = f"dst {host} and ( sport = {port} or dport = {port} )"
-    rows = lab.output(f"ss -Htn state established {wanted}").splitlines()
+    rows = lab.output(f"ss -Htn state established {_streams(host, port)}").splitlines()
     return all(row.split()[_SEND_QUEUE] == "0" for row in rows)
+
+
+def forget_tcp(host: str, port: int) -> None:
+    """Ends those streams as a reboot would. One that has been closed goes on sending its queue."""
+    lab.run(f"ss --kill --tcp {_streams(host, port)}")
+
+
+def _streams(host: str, port: int) -> str:
+    return f"dst {host} and ( sport = {port} or dport = {port} )"
 
 
 def packets_sent() -> int:
