@@ -178,6 +178,8 @@ pub(crate) struct Link {
     /// The ticks for which messages have waited without a sign of the peer.
     silent_ticks: u32,
     timeout_ticks: u32,
+    /// What [`Self::watch_backlog`] was last told.
+    sequences: (u32, u32),
 }
 
 impl Link {
@@ -193,6 +195,7 @@ impl Link {
             midway: [None; LANES],
             silent_ticks: 0,
             timeout_ticks: ticks(settings.peer_timeout),
+            sequences: (0, 0),
         }
     }
 
@@ -423,6 +426,19 @@ impl Link {
             (Dialect::Classic(_), _) => {}
         }
         Ok(0)
+    }
+
+    /// Precedes a tick, with TCP's numbers of the next bytes to be `queued` and `acknowledged`.
+    ///
+    /// The peer's TCP holds back its answers while our acknowledgements of them wait behind a
+    /// backlog. So one that shrinks is a sign of life. Bytes that pass within a tick are none, since
+    /// TCP acknowledges those even if nobody reads them.
+    pub(crate) fn watch_backlog(&mut self, (queued, acknowledged): (u32, u32)) {
+        let (was_queued, was_acknowledged) =
+            mem::replace(&mut self.sequences, (queued, acknowledged));
+        if acknowledged != was_acknowledged && was_queued.wrapping_sub(acknowledged) as i32 > 0 {
+            self.silent_ticks = 0;
+        }
     }
 
     /// Called every [`super::link::TICK`] until it says to rest. It sends late acknowledgements,

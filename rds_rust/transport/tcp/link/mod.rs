@@ -142,6 +142,12 @@ impl Link {
         self.lanes.get(lane)?.as_deref()
     }
 
+    /// TCP's numbers of the next bytes to be queued and acknowledged, on the lane that it sends on.
+    fn sequences(&self) -> (u32, u32) {
+        let main = self.protocol.main_lane().and_then(|main| self.lane(main));
+        main.map_or((0, 0), |lane| lane.stream.sequences())
+    }
+
     /// Those that have one.
     fn present(&self) -> impl Iterator<Item = &Channel> {
         self.lanes.iter().filter_map(Option::as_deref)
@@ -363,6 +369,7 @@ impl Link {
         self.to_read |= mem::take(&mut self.stalled);
         // A write that fails for want of memory may leave nothing for TCP to acknowledge.
         self.is_blocked = false;
+        self.protocol.watch_backlog(self.sequences());
         let tick = self.protocol.tick(session.protocol_mut());
         let is_idle =
             tick == Tick::Rest && self.output.is_some() && self.transmit(session) == Flow::Done;
@@ -407,8 +414,7 @@ impl Link {
 
     /// Prints its mode, its lanes and what TCP has yet to acknowledge.
     pub(in crate::transport) fn report(&self, file: &SeqFile, session: &Session) {
-        let main = self.protocol.main_lane().and_then(|main| self.lane(main));
-        let (queued, acknowledged) = main.map_or((0, 0), |lane| lane.stream.sequences());
+        let (queued, acknowledged) = self.sequences();
         seq_print!(
             file,
             "  mode={} lanes={} stalled={} in_tcp={} waiting={}\n",

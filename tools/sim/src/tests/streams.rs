@@ -108,6 +108,30 @@ fn a_stream_that_stops_within_a_frame_is_given_up() {
     }
 }
 
+/// TCP's numbers wrap on the way. Each tick it has so many bytes more `queued` and `acknowledged`.
+fn is_given_up(backlog: u32, queued: u32, acknowledged: u32) -> bool {
+    let mut rig = StreamRig::new(Mode::Native, Role::Active, 78);
+    rig.queue(4, vec![0; 100]);
+    (0..100).any(|tick| {
+        let start = u32::MAX - 500;
+        rig.link.watch_backlog((
+            start.wrapping_add(backlog + tick * queued),
+            start.wrapping_add(tick * acknowledged),
+        ));
+        rig.link.tick(&mut rig.session) == Tick::PeerIsDead
+    })
+}
+
+#[test]
+fn only_a_backlog_that_moves_excuses_a_silent_peer() {
+    assert!(!is_given_up(5000, 0, 10));
+    assert!(!is_given_up(5000, 10, 10));
+    assert!(is_given_up(5000, 10, 0));
+    // Its TCP takes each message at once, and nothing reads them.
+    assert!(is_given_up(0, 10, 10));
+    assert!(is_given_up(10, 10, 10));
+}
+
 /// Takes some bytes from the front of `wire`.
 fn some_of(wire: &mut VecDeque<u8>, random: &mut Random) -> Vec<u8> {
     let most = random.pick(&[4, 60, 3000, 200_000]);

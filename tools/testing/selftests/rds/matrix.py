@@ -171,6 +171,7 @@ _SLOW = (
     "removal.overtakes_the_last_user_of_an_id",
     "rings.sweep",
     "samples.congestion",
+    "slow_link.long_message_in_*",
     "top.follows_traffic_congestion_and_size",
     "top.updates_outlives_the_module_and_ends_cleanly",
     "under_load.address_removal",

@@ -1,26 +1,28 @@
 # SPDX-License-Identifier: GPL-2.0
 """A link that makes progress is not dropped, however long a message takes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from conformance.pins import balanced
 from faults.trace import Trace
-from lib import abi, check, info, rdma, sysctl, traffic, wire
+from lib import abi, check, info, lab, rdma, require, sysctl, traffic, wire
 from lib.case import case
-from lib.config import against_c, native, two_kernels
+from lib.config import against_c, native, tcp, two_kernels
 from lib.node import Link, Node
 from lib.rdma import Buffer, Transfer
 
 # Well above the time that 128 KiB takes. netem holds back as much as TCP gives it in one piece.
 TIMEOUT_MS = 1100
+_SLOW_START_AFTER_IDLE = "/proc/sys/net/ipv4/tcp_slow_start_after_idle"
 
 
 @contextmanager
-def crawling(node: Node, kilobits: int) -> Iterator[Link]:
+def crawling(node: Node, kilobits: int, at_full_speed: Sequence[int] = ()) -> Iterator[Link]:
     """A link on which what the first node sends is slow, and which has to outlast the block."""
     sysctl.put("peer_timeout_ms", TIMEOUT_MS)
     link = traffic.establish(node, node.fresh_links(1)[0])
+    traffic.one_way(node, link, at_full_speed, node.first)
     with Trace("state") as trace:
         with wire.paced(kilobits) if node.first else nullcontext():
             yield link
@@ -35,6 +37,20 @@ def long_message(node: Node) -> None:
     message = traffic.payload(0, abi.MIB)
     with crawling(node, kilobits=1800) as link:
         (traffic.send_one if node.first else traffic.receive_one)(link, message)
+
+
+@case(native, two_kernels, tcp)
+def long_message_in_a_deep_queue(node: Node) -> None:
+    """TCP's window has grown, so its acknowledgements of the peer's answers wait for seconds behind
+    the message. The peer's TCP then stops sending those answers."""
+    message, before = traffic.payload(0, abi.MIB), lab.read(_SLOW_START_AFTER_IDLE)
+    require.network_change("keep TCP's window open")
+    lab.write(_SLOW_START_AFTER_IDLE, 0)
+    try:
+        with crawling(node, kilobits=2400, at_full_speed=[abi.MIB] * 16) as link:
+            (traffic.send_one if node.first else traffic.receive_one)(link, message)
+    finally:
+        lab.write(_SLOW_START_AFTER_IDLE, before)
 
 
 @case(against_c)
