@@ -138,6 +138,7 @@ PORTS = {
     NATIVE_IWARP._replace(port="4k-16k"): _DATA_PATHS,
     NATIVE._replace(port="4k-16k"): RDMA_OPERATIONS,
     CLASSIC._replace(port="16k-4k"): _DATA_PATHS,
+    TWO_LINKS._replace(port="7.2"): PATHS,
     NATIVE_TCP._replace(port="7.2"): _STREAM_PATHS,
     NATIVE_TCP._replace(port="16k-4k"): _STREAM_PATHS,
     CALLING_C._replace(port="16k-4k"): _STREAM_PATHS,
