@@ -4,7 +4,7 @@
 import socket
 from errno import EAGAIN, EINTR
 
-from lib import check, device, info, lab, raw, traffic
+from lib import check, device, info, raw, sysctl, traffic
 from lib.abi import KIB
 from lib.background import Background
 from lib.case import case
@@ -38,12 +38,8 @@ def only_a_socket_that_asks_polls(node: Node) -> None:
 
 @case(native)
 def busy_read_is_the_default_of_new_sockets(node: Node) -> None:
-    before = lab.read(BUSY_READ)
-    lab.write(BUSY_READ, FOR_EVER)
-    try:
+    with sysctl.changed(BUSY_READ, FOR_EVER):
         link = node.link()
-    finally:
-        lab.write(BUSY_READ, before)
     check.that(frames_polled_in_echoes(node, traffic.establish(node, link)), "it polls")
 
 

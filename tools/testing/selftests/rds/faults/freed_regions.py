@@ -5,11 +5,11 @@ Guest 1 owns the region, and fills it with poison as soon as it is its own again
 """
 
 import socket
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from faults import rogue, stuck_read
-from lib import abi, check, lab, rdma, traffic, wire
+from lib import abi, check, rdma, sysctl, traffic, wire
 from lib.abi import KIB
 from lib.case import case
 from lib.config import in_lab, native, siw
@@ -35,15 +35,9 @@ def filled(byte: bytes) -> rdma.Buffer:
     return buffer
 
 
-@contextmanager
-def small_tcp_buffers() -> Iterator[None]:
+def small_tcp_buffers() -> AbstractContextManager[None]:
     """Otherwise a new connection could take a copy of the whole region before it is freed."""
-    usual = lab.read(TCP_WMEM)
-    lab.write(TCP_WMEM, f"{4 * KIB} {16 * KIB} {64 * KIB}")
-    try:
-        yield
-    finally:
-        lab.write(TCP_WMEM, usual)
+    return sysctl.changed(TCP_WMEM, f"{4 * KIB} {16 * KIB} {64 * KIB}")
 
 
 def lend(node: Node, link: Link, buffer: rdma.Buffer) -> tuple[socket.socket, int]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 
 from conformance.pins import balanced
 from faults.trace import Trace
-from lib import abi, check, info, lab, rdma, require, sysctl, traffic, wire
+from lib import abi, check, info, rdma, require, sysctl, traffic, wire
 from lib.case import case
 from lib.config import against_c, native, tcp, two_kernels
 from lib.node import Link, Node
@@ -43,14 +43,13 @@ def long_message(node: Node) -> None:
 def long_message_in_a_deep_queue(node: Node) -> None:
     """TCP's window has grown, so its acknowledgements of the peer's answers wait for seconds behind
     the message. The peer's TCP then stops sending those answers."""
-    message, before = traffic.payload(0, abi.MIB), lab.read(_SLOW_START_AFTER_IDLE)
+    message = traffic.payload(0, abi.MIB)
     require.network_change("keep TCP's window open")
-    lab.write(_SLOW_START_AFTER_IDLE, 0)
-    try:
-        with crawling(node, kilobits=2400, at_full_speed=[abi.MIB] * 16) as link:
-            (traffic.send_one if node.first else traffic.receive_one)(link, message)
-    finally:
-        lab.write(_SLOW_START_AFTER_IDLE, before)
+    with (
+        sysctl.changed(_SLOW_START_AFTER_IDLE, 0),
+        crawling(node, kilobits=2400, at_full_speed=[abi.MIB] * 16) as link,
+    ):
+        (traffic.send_one if node.first else traffic.receive_one)(link, message)
 
 
 @case(against_c)

@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
-"""The net.rds sysctls, and the bounds that rds_rust puts on its rings."""
+"""The sysctls, mostly of net.rds, and the bounds that rds_rust puts on its rings."""
 
 import glob
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from lib import lab, require
 
@@ -23,6 +25,17 @@ def get(name: str) -> int:
 def put(name: str, value: object) -> None:
     require.kernel_change("set a sysctl")
     lab.write(f"{ROOT}/{name}", value)
+
+
+@contextmanager
+def changed(path: str, value: object) -> Iterator[None]:
+    """For one outside net.rds, which nothing else puts back after the case."""
+    usual = lab.read(path)
+    lab.write(path, value)
+    try:
+        yield
+    finally:
+        lab.write(path, usual)
 
 
 def read_all() -> dict[str, int]:
