@@ -109,9 +109,7 @@ fn failing_over_wins_against_connecting_again() {
 #[test]
 fn a_peer_that_has_rebooted_is_called_without_a_proof() {
     for side in [0, 1] {
-        let mut world = struck(&[Mishap::Unplug(0, 0)]);
-        world.run_until(PROMPT_MS, |world| world.is_done_on(1));
-        world.suffer(Mishap::Heal(0));
+        let mut world = healed();
         world.suffer(Mishap::Reboot(side));
         world.queue(1 - side);
         world.run_until(SILENT_MS, |world| world.is_done() && world.all_answer());
