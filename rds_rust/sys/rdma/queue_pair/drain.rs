@@ -30,8 +30,8 @@ impl<H: Handler> QueuePair<H> {
     ///
     /// Receives that complete meanwhile are dropped. A second call does nothing.
     ///
-    /// Context: process, with no lock held that the handler takes. It waits up to [`DRAIN_TIMEOUT`]
-    /// for the device.
+    /// Context: process, but not [`Handler::event`], and with no lock held that the handler takes.
+    /// It waits up to [`DRAIN_TIMEOUT`] for the device.
     pub(crate) fn drain(&mut self) -> DrainResult {
         if core::mem::replace(&mut self.drained, true) {
             return DrainResult {
@@ -42,6 +42,8 @@ impl<H: Handler> QueuePair<H> {
         self.broken = Some(ESHUTDOWN);
         self.connector = None;
         self.completions.disable();
+        // The peer's answer to the disconnect would pass for the reason why the connection ended.
+        self.id.ignore_events();
 
         let mut receive = bindings::ib_recv_wr::default();
         receive.__bindgen_anon_1.wr_id = DRAIN_ID;
@@ -88,14 +90,11 @@ impl<H: Handler> QueuePair<H> {
         DrainResult { retired, flushed }
     }
 
-    /// After a drain: lets go of what the sends held, and has the handler get no more events, so that
-    /// nobody need wait for the drop. Returns `false` if only the drop can stop the device.
-    ///
-    /// Context: process, but not [`Handler::event`], whose mutex it takes.
+    /// After a drain: lets go of what the sends held, so that nobody need wait for the drop. Returns
+    /// `false` if only the drop can stop the device.
     pub(crate) fn detach(&mut self) -> bool {
         let is_idle = self.flushed && !self.domain.limits().iwarp;
         if is_idle {
-            self.id.ignore_events();
             // SAFETY: The marker behind the last send has completed, and nothing more is posted.
             unsafe { self.sends.release_all(&self.domain) };
         }
