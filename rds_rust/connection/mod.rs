@@ -353,7 +353,7 @@ impl Connection {
 
     /// Drops the link. The messages stay queued.
     pub(crate) fn reset(&self) {
-        self.lock().fail(Cause::Reset);
+        self.lock().reset();
     }
 
     /// Connects anew at once, if it has been trying in vain.

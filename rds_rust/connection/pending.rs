@@ -18,6 +18,8 @@ pub(super) struct Pending {
     failure: Option<Cause>,
     /// That or a later failure cannot wait.
     is_urgent: bool,
+    /// A process has asked for a reset, which is not a failure until the attempt can be ended.
+    reset: bool,
     /// The last step of the handshake that has finished.
     progress: Option<Progress>,
     /// Whether the link has work that must sleep.
@@ -31,6 +33,7 @@ impl Pending {
             request: None,
             failure: None,
             is_urgent: false,
+            reset: false,
             progress: None,
             flow: Flow::Done,
         }
@@ -61,6 +64,16 @@ impl Pending {
         self.failure.get_or_insert(cause);
         self.is_urgent |= cause.is_urgent();
         is_news
+    }
+
+    /// Records a reset of the attempt.
+    pub(super) fn add_reset(&mut self) {
+        self.reset = true;
+    }
+
+    /// Whether that has been done.
+    pub(super) fn has_reset(&self) -> bool {
+        self.reset
     }
 
     /// Whether someone waits for the link to end: for a failure's sake, or with a request.
@@ -96,7 +109,8 @@ impl Pending {
 
     /// Forgets the events of an attempt or a link that has ended, and returns why it did.
     pub(super) fn finish(&mut self) -> Cause {
-        (self.progress, self.flow, self.is_urgent) = (None, Flow::Done, false);
+        (self.progress, self.flow) = (None, Flow::Done);
+        (self.is_urgent, self.reset) = (false, false);
         self.failure.take().unwrap_or(Cause::Closed)
     }
 }

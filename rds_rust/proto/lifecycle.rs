@@ -189,6 +189,8 @@ pub(crate) struct Lifecycle {
     verifies: bool,
     /// The last attempt ended for a [`Reason::Local`].
     failed_locally: bool,
+    /// The last request went by TCP.
+    is_over_tcp: bool,
 }
 
 impl Lifecycle {
@@ -212,6 +214,7 @@ impl Lifecycle {
             is_own: false,
             verifies: false,
             failed_locally: false,
+            is_over_tcp: false,
         }
     }
 
@@ -371,11 +374,17 @@ impl Lifecycle {
 
     /// The connection request has left. TCP repeats one that it carries, as it does on iWARP.
     pub(crate) fn request_sent(&mut self, now: Instant, is_over_tcp: bool) {
-        self.answer_by = None;
+        (self.answer_by, self.is_over_tcp) = (None, is_over_tcp);
         self.phase = Phase::Connecting;
         if !is_over_tcp {
             self.expect_prompt_answer(now);
         }
+    }
+
+    /// Whether the attempt can be ended without risk. The peer's ib_cm can handle the withdrawal of
+    /// a request before the request, and ignore it. A C node then refuses all others for a minute.
+    pub(crate) fn can_withdraw(&self) -> bool {
+        self.phase != Phase::Connecting || self.is_over_tcp
     }
 
     /// The attempt has a link, which is not open yet.

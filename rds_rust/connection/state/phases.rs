@@ -99,7 +99,25 @@ impl Locked<'_> {
         if self.state.service != Service::Open {
             self.fail(Cause::Closed);
         }
+        self.follow_up_reset();
         self.has_failed()
+    }
+
+    /// Ends the link or the attempt. Only the worker knows whether a request is just leaving.
+    pub(in crate::connection) fn reset(&mut self) {
+        if matches!(self.phase(), Phase::Resolving | Phase::Connecting) {
+            self.state.pending.add_reset();
+            self.connection.work.run_now();
+        } else {
+            self.fail(Cause::Reset);
+        }
+    }
+
+    /// Carries out the reset of an attempt, unless that has to wait for the peer's answer.
+    fn follow_up_reset(&mut self) {
+        if self.state.pending.has_reset() && self.state.lifecycle.can_withdraw() {
+            self.fail(Cause::Reset);
+        }
     }
 
     /// Whether what has to end is a link that nobody waits to be rid of.
@@ -289,6 +307,7 @@ impl Locked<'_> {
         self.follow_up(Ok(flow));
         self.keep_ticking();
         self.trace_state();
+        self.follow_up_reset();
     }
 
     /// Tells the link, if there is one, of a step of its handshake.

@@ -344,6 +344,18 @@ fn waits_in_vain(lifecycle: &mut Lifecycle, answer: u64, most: usize) -> Vec<u64
 }
 
 #[test]
+fn only_an_unanswered_request_to_ib_cm_cannot_be_withdrawn() {
+    for is_over_tcp in [false, true] {
+        let mut lifecycle = at(Phase::Resolving);
+        assert!(lifecycle.can_withdraw());
+        lifecycle.request_sent(t(0), is_over_tcp);
+        assert_eq!(lifecycle.can_withdraw(), is_over_tcp);
+        lifecycle.linked();
+        assert!(lifecycle.can_withdraw());
+    }
+}
+
+#[test]
 fn the_wait_for_an_answer_grows_and_is_brief_again_only_for_a_prompt_peer() {
     let growing = [1500, 3000, DEADLINE];
     let mut lifecycle = at(Phase::Down);

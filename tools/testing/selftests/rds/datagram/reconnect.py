@@ -4,10 +4,13 @@
 import time
 from errno import ENOBUFS
 
+from faults import connections, rogue, states
+from faults.rogue import Rogue
+from faults.trace import Trace
 from lib import check, congestion, info, lab, module, sysctl, traffic, wire
 from lib.abi import KIB
 from lib.case import case
-from lib.config import native, with_rust
+from lib.config import native, rxe, with_rust
 from lib.node import Link, Node
 
 
@@ -65,6 +68,29 @@ def at_each_step_of_connecting(node: Node) -> None:
         traffic.receive(link, [5000] * 5)
     node.sync()
     traffic.establish(node, link)
+
+
+@case(native, rxe)
+def reset_waits_for_the_answer_to_a_request(node: Node) -> None:
+    """A C node that missed the withdrawal would wait for that request, and refuse all others."""
+    rogue.take_over(node)
+    if not node.first:
+        with rogue.listen(node) as listener:
+            node.sync()
+            node.hear()
+            with Rogue.accepted(node, listener) as peer:
+                peer.wait_until_dropped()
+        return
+    path = node.host, node.peer_host, 0
+    with Trace("state") as trace:
+        node.sync()
+        states.send_on(node, path)
+        connections.wait_for_phase(path, "Connecting")
+        module.reset(node.host, node.peer_host)
+        node.tell()
+        check.equal(trace.first_ending(path)[:2], ("Opening", "reset on request"), "first ending")
+    node.close_sockets()
+    module.unload()
 
 
 @case(with_rust)
