@@ -156,8 +156,7 @@ def _build(kernel: Kernel, wanted: list[str]) -> None:
     with step(f"building the {name} kernel", kernel.flavour.build_time):
         patched = []
         if kernel.flavour.patched:
-            patches.apply(kernel.root, kernel.source.path, kernel.build_dir / "patched")
-            patched = patches.mounts(kernel.build_dir / "patched")
+            patched = patches.apply(kernel.root, kernel.source.path, kernel.build_dir / "patched")
         # Nobody reads these warnings, and looking for them takes a tenth of the time.
         _make(kernel, "KCFLAGS=-w", "bzImage", "modules", mounts=patched)
 

@@ -11,17 +11,21 @@ from .console import LabError
 from .root import Mount, Root
 
 
-def texts() -> dict[str, str]:
-    return {path.name: path.read_text() for path in sorted((cache.LAB / "patches").glob("*.patch"))}
+def texts(within: str = "") -> dict[str, str]:
+    """Here and below, `within` selects the patches of one directory of the source."""
+    found = {path.name: path.read_text() for path in (cache.LAB / "patches").glob("*.patch")}
+    return {name: text for name, text in sorted(found.items()) if f"\n+++ b/{within}" in text}
 
 
-def files() -> list[str]:
+def files(within: str = "") -> list[str]:
     """The files that the patches change, relative to the top of the source."""
-    return sorted(set(re.findall(r"^\+\+\+ b/(\S+)", "".join(texts().values()), re.MULTILINE)))
+    text = "".join(texts(within).values())
+    return sorted(set(re.findall(r"^\+\+\+ b/(\S+)", text, re.MULTILINE)))
 
 
-def apply(tools: Root, source: Path, copies: Path) -> None:
-    for name in files():
+def apply(tools: Root, source: Path, copies: Path, within: str = "") -> list[Mount]:
+    """Returns the mounts that put the patched `copies` in place."""
+    for name in files(within):
         (copies / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source / name, copies / name)
 
@@ -31,11 +35,8 @@ def apply(tools: Root, source: Path, copies: Path) -> None:
         done = subprocess.run(command, input=text, text=True, capture_output=True, check=False)
         return done.returncode == 0
 
-    for name, text in texts().items():
+    for name, text in texts(within).items():
         # A newer source may have the fix already.
         if not (patch(text, "--reverse", "--dry-run") or patch(text)):
             raise LabError(f"tools/lab/patches/{name} does not apply to {source}")
-
-
-def mounts(copies: Path) -> list[Mount]:
-    return [Mount(copies / name, f"/linux/{name}") for name in files()]
+    return [Mount(copies / name, f"/linux/{name}") for name in files(within)]

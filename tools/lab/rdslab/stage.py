@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path, PurePosixPath
 
-from . import adapter, cache, module, siw
+from . import adapter, cache, lab_modules, module, siw
 from .console import LabError
 from .job import Job
 from .kernel import Kernel
@@ -72,6 +72,11 @@ def _copy_kernel(stage: Path, kernel: Kernel, job: Job, *, with_rust: bool) -> N
         shutil.copy(modules / "siw.ko", stage / "stock-siw.ko")
         if not job.stock_siw:
             shutil.copy(siw.ensure(kernel), modules)
+        # Both faults need a CPU that stops while another goes on; see test-workarounds.rst.
+        if job.cpus > 1 and not kernel.target.foreign:
+            shutil.copy(lab_modules.own(kernel, "stale_code"), stage)
+        if job.cpus > 1 and not kernel.flavour.patched:
+            shutil.copy(lab_modules.fixed_rxe(kernel), modules)
         if job.adapters:
             adapter.install(kernel, modules)
         if with_rust:
