@@ -88,8 +88,8 @@ impl<H: Handler> QueuePair<H> {
         request.send()
     }
 
-    /// Gives a request up. The handler gets no more events. On iWARP, dropping the queue pair still
-    /// waits for the peer's answer.
+    /// Gives up any request. The handler gets no more events. On iWARP, dropping the queue pair
+    /// still waits for the peer's answer.
     ///
     /// Context: process, but not [`Handler::event`], whose mutex it takes.
     pub(crate) fn abandon(&mut self) {

@@ -40,10 +40,9 @@ impl<H: Handler> QueuePair<H> {
             };
         }
         self.broken = Some(ESHUTDOWN);
-        self.connector = None;
-        self.completions.disable();
         // The peer's answer to the disconnect would pass for the reason why the connection ended.
-        self.id.ignore_events();
+        self.abandon();
+        self.completions.disable();
 
         let mut receive = bindings::ib_recv_wr::default();
         receive.__bindgen_anon_1.wr_id = DRAIN_ID;
