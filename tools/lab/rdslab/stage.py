@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path, PurePosixPath
 
-from . import adapter, cache, lab_modules, module, siw
+from . import adapter, cache, lab_modules, module
 from .console import LabError
 from .job import Job
 from .kernel import Kernel
@@ -71,7 +71,7 @@ def _copy_kernel(stage: Path, kernel: Kernel, job: Job, *, with_rust: bool) -> N
         # Where modprobe does not look, for a test that wants it for a while.
         shutil.copy(modules / "siw.ko", stage / "stock-siw.ko")
         if not job.stock_siw:
-            shutil.copy(siw.ensure(kernel), modules)
+            shutil.copy(lab_modules.fixed_siw(kernel), modules)
         # Both faults need a CPU that stops while another goes on; see test-workarounds.rst.
         if job.cpus > 1 and not kernel.target.foreign:
             shutil.copy(lab_modules.own(kernel, "stale_code"), stage)
