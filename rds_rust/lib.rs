@@ -35,7 +35,11 @@ use netns::Namespaces;
 use socket::Socket;
 use sys::{
     alias::Alias,
-    net::family::Family, //
+    net::{
+        diag,
+        family::Family,
+        proc, //
+    }, //
 };
 use transport::Transports;
 
@@ -48,6 +52,8 @@ module! {
 
 /// The fields are dropped in this order.
 struct Rds {
+    _diag: diag::Registration<Namespaces<Socket>>,
+    _proc: proc::File<Namespaces<Socket>>,
     _family: Family<Socket>,
     _namespaces: Arc<Namespaces<Socket>>,
     _transports: Transports,
@@ -67,8 +73,13 @@ impl kernel::Module for Rds {
         let sysctls = sysctl::register()?;
         let transports = Transports::new()?;
         let namespaces = Arc::new(Namespaces::new(transports.handle())?, GFP_KERNEL)?;
+        let proc = proc::File::new(namespaces.clone())?;
+        // This is the last step that can fail. A first call of `open` does not.
+        let diag = diag::Registration::new(namespaces.clone())?;
         family.open(namespaces.clone())?;
         Ok(Self {
+            _diag: diag,
+            _proc: proc,
             _family: family,
             _namespaces: namespaces,
             _transports: transports,

@@ -4,13 +4,13 @@
 
 use crate::{
     proto::address::Transport,
-    sys::counters, //
+    sys::counters::PerCpu, //
 };
 use kernel::prelude::*;
 
 macro_rules! counters {
     ($($variant:ident = $name:literal,)*) => {
-        /// A counter, which can be added to in any context.
+        /// One of a namespace's [`Counters`].
         #[derive(Clone, Copy)]
         pub(crate) enum Counter {
             $($variant,)*
@@ -109,9 +109,9 @@ counters! {
     PathMoved = "path_moved",
     PathRefused = "path_request_refused",
     RegionAliased = "ib_rdma_mr_aliased",
+    ConnRemoved = "conn_removed",
+    SendDropRemoved = "send_drop_removed",
 }
-
-static_assert!(NAMES.len() <= counters::CAPACITY);
 
 impl Counter {
     /// The counter of `transport` that has the meaning which this one has for RDMA.
@@ -127,30 +127,46 @@ impl Counter {
             _ => self,
         }
     }
+}
+
+/// The counters of one network namespace. A clone counts into the same.
+///
+/// Context: any, also to clone and drop it.
+#[derive(Clone)]
+pub(crate) struct Counters(PerCpu<{ NAMES.len() }>);
+
+impl Counters {
+    /// Makes them, all 0.
+    ///
+    /// Context: process; it sleeps.
+    pub(crate) fn new() -> Result<Self> {
+        PerCpu::new().map(Self)
+    }
 
     /// Adds one.
     #[inline]
-    pub(crate) fn count(self) {
-        self.add(1);
+    pub(crate) fn count(&self, counter: Counter) {
+        self.add(counter, 1);
     }
 
-    /// Adds one for a message, and its `len` to the counter of `bytes`.
+    /// Adds one to `messages`, and `len` to `bytes`.
     #[inline(always)]
-    pub(crate) fn count_with(self, bytes: Self, len: usize) {
-        counters::add_message(self as usize, bytes as usize, len as u64);
+    pub(crate) fn count_message(&self, messages: Counter, bytes: Counter, len: usize) {
+        self.0
+            .add_message(messages as usize, bytes as usize, len as u64);
     }
 
     /// Adds `amount`.
     #[inline]
-    pub(crate) fn add(self, amount: usize) {
+    pub(crate) fn add(&self, counter: Counter, amount: usize) {
         if amount > 0 {
-            counters::add(self as usize, amount as u64);
+            self.0.add(counter as usize, amount as u64);
         }
     }
-}
 
-/// Every counter's name and value.
-pub(crate) fn all() -> impl Iterator<Item = (&'static str, u64)> {
-    let names = NAMES.iter().enumerate();
-    names.map(|(index, name)| (*name, counters::sum(index)))
+    /// Every counter's name and value.
+    pub(crate) fn all(&self) -> impl Iterator<Item = (&'static str, u64)> + '_ {
+        let names = NAMES.iter().enumerate();
+        names.map(|(index, name)| (*name, self.0.sum(index)))
+    }
 }

@@ -2,7 +2,13 @@
 
 //! Why a connection's last attempts and links ended, for whoever has to find out why it is down.
 
-use crate::transport::Cause;
+use crate::{
+    proto::notice::Notice,
+    transport::{
+        Cause,
+        Terse, //
+    }, //
+};
 use kernel::{
     seq_file::SeqFile,
     seq_print,
@@ -12,25 +18,126 @@ use kernel::{
     }, //
 };
 
-/// The last few endings, the latest first.
+/// The end of an attempt or a link.
+#[derive(Clone, Copy)]
+pub(crate) struct Ending {
+    /// When it came.
+    pub(crate) time: Instant<Monotonic>,
+    /// Its cause, as this node saw it.
+    seen: Cause,
+    /// What the peer has said of it, if that came first.
+    told: Option<Notice>,
+    /// Messages had been able to flow.
+    was_up: bool,
+}
+
+impl Ending {
+    /// Its first cause, as far as that is known.
+    pub(crate) fn cause(&self) -> Cause {
+        self.told.map_or(self.seen, Cause::Told)
+    }
+}
+
+/// What outlasts the last few endings.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Totals {
+    /// The attempts that this node has begun.
+    pub(crate) attempts: u32,
+    /// When it began the last.
+    pub(crate) attempted: Option<Instant<Monotonic>>,
+    /// When the last link came up.
+    pub(crate) connected: Option<Instant<Monotonic>>,
+    /// The links that were up and have ended.
+    pub(crate) drops: u64,
+    /// The end of the last of those.
+    pub(crate) last_drop: Option<Ending>,
+}
+
+/// What has become of a connection's attempts and links. Each is recorded at the time of the call.
 #[derive(Default)]
-pub(super) struct History([Option<(Instant<Monotonic>, Cause)>; 4]);
+pub(super) struct History {
+    /// The last few endings, the latest first.
+    endings: [Option<Ending>; 4],
+    /// When the last few links were lost, which leaves out those that ended as planned.
+    losses: [Option<Instant<Monotonic>>; 4],
+    /// The rest.
+    totals: Totals,
+}
 
 impl History {
-    /// Records an ending at the time of the call.
-    pub(super) fn add(&mut self, cause: Cause) {
-        self.0.rotate_right(1);
-        self.0[0] = Some((Instant::now(), cause));
+    /// This node begins an attempt.
+    pub(super) fn attempted(&mut self) {
+        self.totals.attempts = self.totals.attempts.saturating_add(1);
+        self.totals.attempted = Some(Instant::now());
     }
 
-    /// Prints a line of the debugfs report for each.
+    /// A link has come up.
+    pub(super) fn connected(&mut self) {
+        self.totals.connected = Some(Instant::now());
+    }
+
+    /// An attempt has ended, or a link that `was_up`.
+    pub(super) fn ended(&mut self, seen: Cause, was_up: bool) {
+        let ending = Some(Ending {
+            time: Instant::now(),
+            seen,
+            told: None,
+            was_up,
+        });
+        self.endings.rotate_right(1);
+        self.endings[0] = ending;
+        if was_up {
+            self.totals.drops += 1;
+            self.totals.last_drop = ending;
+        }
+        if was_up && !seen.is_planned() && !matches!(seen, Cause::Closed) {
+            self.losses.rotate_right(1);
+            self.losses[0] = ending.map(|ending| ending.time);
+        }
+    }
+
+    /// Takes in what the peer says of the last drop. Returns whether that is its first cause.
+    pub(super) fn explain(&mut self, notice: Notice) -> bool {
+        let is_news = |last: &&mut Ending| last.told.is_none() && last.seen.follows_from(notice);
+        let Some(last) = self.totals.last_drop.as_mut().filter(is_news) else {
+            return false;
+        };
+        last.told = Some(notice);
+        if let Some(listed) = self.endings.iter_mut().flatten().find(|one| one.was_up) {
+            *listed = *last;
+        }
+        let was_lost = self.losses[0].is_some_and(|time| (time - last.time).is_zero());
+        if was_lost && matches!(notice, Notice::Moved | Notice::Closed) {
+            self.losses[0] = None;
+            self.losses.rotate_left(1);
+        }
+        true
+    }
+
+    /// See [`Totals`].
+    pub(super) fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    /// Prints its fields of the debugfs report.
+    pub(super) fn report_fields(&self, file: &SeqFile) {
+        seq_print!(file, " drops={}", self.totals.drops);
+        for (index, time) in self.losses.iter().flatten().enumerate() {
+            let before = if index == 0 { " lost_ms=" } else { "," };
+            seq_print!(file, "{}{}", before, time.elapsed().as_millis());
+        }
+    }
+
+    /// Prints two lines of the debugfs report for each ending.
     pub(super) fn report(&self, file: &SeqFile) {
-        for (time, cause) in self.0.iter().flatten() {
+        for ending in self.endings.iter().flatten() {
             seq_print!(
                 file,
-                "  ended {} ms ago: {}\n",
-                time.elapsed().as_millis(),
-                cause
+                "  ended {} ms ago: {}\n    {}: {}\n",
+                ending.time.elapsed().as_millis(),
+                Terse(ending.seen),
+                if ending.was_up { "dropped" } else { "failed" },
+                ending.cause()
             );
         }
     }

@@ -29,6 +29,7 @@ pub(crate) use state::{
     ConnectionInfo,
     MessageList,
     PathInfo,
+    QueueInfo,
     Switch, //
 };
 
@@ -54,7 +55,10 @@ use crate::{
         message::Attached,
         payload::FragCache, //
     },
-    stats::Counter,
+    stats::{
+        Counter,
+        Counters, //
+    },
     sys::{
         lock::{
             new_bh_lock,
@@ -144,6 +148,8 @@ pub(crate) struct Connection {
     role: Role,
     /// Its network namespace.
     host: Arc<dyn Host>,
+    /// The counters there.
+    counters: Counters,
     /// The congested ports of the local address. A loopback connection has no map, and no link.
     local: Option<Arc<LocalCongestion>>,
     /// How many [`Route`]s lead here.
@@ -172,11 +178,13 @@ impl Connection {
         role: Role,
         local: Option<Arc<LocalCongestion>>,
     ) -> Result<Arc<Self>> {
-        let state = State::new(role);
+        let counters = host.transports().counters().clone();
+        let state = State::new(role, counters.clone());
         let connection = pin_init!(Self {
             key,
             role,
             host,
+            counters,
             local,
             routes: Atomic::new(0),
             state <- new_bh_lock!(state, c"rds connection"),
@@ -310,7 +318,7 @@ impl Connection {
             return;
         };
         if Locked::try_new(self).is_some_and(|mut state| state.has_events()) {
-            Counter::RxBusyPolled.count();
+            self.counters.count(Counter::RxBusyPolled);
             self.poll(&mut reception);
         }
     }
@@ -321,7 +329,7 @@ impl Connection {
         let Some(reception) = reception else {
             return;
         };
-        let mut batch = Batch::new(&self.key, self.host.ports());
+        let mut batch = Batch::new(&self.key, self.host.ports(), &self.counters);
         let mut round = Round::default();
         let mut state = self.lock();
         while state.poll(reception, &mut batch, &mut round) == Polled::Messages {
@@ -402,6 +410,31 @@ impl Connection {
         handoff::if_unused(|| self.routes.load(Acquire), || state.close_if_idle())
     }
 
+    /// Closes it unless it is up, drops its messages, and returns how far it had received. Those who
+    /// still have a route to it get `EHOSTUNREACH`. See [`Locked::close_if_down`] for the errors.
+    ///
+    /// Context: process; it sleeps.
+    pub(crate) fn give_up(this: &Arc<Self>) -> Result<ReceiveState> {
+        this.lock().close_if_down()?;
+        Self::await_suspension(this);
+        while this.lock().discard() {
+            might_sleep();
+        }
+        let sequence = this.lock().forget_peer();
+        this.host.ports().wake_senders(u64::MAX);
+        Ok(sequence)
+    }
+
+    /// Whether it has been evicted or given up.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.lock().is_closed()
+    }
+
+    /// Sums up its queue, under the spinlock.
+    pub(crate) fn queue_info(&self) -> QueueInfo {
+        self.lock().queue_info()
+    }
+
     /// What `RDS_INFO_*` shows of it.
     pub(crate) fn info(&self) -> ConnectionInfo {
         self.lock().info()
@@ -428,6 +461,11 @@ impl Events for Connection {
         &self.key
     }
 
+    #[inline]
+    fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
     fn progressed(&self, progress: Progress) {
         self.lock().progressed(progress);
     }
@@ -447,7 +485,10 @@ impl Events for Connection {
     fn input(&self, input: &mut Input<'_>) {
         // The lanes of a link take turns, as its pollers would.
         let _reception = self.reception.lock();
-        let (mut batch, mut round) = (Batch::new(&self.key, self.host.ports()), Round::default());
+        let (mut batch, mut round) = (
+            Batch::new(&self.key, self.host.ports(), &self.counters),
+            Round::default(),
+        );
         let mut state = self.lock();
         while state.take_input(input, &mut batch, &mut round) == Polled::Messages {
             drop(state);

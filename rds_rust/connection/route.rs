@@ -14,7 +14,10 @@ use crate::{
     session::backlog::Backlog,
     sys::{
         bytes::Appender,
-        compat::ENOTCONN, //
+        compat::{
+            EHOSTUNREACH,
+            ENOTCONN, //
+        }, //
     },
     transport::{
         loopback,
@@ -45,7 +48,7 @@ pub(crate) enum Obstacle {
     SendBuffer,
 }
 
-/// The way to send on a connection. It keeps that from being evicted.
+/// The way to send on a connection. It keeps that from being evicted, but not from being given up.
 ///
 /// Context: process, with no spinlock held.
 pub(crate) struct Route(Arc<Connection>);
@@ -104,10 +107,13 @@ impl Route {
     pub(crate) fn send(&self, mut message: Message) -> Result {
         if self.local.is_some() {
             let mut state = self.lock();
+            if state.is_closed() {
+                return Err(EHOSTUNREACH);
+            }
             return state.queue(message).map(|queued| state.write(queued));
         }
         message.header.sequence = self.lock().take_sequence();
-        loopback::send(self.host.ports(), &self.key, message)
+        loopback::send(self.host.ports(), &self.counters, &self.key, message)
     }
 }
 

@@ -142,6 +142,7 @@ impl Worker<'_> {
         if self.run_link_steps()? == Flow::NeedsWorker {
             self.connection.work.run_after(MEMORY_RETRY);
         }
+        self.connection.lock().hear_notice();
         self.connection.lock().tick()?;
         self.proceed()
     }
@@ -321,7 +322,10 @@ impl Worker<'_> {
         if state.flow() == Flow::Done {
             return Ok(Flow::Done);
         }
-        Counter::RxRefillFromThread.add((self.connection.key.transport == Transport::Rdma).into());
+        self.connection.counters.add(
+            Counter::RxRefillFromThread,
+            (self.connection.key.transport == Transport::Rdma).into(),
+        );
         for _ in 0..STEP_BUDGET {
             let Some(step) = state.plan() else {
                 return state.finish_steps(Flow::Done);

@@ -25,6 +25,7 @@ use crate::{
         tally::Tally, //
     },
     sys::{
+        compat::EHOSTUNREACH,
         lock::{
             new_bh_lock,
             BhLock, //
@@ -271,6 +272,12 @@ impl Account {
 }
 
 impl Sender for Account {
+    fn lost(&self) {
+        if let Holder::Open(sock) = &self.inner.lock().holder {
+            sock.report_error(EHOSTUNREACH);
+        }
+    }
+
     fn released(&self, backlog: &Backlog, usage: Usage) {
         let inner = &mut *self.inner.lock();
         let limit = match &inner.holder {

@@ -26,7 +26,8 @@ use crate::{
             new_bh_lock,
             BhLock, //
         }, //
-    }, //
+    },
+    transport::Events, //
 };
 use core::net::Ipv4Addr;
 use kernel::{
@@ -85,6 +86,34 @@ impl Tables {
     /// How many connections have been made for `owner`.
     fn owned_by(&self, owner: Owner) -> usize {
         self.owned.get(&owner).copied().unwrap_or(0)
+    }
+
+    /// Whether `connection` is the one that is listed under its key.
+    fn has(&self, connection: &Arc<Connection>) -> bool {
+        let listed = self.connections.get(&key_of(connection));
+        listed.is_some_and(|(listed, _)| Arc::ptr_eq(listed, connection))
+    }
+
+    /// Takes out a connection that is closed, and keeps its `sequence` in `record`. The caller has
+    /// another reference to it.
+    fn remove(
+        &mut self,
+        key: Key,
+        sequence: ReceiveState,
+        record: RBTreeNodeReservation<Key, ReceiveState>,
+    ) {
+        let Some((_, owner)) = self.connections.remove(&key) else {
+            return;
+        };
+        self.connection_count -= 1;
+        match self.owned.get_mut(&owner) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = self.owned.remove(&owner),
+        }
+        if sequence != ReceiveState::default() {
+            self.evicted.insert(record.into_node(key, sequence));
+            self.evicted_count += 1;
+        }
     }
 }
 
@@ -222,28 +251,31 @@ impl Connections {
         let evicted = Deferred::new(SetOnce::new(), host.transports().cleanup())?;
 
         let (key, mut tables) = (key_of(&connection), self.tables.lock());
-        let listed = tables
-            .connections
-            .get(&key)
-            .filter(|(listed, _)| Arc::ptr_eq(listed, &connection));
-        let unused = listed.and_then(|(listed, owner)| Some((listed.close_if_unused()?, *owner)));
-        let Some((sequence, owner)) = unused else {
+        let unused = tables
+            .has(&connection)
+            .then(|| connection.close_if_unused());
+        let Some(sequence) = unused.flatten() else {
             // It came to life meanwhile, or has gone already. The caller looks again.
             return Ok(false);
         };
-        tables.connections.remove(&key);
-        tables.connection_count -= 1;
-        match tables.owned.get_mut(&owner) {
-            Some(count @ 2..) => *count -= 1,
-            _ => _ = tables.owned.remove(&owner),
-        }
-        if sequence != ReceiveState::default() {
-            tables.evicted.insert(record.into_node(key, sequence));
-            tables.evicted_count += 1;
-        }
+        tables.remove(key, sequence, record);
         evicted.populate(Evicted(connection));
-        Counter::ConnEvicted.count();
+        host.transports().counters().count(Counter::ConnEvicted);
         Ok(true)
+    }
+
+    /// Removes a connection for an administrator, as [`Connection::give_up`] allows. Its peer may be
+    /// back after all, so the receive sequence number is kept as for one that is evicted.
+    pub(crate) fn remove(&self, connection: &Arc<Connection>) -> Result {
+        let record = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        // It stays listed until it is empty. A socket's backlog must not be in two connections.
+        let sequence = Connection::give_up(connection)?;
+        self.tables
+            .lock()
+            .remove(key_of(connection), sequence, record);
+        connection.stop();
+        connection.counters().count(Counter::ConnRemoved);
+        Ok(())
     }
 
     /// The connections from `local`, or all of them. No lock is held between one and the next.

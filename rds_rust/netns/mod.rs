@@ -56,7 +56,10 @@ use crate::{
             Receiver, //
         }, //
     },
-    stats::Counter,
+    stats::{
+        Counter,
+        Counters, //
+    },
     sys::{
         self,
         net::pernet::WeakNet,
@@ -113,6 +116,11 @@ pub(crate) trait Member: Receiver + 'static {
     ///
     /// Context: any.
     fn inode(&self) -> u64;
+
+    /// Its `SO_COOKIE`, which is not 0, and which no other socket ever has.
+    ///
+    /// Context: any.
+    fn cookie(&self) -> u64;
 }
 
 /// Who needs the namespace to listen.
@@ -243,11 +251,11 @@ impl<S: Member> Namespace<S> {
         let Some(name) = name.filter(|_| messages > 0) else {
             return account.detach(None);
         };
-        Counter::SendOrphaned.add(messages);
+        self.counters().add(Counter::SendOrphaned, messages);
         destinations.close();
         account.keep_destinations(destinations);
         let Ok(ticket) = Orphans::add(&self.orphans, account, user, name) else {
-            report_loss(
+            self.report_loss(
                 self.cancel(account),
                 Counter::SendOrphanDropped,
                 "no memory",
@@ -260,7 +268,7 @@ impl<S: Member> Namespace<S> {
             .orphans
             .expire_excess(user, account, &|account| self.cancel(account));
         let why = "their user is past net.rds.max_orphan_bytes";
-        report_loss(excess, Counter::SendOrphanDropped, why);
+        self.report_loss(excess, Counter::SendOrphanDropped, why);
     }
 
     /// Takes the messages of an orphan out of the connections, and returns how many they were.
@@ -283,10 +291,17 @@ impl<S: Member> Namespace<S> {
         self.idle_work.stop();
         let why = "the module or their namespace is going";
         let all = self.orphans.expire_all(&|account| self.cancel(account));
-        report_loss(all, Counter::SendOrphanDropped, why);
+        self.report_loss(all, Counter::SendOrphanDropped, why);
         self.directory.close(self);
         self.connections.close();
         self.transports.close();
+    }
+
+    /// Its counters.
+    ///
+    /// Context: any.
+    pub(crate) fn counters(&self) -> &Counters {
+        self.transports.counters()
     }
 
     /// Its sockets and their ports.
@@ -341,20 +356,20 @@ impl<S: Member> Namespace<S> {
             self.orphans.report(file);
         }
     }
-}
 
-/// Counts and logs `messages` of orphans that have been dropped.
-fn report_loss(messages: usize, counter: Counter, why: &str) {
-    counter.add(messages);
-    if messages > 0 && sys::may_log_loss() {
-        pr_warn!("dropped {messages} unacknowledged messages of closed sockets: {why}\n");
+    /// Counts and logs `messages` of orphans that have been dropped.
+    fn report_loss(&self, messages: usize, counter: Counter, why: &str) {
+        self.counters().add(counter, messages);
+        if messages > 0 && sys::may_log_loss() {
+            pr_warn!("dropped {messages} unacknowledged messages of closed sockets: {why}\n");
+        }
     }
 }
 
 impl<S: Member> WorkItem for Namespace<S> {
     fn run(this: &Arc<Self>) {
         let overdue = this.orphans.expire_overdue(&|account| this.cancel(account));
-        report_loss(overdue, Counter::SendOrphanExpired, "their time is up");
+        this.report_loss(overdue, Counter::SendOrphanExpired, "their time is up");
         let has_orphans = !this.orphans.is_empty();
         if has_orphans {
             this.idle_work.run_after(ORPHAN_INTERVAL);

@@ -87,9 +87,9 @@ pub(crate) struct Sockets<S> {
     /// For each port number modulo 64, those that wait for such a port to clear.
     #[pin]
     watchers: BhLock<[SocketSet<S>; 64]>,
-    /// All of them.
+    /// All of them, by their cookies.
     #[pin]
-    all: Mutex<SocketSet<S>>,
+    all: Mutex<RBTree<u64, Arc<S>>>,
 }
 
 impl<S: Member> Sockets<S> {
@@ -111,9 +111,11 @@ impl<S: Member> Sockets<S> {
 
     /// Lists a new socket.
     pub(super) fn insert(&self, socket: &Arc<S>) -> Result {
-        self.all
-            .lock()
-            .try_create_and_insert(id(&**socket), socket.clone(), GFP_KERNEL_ACCOUNT)?;
+        self.all.lock().try_create_and_insert(
+            socket.cookie(),
+            socket.clone(),
+            GFP_KERNEL_ACCOUNT,
+        )?;
         Ok(())
     }
 
@@ -121,12 +123,29 @@ impl<S: Member> Sockets<S> {
     /// `watched` the classes with these bits.
     pub(crate) fn remove(&self, socket: &S, name: Option<&Name>, watched: u64) {
         if let Some(name) = name {
-            self.bucket(name.port).lock().remove(&name.key());
+            self.unbind(socket, name);
         }
         for class in classes(watched) {
             self.with_watchers(class, |watchers| watchers.remove(&id(socket)));
         }
-        self.all.lock().remove(&id(socket));
+        self.all.lock().remove(&socket.cookie());
+    }
+
+    /// Frees the port of `name`, if `socket` still has it.
+    pub(crate) fn unbind(&self, socket: &S, name: &Name) {
+        let mut ports = self.bucket(name.port).lock();
+        if ports
+            .get(&name.key())
+            .is_some_and(|holder| id(&**holder) == id(socket))
+        {
+            ports.remove(&name.key());
+        }
+    }
+
+    /// The socket that has the lowest cookie from `cookie` on.
+    pub(crate) fn first_from(&self, cookie: u64) -> Option<Arc<S>> {
+        let all = self.all.lock();
+        Some(all.cursor_lower_bound(&cookie)?.current().1.clone())
     }
 
     /// Visits every socket, under a mutex.

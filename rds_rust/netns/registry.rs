@@ -150,6 +150,11 @@ impl<S: Member> Namespaces<S> {
         Ok(this)
     }
 
+    /// The state of `net`, only to look at it.
+    pub(crate) fn peek(&self, net: &Net) -> Arc<Namespace<S>> {
+        self.registration.get(net).namespace.clone()
+    }
+
     /// The state of `net`, which is about to be used.
     pub(crate) fn get(&self, net: &Net) -> Result<Arc<Namespace<S>>> {
         let entry = self.registration.get(net);

@@ -72,7 +72,7 @@ impl<S: Member> Listening for Requests<S> {
                 .offer(incoming, paths)
                 .map_or(Taken::NotNow, |()| Taken::Kept),
             None => {
-                Counter::PathRefused.count();
+                self.0.counters().count(Counter::PathRefused);
                 Taken::Refused
             }
         }

@@ -14,6 +14,7 @@ pub(crate) mod control;
 pub(crate) mod handoff;
 pub(crate) mod lifecycle;
 pub(crate) mod link;
+pub(crate) mod notice;
 pub(crate) mod outbox;
 pub(crate) mod pacing;
 pub(crate) mod path;

@@ -602,6 +602,11 @@ impl<Q: Queue> Outbox<Q> {
         }
     }
 
+    /// Removes the oldest message, of an outbox that no link has used since [`Self::rewind`].
+    pub(crate) fn discard_oldest(&mut self) -> Option<Message<Q::Body>> {
+        self.remove_unposted(self.cursor?)
+    }
+
     /// Cancels a message with those that are coalesced with it, and returns it if it has not begun
     /// to leave. Any other goes on, but only on the present link.
     pub(crate) fn cancel(&mut self, key: Key) -> Option<Message<Q::Body>> {

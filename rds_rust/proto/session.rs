@@ -6,6 +6,7 @@ use super::{
     allowance::Allowance,
     congestion::PortMap,
     lifecycle::Demand,
+    notice::Notices,
     outbox::{
         Message,
         Outbox,
@@ -13,7 +14,10 @@ use super::{
     },
     sequence::ReceiveSequence,
     tcp::Lanes,
-    wire::native::Greeting,
+    wire::native::{
+        Greeting,
+        NOTICES, //
+    },
     Header,
     Violation, //
 };
@@ -37,6 +41,8 @@ pub(crate) struct Session<Q> {
     pub(crate) allowance: Allowance,
     /// How far it has received.
     pub(crate) receive_sequence: ReceiveSequence,
+    /// What each end knows of why the last link ended.
+    pub(crate) notices: Notices,
     /// How far it has on each lane of a C peer over TCP.
     pub(super) lanes: Lanes,
     /// The last link ended while the peer may have thought a local port congested.
@@ -53,6 +59,7 @@ impl<Q: Queue> Session<Q> {
             outbox: Outbox::new(queue, 1),
             allowance: Allowance::default(),
             receive_sequence: ReceiveSequence::default(),
+            notices: Notices::default(),
             lanes: Lanes::default(),
             owes_map: false,
             checks_due: 0,
@@ -79,16 +86,21 @@ impl<Q: Queue> Session<Q> {
             peer_generation: self.receive_sequence.peer_generation(),
             received: self.receive_sequence.received(),
             frame_size: frame_size as u32,
+            notice: self.notices.own(),
             features,
         }
     }
 
     /// Takes in the peer's greeting, which says where to resume.
     pub(super) fn greeted(&mut self, greeting: &Greeting) -> Result<(), Violation> {
-        if greeting.peer_generation == self.generation {
+        let knows_session = greeting.peer_generation == self.generation;
+        if knows_session {
             self.outbox.acknowledge(greeting.received)?;
             self.outbox.skip_acknowledged();
         }
+        let listens = greeting.features & NOTICES != 0;
+        self.notices
+            .greeted(greeting.notice, knows_session, listens);
         self.receive_sequence.meet(greeting.generation);
         Ok(())
     }

@@ -42,6 +42,11 @@ pub(crate) trait Sender: Send + Sync {
     ///
     /// Context: any but a hard interrupt, usually under a connection's spinlock.
     fn released(&self, backlog: &Backlog, usage: Usage);
+
+    /// Some of its messages are being dropped, since their connection has been removed.
+    ///
+    /// Context: under that connection's spinlock.
+    fn lost(&self);
 }
 
 /// The messages of one socket on one connection. Each of them holds this.
@@ -159,6 +164,11 @@ impl Place {
     #[inline(always)]
     pub(super) fn is_in(&self, backlog: &Backlog) -> bool {
         core::ptr::eq(&*self.backlog, backlog)
+    }
+
+    /// See [`Sender::lost`].
+    pub(super) fn report_loss(&self) {
+        self.backlog.sender.lost();
     }
 
     /// Gives up the place of a message that was never queued.

@@ -11,7 +11,10 @@ use crate::{
         },
         Header, //
     },
-    stats::Counter,
+    stats::{
+        Counter,
+        Counters, //
+    },
     sys::{
         bytes::Span,
         clock::LocalInstant, //
@@ -103,6 +106,8 @@ pub(crate) struct Batch<'a> {
     key: &'a ConnectionKey,
     /// The ports of its namespace.
     ports: &'a dyn Ports,
+    /// The counters there.
+    counters: &'a Counters,
     /// When the poll began.
     started: LocalInstant,
     /// The port of the last message, and what is bound to it.
@@ -120,10 +125,15 @@ pub(crate) struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// Starts a batch, at the time of the call.
     #[inline]
-    pub(crate) fn new(key: &'a ConnectionKey, ports: &'a dyn Ports) -> Self {
+    pub(crate) fn new(
+        key: &'a ConnectionKey,
+        ports: &'a dyn Ports,
+        counters: &'a Counters,
+    ) -> Self {
         Self {
             key,
             ports,
+            counters,
             started: LocalInstant::now(),
             port: None,
             congested: false,
@@ -131,6 +141,12 @@ impl<'a> Batch<'a> {
             is_limited: false,
             messages: 0,
         }
+    }
+
+    /// Those of its namespace.
+    #[inline(always)]
+    pub(crate) fn counters(&self) -> &'a Counters {
+        self.counters
     }
 
     /// The time of arrival of every frame in the batch.
@@ -165,7 +181,7 @@ impl<'a> Batch<'a> {
             self.port = Some((port, self.ports.find(&key.local, port)));
         }
         let Some((_, Some(receiver))) = &self.port else {
-            Counter::RecvDropNoSock.count();
+            self.counters.count(Counter::RecvDropNoSock);
             return Ok(());
         };
         let delivery = Delivery {
@@ -221,11 +237,11 @@ impl<'a> Batch<'a> {
 /// Counts a ping, and returns whether this node answers it.
 ///
 /// Context: any.
-pub(crate) fn accept_ping() -> bool {
+pub(crate) fn accept_ping(counters: &Counters) -> bool {
     let answers = sysctl::answers_pings();
     match answers {
-        true => Counter::RecvPing.count(),
-        false => Counter::RecvDropNoSock.count(),
+        true => counters.count(Counter::RecvPing),
+        false => counters.count(Counter::RecvDropNoSock),
     }
     answers
 }

@@ -38,6 +38,7 @@ use crate::{
             Slice,
             Span, //
         },
+        clock::CoarseInstant,
         list::List,
         user_bytes::UserBytes, //
     }, //
@@ -64,6 +65,8 @@ pub(crate) struct Body<O> {
     place: Option<Place>,
     /// The operations that the present link has not started.
     operation: Option<O>,
+    /// When its sender queued it. Those that are coalesced with it count as being as old.
+    queued: CoarseInstant,
     /// The port that the sender named, which the probe of a silent write does not carry.
     port: u16,
     /// The bytes of `payload` that come before the message's own: its record header, or none.
@@ -76,6 +79,7 @@ impl<O> Default for Body<O> {
             payload: Payload::default(),
             place: None,
             operation: None,
+            queued: CoarseInstant::default(),
             port: 0,
             skipped: 0,
         }
@@ -90,6 +94,7 @@ impl<O> Body<O> {
             payload,
             place: Some(Place::new(backlog)),
             operation: None,
+            queued: CoarseInstant::now(),
             port,
             skipped: 0,
         }
@@ -136,6 +141,7 @@ impl<O> Body<O> {
             place: self.place.as_ref().map(Place::beside),
             payload: Slice::from(rest).into(),
             operation: None,
+            queued: self.queued,
             port: header.dest_port,
             skipped: self.skipped,
         };
@@ -220,6 +226,11 @@ impl<O> Body<O> {
     /// Whether it counts against a send buffer. A pong and a cancelled message do not.
     pub(crate) fn has_sender(&self) -> bool {
         self.place.is_some()
+    }
+
+    /// When its sender queued it.
+    pub(crate) fn queued(&self) -> CoarseInstant {
+        self.queued
     }
 
     /// The port that its sender named.

@@ -28,7 +28,10 @@ use crate::{
         },
         sequence::ReceiveSequence, //
     },
-    stats::Counter,
+    stats::{
+        Counter,
+        Counters, //
+    },
     sys::{
         self,
         bytes::Appender,
@@ -68,16 +71,24 @@ pub(crate) struct Session<O> {
     peer_map: Map,
     /// That could not be had under the spinlock, so the worker supplies it with the next link.
     lacks_peer_map: bool,
+    /// Those of its namespace.
+    counters: Counters,
 }
 
 impl<O: Attached> Session<O> {
     /// Starts a session with a new generation. It allocates nothing.
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(counters: Counters) -> Self {
         Self {
             protocol: Protocol::new(sys::random(), List::new()),
             peer_map: Map::new(KVec::new()),
             lacks_peer_map: false,
+            counters,
         }
+    }
+
+    /// Those of its namespace.
+    pub(crate) fn counters(&self) -> &Counters {
+        &self.counters
     }
 
     /// What a link plans its frames from.
@@ -217,7 +228,7 @@ impl<O: Attached> Session<O> {
             count += message.count();
             released.finish(outbox, message, Status::Success);
         }
-        Counter::SendDropAcked.add(count);
+        self.counters.add(Counter::SendDropAcked, count);
         count
     }
 
@@ -254,6 +265,25 @@ impl<O: Attached> Session<O> {
         self.protocol
             .outbox
             .rewind(|outbox, message| released.finish(outbox, message, Status::Dropped));
+    }
+
+    /// Drops the next few messages of a connection that will never have a link again, and tells
+    /// their senders. Returns whether any is left.
+    pub(crate) fn discard(&mut self) -> bool {
+        let outbox = &mut self.protocol.outbox;
+        let mut released = Released::new(&mut self.protocol.allowance);
+        for _ in 0..CANCEL_BUDGET {
+            let Some(message) = outbox.discard_oldest() else {
+                return false;
+            };
+            if let Some(place) = message.body.place() {
+                // This comes first, so that a sender who is woken for the room finds the error.
+                place.report_loss();
+                self.counters.add(Counter::SendDropRemoved, message.count());
+            }
+            released.finish(outbox, message, Status::Dropped);
+        }
+        true
     }
 
     /// Starts to separate, cancel or compact messages of `backlog`, which is of this connection.

@@ -62,21 +62,24 @@ impl Silent {
 impl Socket {
     /// Cancels what is queued for one destination, or for all.
     pub(super) fn cancel(&self, queue: &WaitQueue, to: Option<(IpAddr, u16)>) {
+        self.cancel_queued(&self.sender.lock(), to);
+        self.await_cancelled(queue);
+    }
+
+    /// Does that, but does not wait for the operations that have begun. The lock of `sender` keeps
+    /// other threads from queueing a message between the two steps.
+    pub(super) fn cancel_queued(&self, sender: &Sending, to: Option<(IpAddr, u16)>) {
         let is_chosen = |key: &ConnectionKey| to.is_none_or(|(ip, _)| ip == key.peer.ip);
         let has_port = |port| to.is_none_or(|(_, chosen)| chosen == port);
-        // No other thread can queue a message between the two steps.
-        let sender = self.sender.lock();
         self.mark_cancelled(|operation| {
             is_chosen(operation.route.key()) && has_port(operation.port)
         });
-        self.for_each_backlog(&sender, is_chosen, |connection, backlog| {
+        self.for_each_backlog(sender, is_chosen, |connection, backlog| {
             if to.is_some() {
                 connection.separate(backlog);
             }
             connection.cancel(backlog, |message| has_port(message.body.port()));
         });
-        drop(sender);
-        self.await_cancelled(queue);
     }
 
     /// Cancels the messages that have operations, on one connection or on all, as the socket
@@ -98,7 +101,10 @@ impl Socket {
             connection.cancel(backlog, |message| {
                 let follows = silent.precedes(message);
                 let has_operation = message.operation != Operation::None;
-                Counter::SendOrphanDropped.add((follows && !has_operation).into());
+                self.counters.add(
+                    Counter::SendOrphanDropped,
+                    (follows && !has_operation).into(),
+                );
                 follows || has_operation
             });
         });

@@ -111,7 +111,7 @@ impl Closing<'_> {
 
     fn abandon(&self, only: Option<&Connection>, why: &str) {
         let count = self.socket.cancel_operations(self.queue, only);
-        Counter::SendRdmaAbandoned.add(count);
+        self.socket.counters.add(Counter::SendRdmaAbandoned, count);
         if sys::may_log_loss() {
             pr_warn!("cancelled {count} RDMA operations of a closing socket: {why}\n");
         }

@@ -52,18 +52,24 @@ pub(super) fn await_port(
         return Ok(());
     };
     let is_congested = obstacle == Obstacle::Congestion;
-    Counter::SendAllowanceFull.add((!is_congested).into());
+    socket
+        .counters
+        .add(Counter::SendAllowanceFull, (!is_congested).into());
     let Some((queue, timeout)) = sleep else {
-        Counter::CongSendError.add(is_congested.into());
+        socket
+            .counters
+            .add(Counter::CongSendError, is_congested.into());
         return Err(ENOBUFS);
     };
-    Counter::CongSendBlocked.add(is_congested.into());
+    socket
+        .counters
+        .add(Counter::CongSendBlocked, is_congested.into());
     // As in the C module, `SO_SNDTIMEO` does not apply to congestion.
     let mut never = Timeout::NEVER;
     let timeout = if is_congested { &mut never } else { timeout };
     // Another thread may have begun to watch the class anew, so that alone does not tell.
     queue.wait(timeout, || {
         let is_awaited = socket.state.lock().watch.is_awaited(port);
-        !is_awaited || look() != Err(obstacle)
+        !is_awaited || socket.is_destroyed() || look() != Err(obstacle)
     })
 }

@@ -39,7 +39,10 @@ use crate::{
             SMALL, //
         }, //
     },
-    stats::Counter,
+    stats::{
+        Counter,
+        Counters, //
+    },
     sys::{
         bytes::Slice,
         clock::{
@@ -185,6 +188,14 @@ impl Inbound {
         self.usage
     }
 
+    pub(super) fn memory(&self) -> usize {
+        self.memory
+    }
+
+    pub(super) fn is_congested(&self) -> bool {
+        self.congested
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &Datagram> {
         Iterator::chain(self.returned.iter(), self.queue.iter())
     }
@@ -270,6 +281,7 @@ impl Inbound {
         delivery: Delivery<'_>,
         extras: Option<KBox<Extras>>,
         room: Room,
+        counters: &Counters,
     ) -> Result<(), Refusal> {
         let (key, header) = (delivery.key, delivery.header);
         let (payload, memory) = self.store(delivery.data).map_err(|_| Refusal::NoMemory)?;
@@ -301,7 +313,7 @@ impl Inbound {
         if room == Room::Spill {
             self.spilled += memory;
         }
-        Counter::RecvQueued.count_with(Counter::RecvBytesAdded, header.size());
+        counters.count_message(Counter::RecvQueued, Counter::RecvBytesAdded, header.size());
         Ok(())
     }
 }
@@ -317,7 +329,7 @@ impl Receiver for Socket {
             return self.deliver_with_care(state, delivery, has_extras);
         }
         inbound.queue.reserve().map_err(|_| Refusal::NoMemory)?;
-        inbound.push(delivery, None, Room::Own)?;
+        inbound.push(delivery, None, Room::Own, &self.counters)?;
         match inbound.charge.is_none() && inbound.is_roomy(limit) {
             true => Ok(PortChange::None),
             false => Ok(self.grown(inbound)),
@@ -343,7 +355,7 @@ impl Socket {
         has_extras: bool,
     ) -> Result<PortChange, Refusal> {
         if state.closed {
-            Counter::RecvDropDeadSock.count();
+            self.counters.count(Counter::RecvDropDeadSock);
             return Ok(PortChange::None);
         }
         let (inbound, used_key) = (&mut state.inbound, delivery.header.used_key);
@@ -360,13 +372,13 @@ impl Socket {
             _ => Room::Spill,
         };
         if room != Room::Own && overflow::current().refuses(inbound.memory, delivery.is_limited) {
-            Counter::RecvOverrun.count();
+            self.counters.count(Counter::RecvOverrun);
             return Err(Refusal::Overrun);
         }
         inbound.queue.reserve().map_err(|_| Refusal::NoMemory)?;
         let extras = has_extras.then(|| self.extras(inbound, &delivery));
         let extras = extras.transpose().map_err(|_| Refusal::NoMemory)?;
-        inbound.push(delivery, extras, room)?;
+        inbound.push(delivery, extras, room, &self.counters)?;
         let newest = inbound.queue.last_mut();
         if let Some((key, extras)) = used_key.zip(newest.and_then(|it| it.extras.as_mut())) {
             extras.spent = state.regions.used(key);
@@ -440,7 +452,7 @@ impl Socket {
         }
         let cleared = (inbound.charge.is_some() || inbound.congested) && self.shrunk(inbound);
         drop(state);
-        Counter::RecvBytesFreed.add(len);
+        self.counters.add(Counter::RecvBytesFreed, len);
         if cleared {
             self.announce_clear();
         }
@@ -464,7 +476,8 @@ impl Socket {
         state.inbound.congested = discarded.congested;
         let cleared = discarded.congested && self.update_congestion(&mut state.inbound, usize::MAX);
         drop(state);
-        Counter::RecvBytesFreed.add(discarded.usage.bytes);
+        self.counters
+            .add(Counter::RecvBytesFreed, discarded.usage.bytes);
         if cleared {
             self.announce_clear();
         }

@@ -3,6 +3,8 @@
 //! The `RDS_INFO_*` snapshots, in the layouts of `<linux/rds.h>`.
 
 use super::{
+    connections::*,
+    oracle::*,
     paths::*,
     Socket, //
 };
@@ -21,7 +23,6 @@ use crate::{
         lifecycle::Phase,
         Header, //
     },
-    stats,
     sys::{
         compat::ENOPROTOOPT,
         net::option::OptionOut,
@@ -52,6 +53,8 @@ enum Kind {
     Groups,
     Paths,
     Switches,
+    Queues,
+    Histories,
 }
 
 /// The two families of structures.
@@ -61,6 +64,13 @@ enum Layout {
     V4,
     /// `rds6_info_*`, which list IPv4 addresses as mapped.
     V6,
+}
+
+impl Layout {
+    /// Whether it lists what has this local address.
+    fn has(self, local: IpAddr) -> bool {
+        self == Self::V6 || local.is_ipv4()
+    }
 }
 
 /// Collects the rows that fit in memory allocated ahead, and counts all.
@@ -79,19 +89,30 @@ pub(super) fn get(socket: &Socket, name: i32, mut value: OptionOut<'_>) -> Resul
         RDS_INFO_SEND_MESSAGES => (Sent(Unposted), V4, size_of::<rds_info_message>()),
         RDS_INFO_RETRANS_MESSAGES => (Sent(Posted), V4, size_of::<rds_info_message>()),
         RDS_INFO_RECV_MESSAGES => (Received, V4, size_of::<rds_info_message>()),
-        RDS_INFO_SOCKETS => (Sockets, V4, size_of::<rds_info_socket>()),
+        RDS_INFO_SOCKETS => (
+            Sockets,
+            V4,
+            size_of::<rds_info_socket>() + size_of::<SocketTail>(),
+        ),
         RDS_INFO_IB_CONNECTIONS => (Links, V4, size_of::<rds_info_rdma_connection>()),
         RDS6_INFO_CONNECTIONS => (Connections, V6, size_of::<rds6_info_connection>()),
         RDS6_INFO_SEND_MESSAGES => (Sent(Unposted), V6, size_of::<rds6_info_message>()),
         RDS6_INFO_RETRANS_MESSAGES => (Sent(Posted), V6, size_of::<rds6_info_message>()),
         RDS6_INFO_RECV_MESSAGES => (Received, V6, size_of::<rds6_info_message>()),
-        RDS6_INFO_SOCKETS => (Sockets, V6, size_of::<rds6_info_socket>()),
+        RDS6_INFO_SOCKETS => (
+            Sockets,
+            V6,
+            size_of::<rds6_info_socket>() + size_of::<SocketTail>(),
+        ),
         RDS6_INFO_IB_CONNECTIONS => (Links, V6, size_of::<rds6_info_rdma_connection>()),
         RDS_INFO_TCP_SOCKETS if is_tcp_on() => (Streams, V4, size_of::<rds_info_tcp_socket>()),
         RDS6_INFO_TCP_SOCKETS if is_tcp_on() => (Streams, V6, size_of::<rds6_info_tcp_socket>()),
         RDS_PATH_GROUPS => (Groups, V6, size_of::<GroupRow>()),
         RDS_INFO_PATHS => (Paths, V6, size_of::<PathRow>()),
         RDS_INFO_PATH_SWITCHES => (Switches, V6, size_of::<SwitchRow>()),
+        RDS_INFO_QUEUES => (Queues, V6, size_of::<QueueRow>()),
+        RDS_INFO_CONN_PATHS => (Histories, V4, size_of::<PathsRow>()),
+        RDS6_INFO_CONN_PATHS => (Histories, V6, size_of::<PathsRow>()),
         _ => return Err(ENOPROTOOPT),
     };
     // The rows are collected under spinlocks, so a first pass finds out how many there are.
@@ -123,7 +144,7 @@ macro_rules! add_row {
     } $(and in V4 { $only:ident: $only_value:expr })?) => {
         #[allow(clippy::needless_update, reason = "only some of the structures have more fields")]
         match $table.layout {
-            Layout::V4 if !$local_ip.is_ipv4() => {}
+            layout if !layout.has($local_ip) => {}
             Layout::V4 => $table.add(&$v4 {
                 $local: v4($local_ip),
                 $peer: v4($peer_ip),
@@ -145,7 +166,7 @@ impl Table {
     fn fill(&mut self, socket: &Socket, kind: Kind) {
         let (connections, sockets) = (socket.namespace.connections(), socket.namespace.sockets());
         match kind {
-            Kind::Counters => stats::all().for_each(|(name, value)| {
+            Kind::Counters => socket.counters.all().for_each(|(name, value)| {
                 let name = padded(name);
                 self.add(&rds_info_counter { name, value });
             }),
@@ -168,6 +189,10 @@ impl Table {
             Kind::Switches => connections
                 .active()
                 .for_each(|c| c.for_each_switch(|one| self.add(&SwitchRow::new(c.key(), one)))),
+            Kind::Queues => connections
+                .active()
+                .for_each(|c| self.add(&QueueRow::new(&c))),
+            Kind::Histories => connections.active().for_each(|c| self.history(&c.info())),
             Kind::Received => sockets.for_each(|socket| self.received(socket)),
             Kind::Sockets => sockets.for_each(|socket| self.socket(socket)),
         }
@@ -183,28 +208,21 @@ impl Table {
 
     fn connection(&mut self, info: &ConnectionInfo) {
         let key = &info.key;
-        let flags = match info.phase {
-            Phase::Down => 0,
-            Phase::Resolving | Phase::Connecting | Phase::Opening => {
-                RDS_INFO_CONNECTION_FLAG_CONNECTING
-            }
-            Phase::Up if info.sending => {
-                RDS_INFO_CONNECTION_FLAG_CONNECTED | RDS_INFO_CONNECTION_FLAG_SENDING
-            }
-            Phase::Up => RDS_INFO_CONNECTION_FLAG_CONNECTED,
-        };
-        let transport = match key.transport {
-            Transport::Rdma => "infiniband",
-            Transport::Tcp => "tcp",
-            Transport::Loopback => "loopback",
-        };
+        let (transport, flags) = transport_and_flags(info);
         add_row!(self, rds_info_connection | rds6_info_connection {
             [laddr: key.local.ip, faddr: key.peer.ip],
             next_tx_seq: info.next_sent,
             next_rx_seq: info.next_received,
-            transport: padded(transport),
-            flags: flags as u8,
+            transport: transport,
+            flags: flags,
         } and in V4 { tos: key.tos });
+    }
+
+    fn history(&mut self, info: &ConnectionInfo) {
+        if self.layout.has(info.key.local.ip) {
+            let (transport, flags) = transport_and_flags(info);
+            self.add(&PathsRow::new(info, transport, flags));
+        }
     }
 
     fn link(&mut self, info: &ConnectionInfo) {
@@ -279,11 +297,14 @@ impl Table {
     }
 
     fn socket(&mut self, socket: &Socket) {
-        let own = socket.bound().ok().map(|binding| binding.name);
+        let own = socket.held_name();
         let peer = socket.state.lock().peer;
         let ip =
             |name: Option<Name>| name.map_or(Ipv6Addr::UNSPECIFIED.into(), |name| name.address.ip);
         let port = |name: Option<Name>| name.map_or(0, |name| name.port.to_be());
+        if !self.layout.has(ip(own)) {
+            return;
+        }
         add_row!(self, rds_info_socket | rds6_info_socket {
             [bound_addr: ip(own), connected_addr: ip(peer)],
             bound_port: port(own),
@@ -292,7 +313,28 @@ impl Table {
             rcvbuf: socket.sock.receive_limit() as u32,
             inum: socket.sock.inode(),
         });
+        self.add(&SocketTail::new(socket));
     }
+}
+
+/// The name of a connection's transport, and the flags of its state.
+fn transport_and_flags(info: &ConnectionInfo) -> ([u8; 16], u8) {
+    let flags = match info.phase {
+        Phase::Down => 0,
+        Phase::Resolving | Phase::Connecting | Phase::Opening => {
+            RDS_INFO_CONNECTION_FLAG_CONNECTING
+        }
+        Phase::Up if info.sending => {
+            RDS_INFO_CONNECTION_FLAG_CONNECTED | RDS_INFO_CONNECTION_FLAG_SENDING
+        }
+        Phase::Up => RDS_INFO_CONNECTION_FLAG_CONNECTED,
+    };
+    let transport = match info.key.transport {
+        Transport::Rdma => "infiniband",
+        Transport::Tcp => "tcp",
+        Transport::Loopback => "loopback",
+    };
+    (padded(transport), flags as u8)
 }
 
 /// An address as a `__be32`. One that has no such form is 0.

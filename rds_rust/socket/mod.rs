@@ -10,11 +10,15 @@ mod cancel;
 mod charge;
 mod close;
 mod congestion;
+mod connections;
+mod destroy;
+mod diag;
 mod inbound;
 mod info;
 mod names;
 mod operations;
 mod options;
+mod oracle;
 mod paths;
 mod pins;
 mod receive;
@@ -40,6 +44,7 @@ use crate::{
         congestion::Watch, //
     },
     session::congestion::LocalCongestion,
+    stats::Counters,
     sys::{
         cleanup::CleanupQueue,
         compat::{
@@ -74,6 +79,7 @@ use crate::{
                 WaitQueue, //
             }, //
         },
+        task::Pid,
         work::DelayedWork, //
     }, //
 };
@@ -82,6 +88,7 @@ use kernel::{
     new_mutex,
     prelude::*,
     sync::{
+        atomic::AtomicFlag,
         Arc,
         Mutex,
         SetOnce, //
@@ -116,6 +123,9 @@ struct State {
     regions: Regions,
     /// The default destination.
     peer: Option<Name>,
+    /// What `SO_RDS_TRANSPORT` has been set to. This and the TOS change under the sender's lock.
+    chosen: Option<Transport>,
+    tos: u8,
     closed: bool,
 }
 
@@ -124,7 +134,13 @@ struct State {
 pub(crate) struct Socket {
     sock: Sock,
     namespace: Arc<Namespace<Socket>>,
+    /// The namespace's.
+    counters: Counters,
     binding: SetOnce<Binding>,
+    /// The process that made it.
+    owner: Pid,
+    /// See [`Self::destroy`].
+    is_destroyed: AtomicFlag,
     /// What has been sent and not yet acknowledged.
     account: Arc<Account>,
     /// Those of its zero-copy sends, from the first on.
@@ -155,10 +171,16 @@ impl Socket {
         self.binding.as_ref().ok_or(ENOTCONN)
     }
 
+    /// The address and the port that it holds.
+    fn held_name(&self) -> Option<Name> {
+        let binding = self.bound().ok().filter(|_| !self.is_destroyed());
+        binding.map(|binding| binding.name)
+    }
+
     /// Whether `recvmsg` has anything to return.
     #[inline]
     fn has_news(&self) -> bool {
-        self.state.lock().is_readable() || self.sock.has_error()
+        self.state.lock().is_readable() || self.sock.has_error() || self.is_destroyed()
     }
 }
 
@@ -184,8 +206,11 @@ impl Protocol for Socket {
         };
         let socket = pin_init!(Self {
             sock,
+            counters: namespace.counters().clone(),
             namespace,
             binding: SetOnce::new(),
+            owner: Pid::current(),
+            is_destroyed: AtomicFlag::new(false),
             account,
             completions: SetOnce::new(),
             memlock: namespaces.memlock.clone(),
@@ -222,6 +247,10 @@ impl Protocol for Socket {
         let flag = |flag, condition| if condition { flag } else { 0 };
         flag(poll::READABLE, state.is_readable() || has_completions)
             | flag(poll::WRITABLE, has_room)
+            | flag(
+                poll::HUNG_UP | poll::READABLE | poll::WRITABLE,
+                self.is_destroyed(),
+            )
             | flag(poll::ERROR, self.sock.has_error())
             | flag(poll::READABLE | poll::WRITE_BAND, state.watch.take_hint())
     }
@@ -265,6 +294,10 @@ impl Member for Socket {
 
     fn inode(&self) -> u64 {
         self.sock.inode()
+    }
+
+    fn cookie(&self) -> u64 {
+        self.sock.cookie()
     }
 }
 

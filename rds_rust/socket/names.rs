@@ -75,13 +75,17 @@ impl Name {
 
 pub(super) fn bind(socket: &Arc<Socket>, bytes: &[u8]) -> Result {
     let name = Name::parse(bytes)?;
-    let sender = socket.sender.lock();
-    let peer = socket.state.lock().peer;
+    let _sender = socket.sender.lock();
+    socket.check_alive()?;
+    let (peer, chosen) = {
+        let state = socket.state.lock();
+        (state.peer, state.chosen)
+    };
     if socket.bound().is_ok() || peer.is_some_and(|peer| peer.address.conflicts_with(&name.address))
     {
         return Err(EINVAL);
     }
-    let (transport, local) = match (name.address.ip.is_loopback(), sender.chosen) {
+    let (transport, local) = match (name.address.ip.is_loopback(), chosen) {
         (true, Some(Transport::Rdma)) => return Err(ENOPROTOOPT),
         (true, chosen) => (chosen.unwrap_or(Transport::Loopback), None),
         (false, chosen) => match socket.namespace.claim(name.address, chosen) {
@@ -111,6 +115,7 @@ pub(super) fn connect(socket: &Socket, bytes: &[u8]) -> Result {
         IpAddr::V6(_) => return Err(EPROTOTYPE),
     }
     let _sender = socket.sender.lock();
+    socket.check_alive()?;
     let conflicts = socket
         .bound()
         .is_ok_and(|own| own.name.address.conflicts_with(&name.address));

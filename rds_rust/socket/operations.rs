@@ -172,7 +172,9 @@ impl<'a> Prepared<'a> {
 
     /// The message has been queued.
     pub(super) fn commit(mut self) {
-        Counter::SendRdma.add(self.requests.transfer.is_some().into());
+        self.socket
+            .counters
+            .add(Counter::SendRdma, self.requests.transfer.is_some().into());
         self.registered = false;
     }
 }

@@ -3,10 +3,10 @@
 //! Socket options and ioctls.
 
 use super::{
+    connections,
     inbound::Stages,
     info,
     paths,
-    send::Sending,
     Socket, //
 };
 use crate::{
@@ -57,9 +57,6 @@ const TIMESTAMP_NEW: i32 = bindings::SO_TIMESTAMP_NEW as i32;
 const RESET_LEN: usize = 12;
 const RESET_V6_LEN: usize = 36;
 
-/// What the C module gives for a loopback address. The header does not have it.
-const TRANS_LOOPBACK: i32 = 3;
-
 const SET_TOS: u32 = SIOCRDSSETTOS as u32;
 const GET_TOS: u32 = SIOCRDSGETTOS as u32;
 const NEXT_SIZE: u32 = FIONREAD as u32;
@@ -88,6 +85,7 @@ pub(super) fn set(
         }
         RDS_FREE_MR => free_region(socket, value.read_value()?)?,
         paths::RDS_PATH_GROUPS => paths::set(socket, &value)?,
+        connections::RDS_CONN_REMOVE => connections::remove(socket, &value)?,
         RDS_RECVERR => {
             let on = is_on()?;
             socket.state.lock().statuses.report_failures = on;
@@ -143,21 +141,22 @@ pub(super) fn ioctl(socket: &Socket, command: u32, argument: UserPtr) -> Result 
     match command {
         SET_TOS => {
             let tos = argument(1).reader().read()?;
-            let mut sender = socket.sender.lock();
-            let tos = match transport(socket, &sender) {
+            let sender = socket.sender.lock();
+            let tos = match transport(socket) {
                 Some(Transport::Rdma) => tos,
                 // Two addresses have one connection over TCP.
                 Some(Transport::Tcp) => 0,
                 Some(Transport::Loopback) | None => return Err(ENOIOCTLCMD),
             };
-            if sender.tos != 0 || sender.has_sent() {
+            let mut state = socket.state.lock();
+            if state.tos != 0 || sender.has_sent() {
                 return Err(EINVAL);
             }
-            sender.tos = tos;
+            state.tos = tos;
             Ok(())
         }
         GET_TOS => {
-            let tos = socket.sender.lock().tos;
+            let tos = socket.state.lock().tos;
             argument(1).writer().write(&tos)
         }
         // As for UDP, the size of the next message.
@@ -179,34 +178,38 @@ pub(super) fn ioctl(socket: &Socket, command: u32, argument: UserPtr) -> Result 
 }
 
 /// The transport that `socket` is bound with, or else that which it has chosen.
-fn transport(socket: &Socket, sender: &Sending) -> Option<Transport> {
-    socket
-        .bound()
-        .map_or(sender.chosen, |binding| Some(binding.transport))
+fn transport(socket: &Socket) -> Option<Transport> {
+    let bound = socket.bound().ok().map(|binding| binding.transport);
+    bound.or_else(|| socket.state.lock().chosen)
 }
 
 /// Its number in `SO_RDS_TRANSPORT`.
-fn transport_number(socket: &Socket) -> i32 {
-    match transport(socket, &socket.sender.lock()) {
-        Some(Transport::Rdma) => RDS_TRANS_IB,
-        Some(Transport::Tcp) => RDS_TRANS_TCP,
-        Some(Transport::Loopback) => TRANS_LOOPBACK,
-        None => RDS_TRANS_NONE,
+pub(super) fn transport_number(socket: &Socket) -> i32 {
+    transport(socket).map_or(RDS_TRANS_NONE, number_of)
+}
+
+/// That of `transport`. `<linux/rds.h>` lacks the one that the C module gives for loopback.
+pub(super) fn number_of(transport: Transport) -> i32 {
+    match transport {
+        Transport::Rdma => RDS_TRANS_IB,
+        Transport::Tcp => RDS_TRANS_TCP,
+        Transport::Loopback => RDS_DIAG_TRANS_LOOP,
     }
 }
 
 fn choose_transport(socket: &Socket, value: &OptionIn<'_>) -> Result {
-    let mut sender = socket.sender.lock();
-    if transport(socket, &sender).is_some() {
+    let _sender = socket.sender.lock();
+    if transport(socket).is_some() {
         return Err(EOPNOTSUPP);
     }
-    sender.chosen = Some(match i32::from_ne_bytes(value.read_exact()?) {
+    let chosen = match i32::from_ne_bytes(value.read_exact()?) {
         RDS_TRANS_IB => Transport::Rdma,
         // That opens a port in every namespace, which is not for any user to do.
         RDS_TRANS_TCP if parameters::try_to_turn_tcp_on() => Transport::Tcp,
         RDS_TRANS_GAP | RDS_TRANS_TCP => return Err(ENOPROTOOPT),
         _ => return Err(EINVAL),
-    });
+    };
+    socket.state.lock().chosen = Some(chosen);
     Ok(())
 }
 

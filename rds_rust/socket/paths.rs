@@ -3,17 +3,17 @@
 //! The options that set and list paths. `<linux/rds.h>` has none of this, and
 //! `Documentation/paths.rst` gives the layouts.
 
-use super::Socket;
+use super::{
+    options::number_of,
+    Socket, //
+};
 use crate::{
     connection::{
         PathInfo,
         Switch, //
     },
     proto::{
-        address::{
-            ConnectionKey,
-            Transport, //
-        },
+        address::ConnectionKey,
         path::{
             Group,
             Path,
@@ -22,10 +22,7 @@ use crate::{
         },
         wire::mapped, //
     },
-    sys::{
-        net::option::OptionIn,
-        uapi::*, //
-    },
+    sys::net::option::OptionIn,
     time,
     transport::Cause, //
 };
@@ -66,9 +63,9 @@ pub(super) struct GroupRow {
 }
 
 /// A connection's key, or a path, whose TOS is 0.
-#[derive(IntoBytes, Immutable)]
+#[derive(PartialEq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Ends {
+pub(super) struct Ends {
     local: [u8; 16],
     peer: [u8; 16],
     tos: u8,
@@ -127,16 +124,16 @@ impl GroupRow {
 }
 
 impl Ends {
+    pub(super) fn of(key: &ConnectionKey) -> Self {
+        Self::new(Path::of(key), key.tos)
+    }
+
     fn new(path: Path, tos: u8) -> Self {
-        let transport = match path.transport {
-            Transport::Tcp => RDS_TRANS_TCP,
-            Transport::Rdma | Transport::Loopback => RDS_TRANS_IB,
-        };
         Self {
             local: mapped(path.local),
             peer: mapped(path.peer),
             tos,
-            transport: transport as u8,
+            transport: number_of(path.transport) as u8,
             padding: [0; 6],
         }
     }
@@ -157,7 +154,7 @@ impl PathRow {
             ),
         };
         Self {
-            connection: Ends::new(Path::of(key), key.tos),
+            connection: Ends::of(key),
             path: Ends::new(info.path, 0),
             age_ms: now.saturating_duration_since(health.since()).as_millis(),
             hold_ms: hold as u32,
@@ -172,7 +169,7 @@ impl PathRow {
 impl SwitchRow {
     pub(super) fn new(key: &ConnectionKey, switch: &Switch) -> Self {
         Self {
-            connection: Ends::new(Path::of(key), key.tos),
+            connection: Ends::of(key),
             from: Ends::new(switch.from, 0),
             to: Ends::new(switch.to, 0),
             age_ms: time::now()

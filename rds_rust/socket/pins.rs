@@ -44,7 +44,7 @@ pub(super) fn pin<const N: usize>(
     let pinned = loop {
         match try_pin(socket, &wanted) {
             Err(EAGAIN) => {
-                Counter::SendMemlockFull.count();
+                socket.counters.count(Counter::SendMemlockFull);
                 blocking.wait(socket, || !socket.account.awaits_unpinning())?;
             }
             // A region that has been used up counts against the limit until a worker frees it.

@@ -81,7 +81,9 @@ fn receive_at_once(socket: &Socket, message: &mut Incoming<'_>) -> Option<usize>
         },
     )?;
     socket.consume(state, len, cost);
-    Counter::RecvDelivered.count_with(Counter::CopyToUser, len);
+    socket
+        .counters
+        .count_message(Counter::RecvDelivered, Counter::CopyToUser, len);
     Some(len)
 }
 
@@ -105,7 +107,9 @@ fn receive_when_ready(
         socket.sock.take_error()?;
         if let Some(len) = try_receive(socket, &mut message, flags)? {
             return Ok(len);
-        } else if core::mem::take(&mut may_poll) && socket.busy_poll(may_wait) {
+        }
+        socket.check_alive()?;
+        if core::mem::take(&mut may_poll) && socket.busy_poll(may_wait) {
             continue;
         } else if !may_wait {
             return Err(EAGAIN);
@@ -177,7 +181,9 @@ fn copy_out(
     }
     socket.read_completions(message);
     message.set_name(|| datagram.from.raw());
-    Counter::RecvDelivered.count_with(Counter::CopyToUser, copied);
+    socket
+        .counters
+        .count_message(Counter::RecvDelivered, Counter::CopyToUser, copied);
     Ok(copied)
 }
 

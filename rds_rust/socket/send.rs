@@ -42,6 +42,7 @@ use crate::{
     },
     stats::Counter,
     sys::compat::{
+        EHOSTUNREACH,
         ENOTCONN,
         EOPNOTSUPP, //
     },
@@ -71,9 +72,6 @@ const ACCEPTED_FLAGS: u32 = MSG_DONTWAIT | MSG_CMSG_COMPAT | MSG_EOR | MSG_BATCH
 
 #[derive(Default)]
 pub(super) struct Sending {
-    /// What `SO_RDS_TRANSPORT` has been set to.
-    pub(super) chosen: Option<Transport>,
-    pub(super) tos: u8,
     pub(super) destinations: Destinations,
     pub(super) blocks: Blocks,
     /// Keeps the connection of the latest send from being evicted.
@@ -99,7 +97,7 @@ impl Sending {
         }
         let key = match self.destinations.get(peer) {
             Some(known) => *known.backlog.key(),
-            None => socket.key_to(binding, peer, self.tos),
+            None => socket.key_to(binding, peer),
         };
         let route = Namespace::route(&socket.namespace, key, socket.sock.uid())?;
         let connection = route.connection().clone();
@@ -136,7 +134,8 @@ impl Sending {
 
 impl Socket {
     /// The connection to `peer`. TCP leaves the addresses of its own namespace to memory.
-    fn key_to(&self, binding: &Binding, peer: &Address, tos: u8) -> ConnectionKey {
+    fn key_to(&self, binding: &Binding, peer: &Address) -> ConnectionKey {
+        let tos = self.state.lock().tos;
         let mut key = ConnectionKey {
             local: binding.name.address,
             peer: *peer,
@@ -175,9 +174,10 @@ impl<'a> Blocking<'a> {
     }
 
     /// Waits until `ready`, or fails with `EAGAIN` if the call may not.
-    pub(super) fn wait(&mut self, socket: &Socket, ready: impl FnMut() -> bool) -> Result {
+    pub(super) fn wait(&mut self, socket: &Socket, mut ready: impl FnMut() -> bool) -> Result {
         let (queue, timeout) = self.sleep(socket).ok_or(EAGAIN)?;
-        queue.wait(timeout, ready)
+        queue.wait(timeout, || socket.is_destroyed() || ready())?;
+        socket.check_alive()
     }
 }
 
@@ -192,7 +192,9 @@ pub(super) fn send(
         Some(result) => result,
         None => send_when_admitted(socket, queue, outgoing, len),
     }?;
-    Counter::SendQueued.count_with(Counter::CopyFromUser, len);
+    socket
+        .counters
+        .count_message(Counter::SendQueued, Counter::CopyFromUser, len);
     Ok(len)
 }
 
@@ -249,6 +251,7 @@ fn send_when_admitted(
     if flags & !(ACCEPTED_FLAGS | MSG_ZEROCOPY) != 0 {
         return Err(EOPNOTSUPP);
     }
+    socket.check_alive()?;
     let (binding, to) = names::destination(socket, outgoing.name())?;
     let mut limit = socket.sock.send_limit();
     if len > MAX_MESSAGE || len > limit {
@@ -290,6 +293,7 @@ fn send_when_admitted(
     // as it is left.
     let (mut sender, route, backlog, reserved) = loop {
         let mut sender = socket.sender.lock();
+        socket.check_alive()?;
         let (route, backlog) = sender.route_to(socket, binding, &to.address)?;
         let in_buffer = |is_up| socket.account.reserve(&backlog, is_up, len, limit);
         let obstacle = match route.reserve(&backlog, to.port, len, in_buffer) {
@@ -299,13 +303,17 @@ fn send_when_admitted(
         drop(sender);
         if obstacle != Obstacle::SendBuffer {
             await_port(socket, &route, &backlog, to.port, blocking.sleep(socket))?;
-            continue;
+        } else {
+            socket.counters.count(Counter::SendQueueFull);
+            blocking.wait(socket, || {
+                limit = socket.sock.send_limit();
+                socket.account.has_room_for(&backlog, route.is_up(), limit)
+            })?;
         }
-        Counter::SendQueueFull.count();
-        blocking.wait(socket, || {
-            limit = socket.sock.send_limit();
-            socket.account.has_room_for(&backlog, route.is_up(), limit)
-        })?;
+        if route.is_closed() {
+            // The messages ahead of this one are lost, so it must not take their place unnoticed.
+            return socket.sock.take_error().and(Err(EHOSTUNREACH));
+        }
     };
     // A receiver in this namespace would keep the pages until it read them, so it gets a copy.
     let payload = match zero_copy.as_ref().filter(|_| route.has_links()) {

@@ -198,7 +198,9 @@ impl Outcome for PendingStatus {
             let own = statuses.unfinished.get(&self.number);
             !own.is_some_and(|own| own.is_cancelled)
         });
-        Counter::SendRdmaFailed.add(error.is_some().into());
+        self.socket
+            .counters
+            .add(Counter::SendRdmaFailed, error.is_some().into());
         if let Some(node) = self.node.take() {
             let notification = rds_rdma_notify {
                 user_token: self.token,

@@ -35,6 +35,25 @@ pub(super) fn to_jiffies(timeout: Delta) -> Jiffies {
     msecs_to_jiffies(to_msecs(timeout))
 }
 
+/// A reading of `jiffies`, which costs a load. Two must be under 49 days apart.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CoarseInstant(u32);
+
+impl CoarseInstant {
+    /// Reads the clock.
+    #[inline(always)]
+    pub(crate) fn now() -> Self {
+        // SAFETY: It is an aligned word that C reads in the same way, at any time.
+        Self(unsafe { (&raw const bindings::jiffies).read_volatile() } as u32)
+    }
+
+    /// The time since this.
+    pub(crate) fn elapsed(self) -> Delta {
+        let jiffies = i64::from(Self::now().0.wrapping_sub(self.0));
+        Delta::from_millis(jiffies * 1000 / i64::from(bindings::CONFIG_HZ))
+    }
+}
+
 /// A reading of `local_clock()`, which is cheap but may drift a little between CPUs.
 #[derive(Clone, Copy)]
 pub(crate) struct LocalInstant(u64);

@@ -28,6 +28,7 @@ pub(crate) mod counted;
 pub(crate) mod counters;
 pub(crate) mod debugfs;
 pub(crate) mod deque;
+pub(crate) mod errno;
 pub(crate) mod list;
 pub(crate) mod lock;
 pub(crate) mod memlock;

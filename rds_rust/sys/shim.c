@@ -14,10 +14,13 @@
 #include <linux/memcontrol.h>
 #include <linux/module.h>
 #include <linux/percpu.h>
+#include <linux/proc_fs.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/clock.h>
 #include <linux/sched/stat.h>
 #include <linux/sched/user.h>
+#include <linux/seq_file_net.h>
+#include <linux/sock_diag.h>
 #include <net/addrconf.h>
 #include <net/ipv6.h>
 #include <net/netns/generic.h>
@@ -26,14 +29,10 @@
 
 /* Core kernel */
 
-#define RDS_RUST_COUNTERS 104
-
-static DEFINE_PER_CPU(u64[RDS_RUST_COUNTERS], counters);
 static DEFINE_RATELIMIT_STATE(log_limit, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
 static DEFINE_RATELIMIT_STATE(loss_limit, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
 
-void rds_rust_counter_add(size_t index, u64 amount) { this_cpu_add(counters[index], amount); }
-u64 rds_rust_counter_on(size_t index, u32 cpu) { return READ_ONCE(per_cpu(counters[index], cpu)); }
+void rds_rust_counters_free(u64 __percpu *counters) { free_percpu(counters); }
 bool rds_rust_cpu_possible(u32 cpu) { return cpu_possible(cpu); }
 bool rds_rust_may_log(void) { return ___ratelimit(&log_limit, KBUILD_MODNAME); }
 bool rds_rust_may_log_loss(void) { return ___ratelimit(&loss_limit, KBUILD_MODNAME); }
@@ -79,7 +78,22 @@ bool rds_rust_relay_from_task(struct irq_work *work)
 
 void rds_rust_flush_workqueue(struct workqueue_struct *queue) { flush_workqueue(queue); }
 
-void rds_rust_counter_add_message(size_t messages, size_t bytes, u64 len)
+u64 __percpu *rds_rust_counters_alloc(size_t count)
+{
+	return __alloc_percpu(count * sizeof(u64), SMP_CACHE_BYTES);
+}
+
+u64 rds_rust_counter_on(u64 __percpu *counters, size_t index, u32 cpu)
+{
+	return READ_ONCE(per_cpu_ptr(counters, cpu)[index]);
+}
+
+void rds_rust_counter_add(u64 __percpu *counters, size_t index, u64 amount)
+{
+	this_cpu_add(counters[index], amount);
+}
+
+void rds_rust_counter_add_message(u64 __percpu *counters, size_t messages, size_t bytes, u64 len)
 {
 	this_cpu_inc(counters[messages]);
 	this_cpu_add(counters[bytes], len);
@@ -476,6 +490,41 @@ u32 rds_rust_sock_busy_poll_usecs(struct sock *sk)
 #endif
 }
 
+void rds_rust_sock_count(struct sock *sk, int change)
+{
+	sock_prot_inuse_add(sock_net(sk), sk->sk_prot, change);
+}
+
+u32 rds_rust_sock_uid_in(struct sock *sk, struct user_namespace *users)
+{
+	return from_kuid_munged(users, sk_uid(sk));
+}
+
+u64 rds_rust_sock_cookie(struct sock *sk)
+{
+	u32 halves[2];
+
+	sock_diag_save_cookie(sk, halves);
+	return (u64)halves[1] << 32 | halves[0];
+}
+
+u64 rds_rust_sock_cgroup_id(struct sock *sk)
+{
+#ifdef CONFIG_SOCK_CGROUP_DATA
+	return cgroup_id(sock_cgroup_ptr(&sk->sk_cgrp_data));
+#else
+	return 0;
+#endif
+}
+
+struct pid *rds_rust_get_current_process(void) { return get_pid(task_tgid(current)); }
+void rds_rust_put_pid(struct pid *pid) { put_pid(pid); }
+
+int rds_rust_pid_number(struct pid *pid)
+{
+	return pid_has_task(pid, PIDTYPE_TGID) ? pid_vnr(pid) : 0;
+}
+
 void rds_rust_task_relax(void) { single_task_running() ? cpu_relax() : yield(); }
 bool rds_rust_task_is_exiting(void) { return current->flags & PF_EXITING; }
 
@@ -514,4 +563,61 @@ void rds_rust_sock_poll_wait(struct file *file, struct socket *sock, poll_table 
 int rds_rust_copy_from_sockptr(void *to, const sockptr_t *from, size_t len)
 {
 	return copy_from_sockptr(to, *from, len);
+}
+
+/* sock_diag and /proc/net */
+
+struct net *rds_rust_diag_net(struct sk_buff *request) { return sock_net(request->sk); }
+u32 rds_rust_diag_port(struct sk_buff *request) { return NETLINK_CB(request).portid; }
+struct sk_buff *rds_rust_diag_new_reply(void) { return nlmsg_new(NLMSG_DEFAULT_SIZE, GFP_KERNEL); }
+void rds_rust_diag_free_reply(struct sk_buff *reply) { nlmsg_free(reply); }
+
+struct user_namespace *rds_rust_diag_users(struct sk_buff *request)
+{
+	return sk_user_ns(NETLINK_CB(request).sk);
+}
+
+/* Unlike sock_diag_destroy(), this also asks it of whoever opened the netlink socket. */
+bool rds_rust_diag_admin(struct sk_buff *request)
+{
+	return netlink_net_capable(request, CAP_NET_ADMIN);
+}
+
+/* Returns the room for the payload, or NULL. */
+u8 *rds_rust_diag_put(struct sk_buff *reply, u32 port, u32 sequence, u32 len, u16 flags)
+{
+	struct nlmsghdr *header = nlmsg_put(reply, port, sequence, SOCK_DIAG_BY_FAMILY, len, flags);
+
+	return header ? nlmsg_data(header) : NULL;
+}
+
+int rds_rust_diag_send(struct sk_buff *request, struct sk_buff *reply)
+{
+	return nlmsg_unicast(sock_net(request->sk)->diag_nlsk, reply, NETLINK_CB(request).portid);
+}
+
+int rds_rust_diag_start_dump(struct sk_buff *request, struct nlmsghdr *header,
+			     int (*dump)(struct sk_buff *reply, struct netlink_callback *callback))
+{
+	struct netlink_dump_control control = { .dump = dump };
+
+	return netlink_dump_start(sock_net(request->sk)->diag_nlsk, request, header, &control);
+}
+
+struct sk_buff *rds_rust_dump_request(struct netlink_callback *callback) { return callback->skb; }
+u32 rds_rust_dump_sequence(struct netlink_callback *callback) { return callback->nlh->nlmsg_seq; }
+u64 *rds_rust_dump_position(struct netlink_callback *callback) { return (u64 *)callback->args; }
+
+struct net *rds_rust_seq_net(struct seq_file *file) { return seq_file_net(file); }
+struct user_namespace *rds_rust_seq_users(struct seq_file *file) { return seq_user_ns(file); }
+
+bool rds_rust_proc_create(struct net *net, const char *name, const struct seq_operations *operations)
+{
+	return !IS_ENABLED(CONFIG_PROC_FS) ||
+	       proc_create_net(name, 0444, net->proc_net, operations, sizeof(struct seq_net_private));
+}
+
+void rds_rust_proc_remove(struct net *net, const char *name)
+{
+	remove_proc_entry(name, net->proc_net);
 }

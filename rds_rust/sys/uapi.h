@@ -5,3 +5,6 @@
 #include <asm/ioctls.h>
 #include <linux/sockios.h>
 #include <uapi/linux/rds.h>
+#include <uapi/linux/sock_diag.h>
+
+#include "../uapi/rds_diag.h"

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The constants and structures of `<linux/rds.h>`, generated from the target kernel's header.
+//! The constants and structures of `<linux/rds.h>`, generated from the target kernel's header,
+//! and those of `uapi/rds_diag.h`.
 //!
 //! The structures are [`FromBytes`] and [`IntoBytes`], so safe code can copy them from and to a
 //! process. Their padding is a named field, which `..Default::default()` zeroes. A field that C

@@ -422,6 +422,14 @@ impl Drained {
         }
     }
 
+    /// Why its device says that it failed, if that has said anything.
+    pub(crate) fn cause(&self) -> Option<Cause> {
+        match self {
+            Self::Rdma(drained) => drained.cause,
+            Self::Tcp(_) => None,
+        }
+    }
+
     /// Reports or resumes the link's operations, and records what the next link owes the peer.
     pub(crate) fn settle(self, session: &mut Session, local: &LocalCongestion) {
         match self {

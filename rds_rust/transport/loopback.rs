@@ -24,7 +24,10 @@ use crate::{
             SMALL, //
         }, //
     },
-    stats::Counter,
+    stats::{
+        Counter,
+        Counters, //
+    },
     sys::{
         clock::LocalInstant,
         compat::ENOBUFS, //
@@ -39,7 +42,12 @@ pub(crate) fn is_congested(ports: &dyn Ports, key: &ConnectionKey, port: u16) ->
 }
 
 /// Delivers a message that has its sequence number, and releases it. On an error it is not released.
-pub(crate) fn send(ports: &dyn Ports, key: &ConnectionKey, mut message: Message) -> Result {
+pub(crate) fn send(
+    ports: &dyn Ports,
+    counters: &Counters,
+    key: &ConnectionKey,
+    mut message: Message,
+) -> Result {
     let header = message.header;
     if header.dest_port != 0 {
         let reversed = ConnectionKey {
@@ -47,13 +55,19 @@ pub(crate) fn send(ports: &dyn Ports, key: &ConnectionKey, mut message: Message)
             peer: key.local,
             ..*key
         };
-        deliver(ports, &reversed, &header, message.body.take_payload())?;
-    } else if header.is_ping() && accept_ping() {
+        deliver(
+            ports,
+            counters,
+            &reversed,
+            &header,
+            message.body.take_payload(),
+        )?;
+    } else if header.is_ping() && accept_ping(counters) {
         let pong = header.pong();
         let asker = ports.find(&key.local, pong.dest_port);
         if asker.is_some_and(|asker| !asker.is_congested()) {
-            deliver(ports, key, &pong, Payload::default())?;
-            Counter::SendPong.count();
+            deliver(ports, counters, key, &pong, Payload::default())?;
+            counters.count(Counter::SendPong);
         }
     }
     message.body.release(header.size());
@@ -63,12 +77,13 @@ pub(crate) fn send(ports: &dyn Ports, key: &ConnectionKey, mut message: Message)
 /// Queues a message on its socket. `key` is as the receiver sees it.
 fn deliver(
     ports: &dyn Ports,
+    counters: &Counters,
     key: &ConnectionKey,
     header: &Header,
     mut payload: Payload,
 ) -> Result {
     let Some(receiver) = ports.find(&key.local, header.dest_port) else {
-        Counter::RecvDropNoSock.count();
+        counters.count(Counter::RecvDropNoSock);
         return Ok(());
     };
     // A small message is copied, so that it does not keep a block of its sender's.

@@ -25,7 +25,8 @@ pub(crate) mod tcp;
 
 pub(crate) use cause::{
     Action,
-    Cause, //
+    Cause,
+    Terse, //
 };
 pub(crate) use handshake::{
     Advance,
@@ -60,6 +61,7 @@ use crate::{
         outbox, //
     },
     session,
+    stats::Counters,
     sys::{
         cleanup::CleanupQueue,
         compat::EADDRNOTAVAIL,
@@ -90,6 +92,9 @@ pub(crate) type Session = session::Session<Operation>;
 pub(crate) trait Events: Send + Sync + 'static {
     /// The addresses and the TOS of the connection.
     fn key(&self) -> &ConnectionKey;
+
+    /// Those of its namespace.
+    fn counters(&self) -> &Counters;
 
     /// The handshake has come a step further, and [`Attempt::advance`] is due.
     ///
@@ -181,9 +186,10 @@ impl Context {
     ///
     /// Context: process; it sleeps.
     pub(crate) fn new(handle: &Handle, net: WeakNet) -> Result<Arc<Self>> {
+        let counters = Counters::new()?;
         let context = try_pin_init!(Self {
-            tcp: tcp::Context::new(net.clone(), handle.rdma.cleanup.clone())?,
-            rdma <- rdma::Context::new(handle.rdma.clone(), net),
+            tcp: tcp::Context::new(net.clone(), handle.rdma.cleanup.clone(), counters.clone())?,
+            rdma <- rdma::Context::new(handle.rdma.clone(), net, counters),
         });
         Arc::pin_init(context, GFP_KERNEL)
     }
@@ -263,6 +269,13 @@ impl Context {
     /// Context: any.
     pub(crate) fn cleanup(&self) -> &CountedRef<CleanupQueue> {
         self.rdma.cleanup()
+    }
+
+    /// The namespace's counters.
+    ///
+    /// Context: any.
+    pub(crate) fn counters(&self) -> &Counters {
+        &self.rdma.counters
     }
 
     /// The way to devices and memory regions.

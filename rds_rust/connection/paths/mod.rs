@@ -179,7 +179,10 @@ impl Paths {
             .cause
             .get_or_insert(cause.unwrap_or(Cause::PathFailed));
         trace::path(&key, path, change, &cause);
-        Counter::PathFailed.add(was_up.into());
+        self.host
+            .transports()
+            .counters()
+            .add(Counter::PathFailed, was_up.into());
         if was_up && !matches!(cause, Cause::Closed) && sys::may_log() {
             pr_info!("path {} has failed: {}\n", *path, cause);
         }

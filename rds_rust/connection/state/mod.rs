@@ -21,7 +21,8 @@ pub(crate) use placed::{
 };
 pub(crate) use report::{
     ConnectionInfo,
-    MessageList, //
+    MessageList,
+    QueueInfo, //
 };
 
 use super::{
@@ -42,9 +43,18 @@ use crate::{
         session::ReceiveState,
         Role, //
     },
-    session::delivery::Batch,
-    stats::Counter,
-    sys::lock::BhBackend,
+    session::{
+        congestion::Map,
+        delivery::Batch, //
+    },
+    stats::{
+        Counter,
+        Counters, //
+    },
+    sys::{
+        compat::EISCONN,
+        lock::BhBackend, //
+    },
     time,
     transport::{
         Cause,
@@ -60,7 +70,7 @@ use crate::{
     }, //
 };
 use kernel::{
-    alloc::KBox,
+    prelude::*,
     sync::lock::Guard,
     time::{
         Delta,
@@ -114,9 +124,9 @@ pub(super) struct State {
 
 impl State {
     /// The state of a new connection.
-    pub(super) fn new(role: Role) -> Self {
+    pub(super) fn new(role: Role, counters: Counters) -> Self {
         Self {
-            session: Session::new(),
+            session: Session::new(counters),
             lifecycle: Lifecycle::new(role),
             link: None,
             progressed: false,
@@ -303,6 +313,8 @@ impl<'a> Locked<'a> {
     pub(super) fn idle_state(&self) -> Option<ReceiveState> {
         let state = &*self.state;
         let is_idle = state.lifecycle.phase() == Phase::Down
+            // Whoever is giving it up also takes it out of the table.
+            && !self.is_closed()
             && state.session.outbox().is_empty()
             // A message that could not be queued has yet to give its room back.
             && state.session.protocol().allowance.usage().1 == 0
@@ -315,8 +327,35 @@ impl<'a> Locked<'a> {
     pub(super) fn close_if_idle(&mut self) -> Option<ReceiveState> {
         let sequence = self.idle_state()?;
         self.set_service(Service::Closed);
-        (self.state.session, self.state.placed) = (Session::new(), None);
+        (self.state.session, self.state.placed) =
+            (Session::new(self.connection.counters.clone()), None);
         Some(sequence)
+    }
+
+    /// Closes a connection that has no link, whatever waits in it. Fails with `ENOENT` if it is
+    /// closed already, and with `EISCONN` if messages can flow.
+    pub(super) fn close_if_down(&mut self) -> Result {
+        if self.is_closed() {
+            return Err(ENOENT);
+        } else if self.is_up() || !self.connection.has_links() {
+            return Err(EISCONN);
+        }
+        self.set_service(Service::Closed);
+        Ok(())
+    }
+
+    /// See [`Session::discard`]. The worker has stopped.
+    pub(super) fn discard(&mut self) -> bool {
+        self.state.session.discard()
+    }
+
+    /// Follows that. It forgets the peer's ports and paths, and returns how far it has received.
+    pub(super) fn forget_peer(&mut self) -> ReceiveState {
+        self.state.placed = None;
+        let session = &mut self.state.session;
+        session.provide_peer_map(Map::new(KVec::new()));
+        session.protocol_mut().outbox.trim();
+        session.protocol().receive_state()
     }
 
     /// Whether it has been closed, so that another connection may have its key.
@@ -328,7 +367,7 @@ impl<'a> Locked<'a> {
     /// Has the link, if there is one, report these groups of local ports.
     pub(super) fn ports_changed(&mut self, changed: &Groups) {
         if let Some(link) = &mut self.state.link {
-            Counter::CongUpdateQueued.count();
+            self.connection.counters.count(Counter::CongUpdateQueued);
             link.ports_changed(changed);
             self.transmit();
         }

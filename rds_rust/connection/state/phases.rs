@@ -22,6 +22,7 @@ use crate::{
             Tick,
             TICK, //
         },
+        notice::Notice,
         path::Joined,
         Mode,
         Peer, //
@@ -46,9 +47,12 @@ use crate::{
     }, //
 };
 use core::cmp::Ordering;
-use kernel::time::{
-    Delta,
-    Instant, //
+use kernel::{
+    pr_info,
+    time::{
+        Delta,
+        Instant, //
+    }, //
 };
 
 /// What the worker does with a peer's request.
@@ -88,9 +92,10 @@ pub(in crate::connection) struct Ended {
 }
 
 impl Locked<'_> {
-    /// The namesake of `counter` for the connection's transport.
-    fn counter(&self, counter: Counter) -> Counter {
-        counter.of(self.connection.key.transport)
+    /// Adds one to the namesake of `counter` for the connection's transport.
+    fn count(&self, counter: Counter) {
+        let Connection { counters, key, .. } = self.connection;
+        counters.count(counter.of(key.transport));
     }
 
     /// Whether the worker has to end the attempt or the link.
@@ -138,8 +143,9 @@ impl Locked<'_> {
     /// Takes the peer's request, if one waits, and what goes with it if it is a join.
     pub(in crate::connection) fn take_request(&mut self) -> Option<(Request, Option<Joined>)> {
         let request = self.state.pending.take_request()?;
-        self.counter(Counter::ConnectRaced)
-            .add((self.state.lifecycle.phase() == Phase::Connecting).into());
+        if self.phase() == Phase::Connecting {
+            self.count(Counter::ConnectRaced);
+        }
         Some((
             request,
             self.state
@@ -183,13 +189,13 @@ impl Locked<'_> {
         match admission {
             Admission::Hold => Answer::Hold(request),
             Admission::Reject => {
-                let is_doubted = origin == Origin::Unproven && !request.asks_for_call();
-                self.counter(Counter::ConnectUnproven)
-                    .add(is_doubted.into());
+                if origin == Origin::Unproven && !request.asks_for_call() {
+                    self.count(Counter::ConnectUnproven);
+                }
                 Answer::Reject(request)
             }
             Admission::Probe => {
-                self.counter(Counter::ConnectUnproven).count();
+                self.count(Counter::ConnectUnproven);
                 self.probe();
                 Answer::Reject(request)
             }
@@ -198,8 +204,9 @@ impl Locked<'_> {
                 Answer::Accept(request)
             }
             Admission::Replace => {
-                self.counter(Counter::ListenClosedStale)
-                    .add((phase == Phase::Up).into());
+                if phase == Phase::Up {
+                    self.count(Counter::ListenClosedStale);
+                }
                 self.fail(Cause::Replaced);
                 Answer::Replace(request)
             }
@@ -250,6 +257,7 @@ impl Locked<'_> {
             Due::Connect if !has_turn => Ok(Next::AwaitTurn(state.lifecycle.failures())),
             Due::Connect => {
                 state.lifecycle.connect(now, sysctl::connect_timeout());
+                state.history.attempted();
                 self.trace_state();
                 Ok(Next::Connect(self.state.lifecycle.failures()))
             }
@@ -331,14 +339,15 @@ impl Locked<'_> {
             return;
         }
         match peer.mode {
-            Mode::Classic => self.counter(Counter::ConnectClassic).count(),
-            Mode::Native => self.counter(Counter::ConnectNative).count(),
+            Mode::Classic => self.count(Counter::ConnectClassic),
+            Mode::Native => self.count(Counter::ConnectNative),
         }
         let now = time::now();
         if self.state.lifecycle.is_slow(now) {
             self.connection.host.set_last_handshake(now);
         }
         self.state.lifecycle.opened(now, peer.origin);
+        self.state.history.connected();
         self.state.peer_has_paths = peer.has_paths;
         self.placed_opened(now);
         self.trace_state();
@@ -399,7 +408,7 @@ impl Locked<'_> {
             Tick::Again => {}
             Tick::Rest => state.session.protocol_mut().outbox.trim(),
             Tick::PeerIsDead => {
-                self.counter(Counter::PeerTimeout).count();
+                self.count(Counter::PeerTimeout);
                 return Err(Cause::PeerTimeout);
             }
         }
@@ -412,22 +421,38 @@ impl Locked<'_> {
         self.state.link.take()
     }
 
+    /// Records and logs what the peer has said of the last drop, if that tells more than was known.
+    pub(in crate::connection) fn hear_notice(&mut self) {
+        let Some(notice) = self.state.session.protocol_mut().notices.take_heard() else {
+            return;
+        };
+        let is_news = self.state.history.explain(notice) && notice != Notice::Moved;
+        if is_news && !self.is_monitor() && sys::may_log() {
+            let (key, cause) = (self.connection.key, Cause::Told(notice));
+            pr_info!("{}: had dropped because {}\n", key, cause);
+        }
+    }
+
     /// Goes down, once nothing of the attempt or the link is left, and readies the next.
     pub(in crate::connection) fn end(&mut self, drained: Option<Drained>) -> Ended {
+        self.hear_notice();
+        let of_device = drained.as_ref().and_then(Drained::cause);
         if let Some((drained, local)) = drained.zip(self.connection.local.as_deref()) {
             if let Some(peer) = drained.peer() {
                 self.opened(peer);
             }
             drained.settle(&mut self.state.session, local);
             self.state.session.release_acknowledged();
-            Counter::ConnReset.count();
+            self.connection.counters.count(Counter::ConnReset);
         }
         self.state.session.rewind();
         let cause = self.state.pending.finish();
         self.placed_ended(cause);
         let (is_monitor, state) = (self.is_monitor(), &mut *self.state);
+        // The peer's disconnect, or a flush, can overtake the completion that tells why.
+        let is_earlier = |other: &Cause| other.notice().is_some_and(|one| cause.follows_from(one));
         let ended = Ended {
-            cause,
+            cause: of_device.filter(is_earlier).unwrap_or(cause),
             was_up: state.lifecycle.phase() == Phase::Up,
             earlier_failures: state.lifecycle.failures(),
         };
@@ -439,7 +464,8 @@ impl Locked<'_> {
             .lifecycle
             .ended(time::now(), ending, sysctl::backoff(), sys::random() as u32);
         state.ticking_since = None;
-        state.history.add(cause);
+        let cause = ended.cause;
+        state.history.ended(cause, ended.was_up);
         if !is_monitor {
             trace::ended(
                 &self.connection.key,
@@ -448,6 +474,10 @@ impl Locked<'_> {
                 cause.into(),
                 &cause,
             );
+        }
+        let notices = &mut state.session.protocol_mut().notices;
+        if ended.was_up && notices.link_ended(cause.notice()) && state.service == Service::Open {
+            self.probe();
         }
         ended
     }

@@ -398,12 +398,10 @@ impl Locked<'_> {
                 to,
                 cause,
             });
-            if cause.is_planned() {
-                Counter::PathMoved
-            } else {
-                Counter::PathFailover
-            }
-            .count();
+            self.connection.counters.count(match cause.is_planned() {
+                true => Counter::PathMoved,
+                false => Counter::PathFailover,
+            });
             trace::path(&self.connection.key, &to, Change::Switch, &cause);
         }
         // The peer has gone back to an older module, or has forgotten what only it had set.

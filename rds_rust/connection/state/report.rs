@@ -6,12 +6,15 @@
 
 use super::Locked;
 use crate::{
+    connection::history::Totals,
     proto::{
         address::{
             ConnectionKey,
             Transport, //
         },
         lifecycle::Phase,
+        quota::Usage,
+        wire::native::RECORD_LEN,
         Header,
         Role, //
     },
@@ -28,7 +31,8 @@ use crate::{
 };
 use kernel::{
     seq_file::SeqFile,
-    seq_print, //
+    seq_print,
+    time::Delta, //
 };
 
 /// A peer decides how many of its ports are congested, so the list needs an end.
@@ -48,6 +52,21 @@ pub(crate) struct ConnectionInfo {
     pub(crate) sending: bool,
     /// The link, if it is live.
     pub(crate) link: Option<LinkInfo>,
+    /// What has become of its attempts and links.
+    pub(crate) history: Totals,
+}
+
+/// What sockets and orphans have queued on a connection, and the peer has not acknowledged.
+#[derive(Default)]
+pub(crate) struct QueueInfo {
+    /// The messages and their payload.
+    pub(crate) usage: Usage,
+    /// The age of the oldest, if there is any.
+    pub(crate) oldest: Option<Delta>,
+    /// How many of the peer's ports are congested.
+    pub(crate) congested_ports: u32,
+    /// The links that were up and have ended.
+    pub(crate) drops: u64,
 }
 
 /// The two parts of a connection's queue.
@@ -75,7 +94,29 @@ impl Locked<'_> {
             next_received: state.session.receive_sequence().expected(),
             sending: link.is_some() && outbox.current().is_some(),
             link,
+            history: state.history.totals(),
         }
+    }
+
+    /// Sums up its queue.
+    pub(in crate::connection) fn queue_info(&self) -> QueueInfo {
+        let (outbox, map) = (self.state.session.outbox(), self.state.session.peer_map());
+        let occupied = map.occupied();
+        let mut info = QueueInfo {
+            congested_ports: occupied.iter().map(|one| map.group(one).count_ones()).sum(),
+            drops: self.state.history.totals().drops,
+            ..QueueInfo::default()
+        };
+        let all = Iterator::chain(outbox.posted(), outbox.unposted());
+        for message in all.filter(|message| message.body.has_sender()) {
+            info.oldest
+                .get_or_insert_with(|| message.body.queued().elapsed());
+            info.usage.add(Usage {
+                messages: message.count(),
+                bytes: message.size() - (message.count() - 1) * RECORD_LEN,
+            });
+        }
+        info
     }
 
     /// Visits the messages in `list`, but for pongs and those that have been cancelled.
@@ -133,6 +174,7 @@ impl Locked<'_> {
             taken
         );
         report_congested(file, state.session.peer_map());
+        state.history.report_fields(file);
         seq_print!(file, "\n");
         if let Some(link) = &state.link {
             link.report(file, &state.session, state.pending.flow());

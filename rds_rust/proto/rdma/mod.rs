@@ -409,6 +409,12 @@ impl Link {
         }
     }
 
+    /// Whether the next frame refuses the peer's check.
+    #[inline]
+    pub(crate) fn refuses_check(&self) -> bool {
+        matches!(&self.dialect, Dialect::Native(native) if native.checks.answer_flag() == wire::native::REFUSED)
+    }
+
     /// Takes a slot of the send ring, which is not full, for the signaled registration that such a
     /// verdict waits for.
     pub(crate) fn registration_sent(&mut self) {

@@ -25,6 +25,7 @@ use super::{
             Tick,
             Wait, //
         },
+        notice::Notice,
         outbox::{
             Outbox,
             Queue, //
@@ -505,7 +506,10 @@ impl Native {
         if let answer @ 1.. = flags & (ALLOWED | REFUSED) {
             session.checks_due = match self.checks.answered(answer, reader)? {
                 true => session.checks_due.saturating_sub(1),
-                false => CHECKS_AFTER_REFUSAL,
+                false => {
+                    session.notices.check_refused(Notice::RefusedCookie);
+                    CHECKS_AFTER_REFUSAL
+                }
             };
         }
         if flags & CHECK != 0 {

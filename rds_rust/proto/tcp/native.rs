@@ -32,6 +32,7 @@ use super::{
                 KEEPS_ALLOWANCE,
                 MAP_COMPLETE,
                 MAX_UPDATES,
+                NOTICES,
                 PATHS,
                 PRIVILEGED_PORTS,
                 UPDATE_LEN, //
@@ -148,7 +149,10 @@ impl Native {
         let (Some(frame_size), true) = (self.frame_size, self.greeting_sent) else {
             let mut head = self.head(GREETING, 0, GREETING_LEN);
             session
-                .greeting(FRAME_SIZE, PRIVILEGED_PORTS | KEEPS_ALLOWANCE | PATHS)
+                .greeting(
+                    FRAME_SIZE,
+                    PRIVILEGED_PORTS | KEEPS_ALLOWANCE | PATHS | NOTICES,
+                )
                 .encode(&mut head);
             return Frame::new(head, Body::Empty, 0);
         };

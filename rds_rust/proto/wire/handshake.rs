@@ -42,6 +42,12 @@ pub(crate) const REJECTION: [u8; 8] = {
     [0, 0, 0, 0, r, s, n, FEATURES as u8]
 };
 
+/// That of one which the node would have accepted, had it been able to make the link.
+pub(crate) const CANNOT_ACCEPT: [u8; 9] = {
+    let [a, b, c, d, r, s, n, features] = REJECTION;
+    [a, b, c, d, r, s, n, features, 1]
+};
+
 /// What the C module proposes. Every version has the same frames.
 const PROPOSED: [u8; 2] = [3, 1];
 const SUPPORTED_MINORS: u16 = 0b11;
@@ -80,6 +86,11 @@ pub(crate) fn origin_of_rejecter(data: &[u8]) -> Origin {
         }
         _ => Origin::Unproven,
     }
+}
+
+/// Whether a rejection with this private `data` is [`CANNOT_ACCEPT`].
+pub(crate) fn cannot_accept(data: &[u8]) -> bool {
+    matches!(data, [_, _, _, _, r, s, n, _, 1, ..] if [*r, *s, *n] == NATIVE_MARK)
 }
 
 /// The port from which a connection makes its attempt of this `number`, after so many `failures`.

@@ -5,6 +5,7 @@
 use super::{
     super::{
         control::Cookie,
+        notice::Notice,
         region::{
             Access,
             AccessKind, //
@@ -82,9 +83,11 @@ pub(crate) const KEEPS_ALLOWANCE: u32 = 0x4;
 pub(crate) const SMALL_BUFFERS: u32 = 0x8;
 /// A feature: the sender knows joins, and translates cookies.
 pub(crate) const PATHS: u32 = 0x10;
+/// A feature: the sender reads the [`Notice`] of a greeting.
+pub(crate) const NOTICES: u32 = 0x20;
 /// The features that this module has.
 pub(crate) const FEATURES: u32 =
-    ANSWERS_CHECKS | PRIVILEGED_PORTS | KEEPS_ALLOWANCE | SMALL_BUFFERS | PATHS;
+    ANSWERS_CHECKS | PRIVILEGED_PORTS | KEEPS_ALLOWANCE | SMALL_BUFFERS | PATHS | NOTICES;
 
 const HAS_COOKIE: u32 = 1 << 24;
 const HAS_USED_KEY: u32 = 1 << 25;
@@ -118,7 +121,8 @@ struct RawGreeting {
     peer_generation: U64,
     received: U64,
     frame_size: U32,
-    features: U32,
+    /// The notice in the first byte, and the features in the other three.
+    notice_and_features: U32,
 }
 
 /// An [`Access`] on the wire.
@@ -229,6 +233,8 @@ pub(crate) struct Greeting {
     pub(crate) received: u64,
     /// The size of the sender's receive buffers.
     pub(crate) frame_size: u32,
+    /// Why the sender's last open link ended, if it knows.
+    pub(crate) notice: Option<Notice>,
     /// What the sender can do beyond version 1. Those of a later release are ignored.
     pub(crate) features: u32,
 }
@@ -236,24 +242,27 @@ pub(crate) struct Greeting {
 impl Greeting {
     /// Appends the greeting to `out`.
     pub(crate) fn encode<const N: usize>(&self, out: &mut Encoded<N>) {
+        let notice = self.notice.map_or(0, |notice| notice as u32);
         out.put(&RawGreeting {
             generation: self.generation.into(),
             peer_generation: self.peer_generation.into(),
             received: self.received.into(),
             frame_size: self.frame_size.into(),
-            features: self.features.into(),
+            notice_and_features: (notice << 24 | self.features & 0xff_ffff).into(),
         });
     }
 
     /// Takes a greeting, and checks its generation and frame size.
     pub(crate) fn parse(reader: &mut Reader<'_>) -> Result<Self, Violation> {
         let raw: RawGreeting = reader.read(Layout::Greeting)?;
+        let [notice, a, b, c] = raw.notice_and_features.to_bytes();
         let greeting = Self {
             generation: raw.generation.get(),
             peer_generation: raw.peer_generation.get(),
             received: raw.received.get(),
             frame_size: raw.frame_size.get(),
-            features: raw.features.get(),
+            notice: Notice::from_number(notice),
+            features: u32::from_be_bytes([0, a, b, c]),
         };
         if greeting.generation == 0 {
             return Err(Violation::ZeroGeneration);

@@ -64,6 +64,8 @@ pub(crate) mod poll {
     pub(crate) const WRITABLE: u32 = POLLOUT | 0x100;
     /// `EPOLLERR`.
     pub(crate) const ERROR: u32 = POLLERR;
+    /// `EPOLLHUP`.
+    pub(crate) const HUNG_UP: u32 = POLLHUP;
     /// `EPOLLWRBAND`.
     pub(crate) const WRITE_BAND: u32 = 0x200;
 }
@@ -229,6 +231,7 @@ impl<P: Protocol> Ops<P> {
                     .inspect_err(|_| Self::detach(socket))?;
                 *bindings::rds_rust_sock_data(sk) = state.into_foreign();
                 (*socket).ops = Self::TABLE;
+                bindings::rds_rust_sock_count(sk, 1);
             }
             Ok(0)
         })
@@ -254,6 +257,7 @@ impl<P: Protocol> Ops<P> {
             }
             let state = ManuallyDrop::into_inner(Self::state(socket));
             P::release(&state, WaitQueue::of(socket));
+            bindings::rds_rust_sock_count((*socket).sk, -1);
             Self::detach(socket);
         }
         0

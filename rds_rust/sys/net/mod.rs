@@ -4,16 +4,19 @@
 
 pub(crate) mod address;
 pub(crate) mod cgroup;
+pub(crate) mod diag;
 pub(crate) mod family;
 pub(crate) mod interfaces;
 pub(crate) mod message;
 pub(crate) mod option;
 pub(crate) mod pernet;
+pub(crate) mod proc;
 pub(crate) mod sock;
 pub(crate) mod tcp;
 mod wait;
 
 use super::bindings;
+use core::marker::PhantomData;
 
 /// A reference to a network namespace, which keeps it alive.
 ///
@@ -90,5 +93,37 @@ impl Drop for Net {
     fn drop(&mut self) {
         // SAFETY: The reference is ours by the invariant.
         unsafe { bindings::rds_rust_put_net(self.0) }
+    }
+}
+
+/// Whoever is listing sockets.
+///
+/// # Invariants
+///
+/// `users` is alive for `'a`.
+pub(crate) struct Reader<'a> {
+    /// The namespace whose sockets it sees.
+    pub(crate) net: Net,
+    /// The user namespace whose numbers it knows users by.
+    users: *mut bindings::user_namespace,
+    /// The request or the file that holds that.
+    _holder: PhantomData<&'a ()>,
+}
+
+impl Reader<'_> {
+    /// Makes one, unless `net` is dying. Only a socket of the kernel's own can ask there.
+    ///
+    /// # Safety
+    ///
+    /// `net` is set up and has not been freed, and `users` outlives the result.
+    unsafe fn new(net: *mut bindings::net, users: *mut bindings::user_namespace) -> Option<Self> {
+        // SAFETY: By the caller's promise.
+        let net = unsafe { bindings::rds_rust_maybe_get_net(net) };
+        // INVARIANT: A pointer that is not null is a new reference.
+        (!net.is_null()).then(|| Self {
+            net: Net(net),
+            users,
+            _holder: PhantomData,
+        })
     }
 }

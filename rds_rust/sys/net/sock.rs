@@ -9,7 +9,8 @@ use super::{
     },
     bindings,
     wait::wait_until,
-    Net, //
+    Net,
+    Reader, //
 };
 use kernel::{
     error::to_result,
@@ -74,6 +75,24 @@ impl Sock {
     pub(crate) fn uid(&self) -> u32 {
         // SAFETY: The sock is alive by the invariant.
         unsafe { bindings::rds_rust_sock_uid(self.0) }
+    }
+
+    /// The same, as a `reader` knows that user.
+    pub(crate) fn uid_for(&self, reader: &Reader<'_>) -> u32 {
+        // SAFETY: The sock and the user namespace are alive by the invariants.
+        unsafe { bindings::rds_rust_sock_uid_in(self.0, reader.users) }
+    }
+
+    /// `SO_COOKIE`, which is not 0, and which no other socket ever has.
+    pub(crate) fn cookie(&self) -> u64 {
+        // SAFETY: The sock is alive by the invariant.
+        unsafe { bindings::rds_rust_sock_cookie(self.0) }
+    }
+
+    /// The inode number of its cgroup in the unified hierarchy, if the kernel records that.
+    pub(crate) fn cgroup_id(&self) -> Option<u64> {
+        // SAFETY: The sock is alive by the invariant, and holds its cgroup.
+        Some(unsafe { bindings::rds_rust_sock_cgroup_id(self.0) }).filter(|&id| id != 0)
     }
 
     /// The value that was given to `SO_SNDBUF`; the kernel stores twice that.

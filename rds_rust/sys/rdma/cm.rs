@@ -16,6 +16,7 @@ use super::{
         Device,
         DeviceId, //
     },
+    listener::reject,
     static_text, //
 };
 use crate::sys::compat::EADDRNOTAVAIL;
@@ -30,10 +31,28 @@ use kernel::{
         to_result, //
     },
     prelude::*,
-    sync::Arc,
+    sync::{
+        atomic::{
+            AtomicFlag,
+            Relaxed, //
+        },
+        Arc, //
+    },
     task::might_sleep,
     time::Delta, //
 };
+
+/// Statuses of [`Event::Rejected`] on InfiniBand and RoCE. On iWARP they are error numbers.
+pub(crate) mod rejection {
+    use super::bindings;
+
+    /// Nothing listens on the port.
+    pub(crate) const NO_LISTENER: i32 = bindings::IB_CM_REJ_INVALID_SERVICE_ID as i32;
+    /// The peer has withdrawn, or has waited too long.
+    pub(crate) const TIMEOUT: i32 = bindings::IB_CM_REJ_TIMEOUT as i32;
+    /// The peer has a connection with the same queue pair number.
+    pub(crate) const STALE: i32 = bindings::IB_CM_REJ_STALE_CONN as i32;
+}
 
 /// An event of the connection manager, for one [`Id`].
 pub(crate) enum Event<'a> {
@@ -204,6 +223,21 @@ pub(crate) struct Id<H: Handler> {
     handler: Arc<H>,
     /// Holds off the device's removal, from [`Self::resolve_address`] on.
     _device: Option<CountedRef<Device>>,
+    /// The private data with which dropping it rejects its request.
+    rejection: &'static [u8],
+    /// It has a request, which has had no answer.
+    pub(super) owes_answer: AtomicFlag,
+    /// The device has reported `IB_EVENT_QP_ACCESS_ERR` for its queue pair.
+    pub(super) has_refused_access: AtomicFlag,
+}
+
+impl<H: Handler> Drop for Id<H> {
+    fn drop(&mut self) {
+        if self.owes_answer.load(Relaxed) {
+            // SAFETY: The id is valid, and has had no answer.
+            unsafe { reject(self.raw.0, self.rejection) };
+        }
+    }
 }
 
 impl<H: Handler> Id<H> {
@@ -212,17 +246,26 @@ impl<H: Handler> Id<H> {
     pub(crate) fn new(net: &Net, handler: Arc<H>) -> Result<Self> {
         // SAFETY: The handler outlives the id, by the order of the fields.
         let raw = unsafe { RawId::new(net, Some(Self::dispatch), Arc::as_ptr(&handler).cast()) }?;
-        Ok(Self {
+        Ok(Self::with(raw, handler, None))
+    }
+
+    /// Wraps an id whose context is `handler`. One that has a request comes with its `rejection`.
+    fn with(raw: RawId, handler: Arc<H>, rejection: Option<&'static [u8]>) -> Self {
+        Self {
             raw,
             handler,
             _device: None,
-        })
+            rejection: rejection.unwrap_or_default(),
+            owes_answer: AtomicFlag::new(rejection.is_some()),
+            has_refused_access: AtomicFlag::new(false),
+        }
     }
 
-    /// Sends the events of a request's id to `handler` from now on.
+    /// Sends the events of a request's id to `handler` from now on. Unless the request is accepted,
+    /// dropping the result rejects it with this private data.
     ///
     /// Context: process, but not the id's handler, whose mutex it takes.
-    pub(super) fn adopt(raw: RawId, handler: Arc<H>) -> Self {
+    pub(super) fn adopt(raw: RawId, handler: Arc<H>, rejection: &'static [u8]) -> Self {
         // SAFETY: The id is valid, and no event is dispatched while its handler lock is held.
         unsafe {
             bindings::rdma_lock_handler(raw.0);
@@ -230,11 +273,7 @@ impl<H: Handler> Id<H> {
             *bindings::rds_rust_id_handler(raw.0) = Some(Self::dispatch);
             bindings::rdma_unlock_handler(raw.0);
         }
-        Self {
-            raw,
-            handler,
-            _device: None,
-        }
+        Self::with(raw, handler, Some(rejection))
     }
 
     /// Has rdma_cm's later events dropped.

@@ -150,7 +150,7 @@ impl<A: Acceptor> Listener<A> {
 /// # Safety
 ///
 /// `id` is the valid id of a request that has had no answer.
-unsafe fn reject(id: *mut bindings::rdma_cm_id, data: &[u8]) {
+pub(super) unsafe fn reject(id: *mut bindings::rdma_cm_id, data: &[u8]) {
     let reason = bindings::IB_CM_REJ_CONSUMER_DEFINED as u8;
     // SAFETY: By the caller's promise. It fails only if the peer has given up.
     unsafe { bindings::rdma_reject(id, data.as_ptr().cast(), data.len() as u8, reason) };
@@ -239,10 +239,14 @@ pub(crate) struct Request {
 
 impl Request {
     /// Gives the request a handler. Returns the id on which to accept, and the most that the peer
-    /// allows this end.
-    pub(crate) fn adopt<H: Handler>(mut self, handler: Arc<H>) -> Result<(Id<H>, Depths)> {
+    /// allows this end. Dropping the id before that rejects the request with `rejection`.
+    pub(crate) fn adopt<H: Handler>(
+        mut self,
+        handler: Arc<H>,
+        rejection: &'static [u8],
+    ) -> Result<(Id<H>, Depths)> {
         let id = self.id.take().ok_or(EINVAL)?;
-        Ok((Id::adopt(id, handler), self.depths))
+        Ok((Id::adopt(id, handler, rejection), self.depths))
     }
 }
 

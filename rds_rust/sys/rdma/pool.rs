@@ -8,6 +8,7 @@
 use super::{
     super::{
         deque::Deque,
+        errno::Errno,
         lock::{
             new_bh_lock,
             BhLock, //
@@ -264,7 +265,10 @@ impl Pool {
             return;
         };
         if may_log() {
-            pr_warn!("cannot deregister a region ({error:?}); its pages are kept until it can\n");
+            pr_warn!(
+                "cannot deregister a region, and keeps its pages until it can: {}\n",
+                Errno::from(error)
+            );
         }
         let memory = memory();
         // Without memory for the entry, both are kept for ever.

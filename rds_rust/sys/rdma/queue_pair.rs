@@ -46,7 +46,10 @@ use super::{
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::Arc,
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
     task::might_sleep, //
 };
 use shape::Shape;
@@ -269,7 +272,7 @@ impl<H: Handler> QueuePair<H> {
     /// Fails with `ECANCELED` if the peer has withdrawn its request. Slow firmware that went on with
     /// that would make the peer's next request late too.
     fn create(
-        id: &Id<H>,
+        id: &Arc<Id<H>>,
         domain: &Domain,
         completions: &CompletionQueue<H>,
         cap: bindings::ib_qp_cap,
@@ -281,7 +284,7 @@ impl<H: Handler> QueuePair<H> {
         let [send_cq, recv_cq] = completions.as_ptrs();
         let mut attributes = bindings::ib_qp_init_attr {
             event_handler: Some(Self::event),
-            qp_context: id.as_ptr().cast(),
+            qp_context: Arc::as_ptr(id).cast_mut().cast(),
             send_cq,
             recv_cq,
             cap,
@@ -298,17 +301,19 @@ impl<H: Handler> QueuePair<H> {
     /// The handler of asynchronous events, which may run in a hard interrupt. It tells rdma_cm of
     /// data that overtook the handshake.
     ///
-    /// An error needs no handling here, since it also flushes the posted receives and any later send.
+    /// An error is only noted here, since it also flushes the posted receives and any later send.
     ///
     /// # Safety
     ///
-    /// `event` is valid, and `id` is the id of the queue pair that it is about.
+    /// `event` is valid, and `id` is the [`Id`] of the queue pair that it is about.
     unsafe extern "C" fn event(event: *mut bindings::ib_event, id: *mut c_void) {
         // SAFETY: By the caller's promise.
-        unsafe {
-            if (*event).event == bindings::IB_EVENT_COMM_EST {
-                bindings::rdma_notify(id.cast(), bindings::IB_EVENT_COMM_EST);
-            }
+        let (event, id) = unsafe { ((*event).event, &*id.cast::<Id<H>>()) };
+        match event {
+            // SAFETY: The id is valid.
+            bindings::IB_EVENT_COMM_EST => _ = unsafe { bindings::rdma_notify(id.as_ptr(), event) },
+            bindings::IB_EVENT_QP_ACCESS_ERR => id.has_refused_access.store(true, Relaxed),
+            _ => {}
         }
     }
 
@@ -433,6 +438,14 @@ impl<H: Handler> QueuePair<H> {
     /// Context: any.
     pub(crate) fn failure(&self) -> Option<Failure> {
         self.failure
+    }
+
+    /// Whether the device has said that it refused a key, a range or a kind of access of the peer's.
+    /// Adapters do, siw at times, and rxe never.
+    ///
+    /// Context: any.
+    pub(crate) fn has_refused_access(&self) -> bool {
+        self.id.has_refused_access.load(Relaxed)
     }
 
     /// Stages a receive. Fails with `EINVAL` if the queue is full, or the buffer is another

@@ -74,7 +74,7 @@ impl Order {
             key: self.key,
             _subscription: subscription,
         };
-        Counter::RegionAliased.count();
+        permissions.counters.count(Counter::RegionAliased);
         Deferred::new(alias, &permissions.cleanup)
     }
 }

@@ -90,6 +90,9 @@ impl<E: Events> Handler for E {
             Event::Established(data) => {
                 Progress::Established(handshake::parse_reply(data, self.key()))
             }
+            Event::Rejected(status, data) if handshake::cannot_accept(data) => {
+                return self.failed(Cause::PeerCannotAccept(status))
+            }
             Event::Rejected(status, data) => {
                 return self.failed(Cause::Rejected(status, handshake::origin_of_rejecter(data)))
             }
@@ -100,7 +103,7 @@ impl<E: Events> Handler for E {
 
     #[inline]
     fn completions(&self) {
-        Counter::HandlerCall.count();
+        self.counters().count(Counter::HandlerCall);
         self.ready();
     }
 }
@@ -312,7 +315,9 @@ impl Request {
     ) -> Result<KBox<Link<E>>> {
         let (mode, key) = (self.reply.mode, *events.key());
         let path = joined.map_or(key, |joined| joined.path.key(key.tos));
-        let (id, depths) = self.request.adopt(events.clone())?;
+        let (id, depths) = self
+            .request
+            .adopt(events.clone(), &handshake::CANNOT_ACCEPT)?;
         let (subscription, domain) = subscribe(context, self.device, &id, path.local, events)?;
         if mode == Mode::Native {
             id.set_ack_timeout(ACK_TIMEOUT)?;

@@ -26,7 +26,10 @@ use crate::{
             join::Join, //
         }, //
     },
-    stats::Counter,
+    stats::{
+        Counter,
+        Counters, //
+    },
     sys::rdma::listener::RequestEvent,
     transport::{
         self,
@@ -42,19 +45,25 @@ pub(super) struct Dispatcher {
     devices: Arc<Devices>,
     /// Where admitted requests go.
     owner: Arc<dyn Listening>,
+    /// Those of the namespace.
+    pub(super) counters: Counters,
 }
 
 impl Dispatcher {
     /// Makes one that gives the admitted requests to `owner`.
     pub(super) fn new(context: &Context, owner: Arc<dyn Listening>) -> Self {
         let devices = context.resources.devices.clone();
-        Self { devices, owner }
+        Self {
+            devices,
+            owner,
+            counters: context.counters.clone(),
+        }
     }
 
     /// Passes a request on, or counts it as refused.
     pub(super) fn request(&self, event: RequestEvent<'_>) {
         if self.forward(event).is_none() {
-            Counter::ConnectRefused.count();
+            self.counters.count(Counter::ConnectRefused);
         }
     }
 

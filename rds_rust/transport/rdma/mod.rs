@@ -49,6 +49,7 @@ pub(crate) use regions::{
 
 use crate::{
     proto::address::Address,
+    stats::Counters,
     sys::{
         cleanup::CleanupQueue,
         compat::ENETDOWN,
@@ -139,6 +140,8 @@ pub(crate) struct Context {
     resources: Resources,
     /// The namespace, which each rdma_cm id then holds for itself.
     net: WeakNet,
+    /// Its counters.
+    pub(super) counters: Counters,
     /// What its regions allow.
     permissions: Arc<Permissions>,
     /// Held while a queue pair is made.
@@ -152,9 +155,14 @@ pub(crate) struct Context {
 
 impl Context {
     /// Makes the state of `net`.
-    pub(super) fn new(resources: Resources, net: WeakNet) -> impl PinInit<Self, Error> {
+    pub(super) fn new(
+        resources: Resources,
+        net: WeakNet,
+        counters: Counters,
+    ) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
-            permissions: Permissions::new(&resources)?,
+            permissions: Permissions::new(&resources, counters.clone())?,
+            counters,
             resources,
             net,
             setup <- new_mutex!((), "rds setup"),

@@ -201,12 +201,13 @@ impl Operations {
 
     /// Takes the next operation from the current message. There is room for it.
     fn start(&mut self, link: &Link, session: &mut Session) -> Option<()> {
-        let outbox = &mut session.protocol_mut().outbox;
-        let body = outbox.current_body()?;
+        let body = session.protocol_mut().outbox.current_body()?;
         let mut operation = body.take_operation()?;
         body.set_operation(operation.next.take());
         let is_repeat = !matches!(operation.stage(), Stage::Fresh | Stage::Done);
-        Counter::SendRdmaRepeated.add(is_repeat.into());
+        session
+            .counters()
+            .add(Counter::SendRdmaRepeated, is_repeat.into());
         let access = operation.history.as_ref().map(History::access);
         // One that an earlier link has carried out posts nothing, and so has not been translated.
         let remote = access.and_then(|access| Some((link.remote(access.cookie)?, access.offset)));
@@ -217,7 +218,7 @@ impl Operations {
                 key: remote.map_or(0, |(cookie, _)| cookie.key()),
                 address: remote.map_or(0, |(cookie, offset)| cookie.address(offset)),
             },
-            tracker: link.start_operation(outbox, access)?,
+            tracker: link.start_operation(&mut session.protocol_mut().outbox, access)?,
         };
         self.0.push(running).ok()
     }

@@ -28,6 +28,7 @@ use crate::{
         },
         wire::native::Check, //
     },
+    stats::Counters,
     sys::{
         cleanup::{
             CleanupQueue,
@@ -95,6 +96,8 @@ pub(super) struct Permissions {
     pub(super) devices: Arc<Devices>,
     /// Where aliases are dropped.
     pub(super) cleanup: CountedRef<CleanupQueue>,
+    /// Those of the namespace.
+    pub(super) counters: Counters,
     /// The regions.
     #[pin]
     table: BhLock<RBTree<Key, Entry>>,
@@ -112,10 +115,11 @@ impl Permissions {
     /// Makes an empty table.
     ///
     /// Context: process; it sleeps.
-    pub(super) fn new(resources: &Resources) -> Result<Arc<Self>> {
+    pub(super) fn new(resources: &Resources, counters: Counters) -> Result<Arc<Self>> {
         let this = pin_init!(Self {
             devices: resources.devices.clone(),
             cleanup: resources.cleanup.clone(),
+            counters,
             table <- new_bh_lock!(RBTree::new(), c"rds permissions"),
         });
         Arc::pin_init(this, GFP_KERNEL)

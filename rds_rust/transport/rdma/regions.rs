@@ -36,7 +36,10 @@ use crate::{
         },
         MAX_MESSAGE, //
     },
-    stats::Counter,
+    stats::{
+        Counter,
+        Counters, //
+    },
     sys::{
         self,
         cleanup::Deferred,
@@ -81,6 +84,8 @@ struct Contents {
 /// Holds a region until its owner or the removal of its device takes it out.
 #[pin_data]
 struct Holder {
+    /// Those of its namespace.
+    counters: Counters,
     /// The region and its state.
     #[pin]
     contents: BhLock<Contents>,
@@ -116,8 +121,8 @@ impl Holder {
         let freed = aliases.map(free_alias).fold(Ok(()), Result::and);
         invalidate(&region);
         let freed = Region::free(region).and(freed);
-        Counter::RegionFree.count();
-        freed.inspect_err(|_| Counter::RegionFreeFailed.count())
+        self.counters.count(Counter::RegionFree);
+        freed.inspect_err(|_| self.counters.count(Counter::RegionFreeFailed))
     }
 
     /// A message that has a link do `work`, and report here.
@@ -190,6 +195,7 @@ impl<C: SelfConnection> Registration<C> {
         connect: impl Fn(ConnectionKey) -> Result<C>,
     ) -> Result<Self> {
         let holder = pin_init!(Holder {
+            counters: context.counters.clone(),
             contents <- new_bh_lock!(Contents::default(), c"rds region"),
             reported <- new_condvar!("rds region"),
         });
@@ -224,7 +230,7 @@ impl<C: SelfConnection> Registration<C> {
         }
         (contents.region, contents.listing) = (Some(region.clone()), Some(listing));
         drop(contents);
-        Counter::RegionAlloc.count();
+        context.counters.count(Counter::RegionAlloc);
 
         let message = Holder::message(&this.holder, Work::Register(region))?;
         this.connection.send(message)?;

@@ -12,7 +12,10 @@ use crate::{
         Mode, //
     },
     session::delivery::Batch,
-    stats::Counter,
+    stats::{
+        Counter,
+        Counters, //
+    },
     sys::{
         lock::{
             new_bh_lock,
@@ -43,6 +46,8 @@ pub(super) struct Receiver {
     mode: Mode,
     /// The connection that it serves.
     events: Arc<dyn Events>,
+    /// Those of its namespace.
+    counters: Counters,
     /// It is held for as long as an event lasts.
     #[pin]
     reader: BhLock<Reader>,
@@ -56,6 +61,7 @@ impl Receiver {
         let this = pin_init!(Self {
             lane,
             mode,
+            counters: events.counters().clone(),
             events,
             reader <- new_bh_lock!(Reader::new(*mode), c"rds tcp reader"),
         });
@@ -112,8 +118,8 @@ impl Receiver {
 impl Handler for Receiver {
     fn event(&self, socket: &Locked<'_>, event: Event) {
         match event {
-            Event::Readable => Counter::TcpDataReady.count(),
-            Event::Acknowledged => Counter::TcpWriteSpace.count(),
+            Event::Readable => self.counters.count(Counter::TcpDataReady),
+            Event::Acknowledged => self.counters.count(Counter::TcpWriteSpace),
             Event::StateChanged => {}
         }
         self.run(socket, event, false);

@@ -21,6 +21,7 @@ use crate::{
     sys::{
         self,
         compat::EAFNOSUPPORT,
+        errno::Errno,
         net::tcp::{
             self,
             Event,
@@ -82,9 +83,13 @@ impl Slot {
         match net.and_then(|net| Listener::new(&net, address, acceptor.clone())) {
             Ok(listener) => (self.listener, self.error) = (Some(listener), None),
             Err(error) if self.error.replace(error) != Some(error) && error != EAFNOSUPPORT => {
-                Counter::TcpListenFailed.count();
+                acceptor.context.counters.count(Counter::TcpListenFailed);
                 if sys::may_log() {
-                    pr_err!("cannot listen on TCP {}: {error:?}\n", Name(address));
+                    pr_err!(
+                        "cannot listen on TCP {}: {}\n",
+                        Name(address),
+                        Errno::from(error)
+                    );
                 }
             }
             Err(_) => {}
@@ -102,11 +107,14 @@ impl Slot {
             match listener.accept() {
                 Ok(stream) => {
                     let added = waiting.add(&acceptor.context, stream, acceptor.clone());
-                    Counter::TcpStreamRefused.add(added.is_err().into());
+                    acceptor
+                        .context
+                        .counters
+                        .add(Counter::TcpStreamRefused, added.is_err().into());
                 }
                 Err(EAGAIN) => return false,
                 Err(EINVAL) => {
-                    Counter::TcpListenFailed.count();
+                    acceptor.context.counters.count(Counter::TcpListenFailed);
                     self.listener = None;
                     break;
                 }
@@ -224,7 +232,7 @@ impl WorkItem for Acceptor {
             needs_retry |= slot.listen(this) | slot.accept(this, waiting);
         }
         let was_full = !waiting.has_room();
-        waiting.tend(this.round.load(Relaxed), |entry, wish| {
+        waiting.tend(&this.context, this.round.load(Relaxed), |entry, wish| {
             let incoming = Incoming {
                 stream: entry.stream.clone(),
                 key: entry.key,

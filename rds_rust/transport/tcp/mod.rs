@@ -39,6 +39,7 @@ use crate::{
         address::Address,
         tcp::Settings, //
     },
+    stats::Counters,
     sys::{
         self,
         cleanup::CleanupQueue,
@@ -76,6 +77,8 @@ pub(crate) struct Context {
     net: WeakNet,
     /// Where sockets are released.
     cleanup: CountedRef<CleanupQueue>,
+    /// The namespace's.
+    counters: Counters,
     /// What tells a C peer that the module has been loaded again.
     generation: u32,
     /// `rds_tcp_sndbuf` and `rds_tcp_rcvbuf`, which apply to new streams.
@@ -87,10 +90,15 @@ pub(crate) struct Context {
 
 impl Context {
     /// Makes the state of `net`.
-    pub(super) fn new(net: WeakNet, cleanup: CountedRef<CleanupQueue>) -> Result<Arc<Self>> {
+    pub(super) fn new(
+        net: WeakNet,
+        cleanup: CountedRef<CleanupQueue>,
+        counters: Counters,
+    ) -> Result<Arc<Self>> {
         let this = pin_init!(Self {
             net,
             cleanup,
+            counters,
             generation: (sys::random() as u32).max(1),
             buffer_sizes: [Atomic::new(0), Atomic::new(0)],
             acceptor <- new_bh_lock!(None, c"rds tcp acceptor"),

@@ -358,7 +358,9 @@ impl Reader {
                         .deliver(&fragment.header, data, batch.started())
                         .map_err(Stop::Stalled)?;
                 }
-                (Disposition::Duplicate, _) => Counter::RecvDropOldSeq.add(fragment.is_last.into()),
+                (Disposition::Duplicate, _) => batch
+                    .counters()
+                    .add(Counter::RecvDropOldSeq, fragment.is_last.into()),
                 (Disposition::Ping | Disposition::Ignore, _) => {}
             }
             parser.consume(&fragment);

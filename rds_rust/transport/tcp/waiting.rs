@@ -148,7 +148,7 @@ impl Waiting {
         if key.has_loopback_address() || context.is_local(&key.peer) {
             return Err(EINVAL);
         }
-        self.make_room(&key);
+        self.make_room(context, &key);
         stream.tune(context.tuning());
         stream.lock().set_handler(Some(handler));
         let entry = Entry {
@@ -164,7 +164,7 @@ impl Waiting {
     }
 
     /// Closes the stream, if any, that has to give way to one for `key`.
-    fn make_room(&mut self, key: &ConnectionKey) {
+    fn make_room(&mut self, context: &Context, key: &ConnectionKey) {
         loop {
             let waiters = self.0.iter().map(|entry| Waiter {
                 peer: entry.key.peer.ip,
@@ -180,7 +180,7 @@ impl Waiting {
                 || entry.close_if_silent()
                 || !entry.examine(time::now())
             {
-                Counter::TcpStreamExpired.count();
+                context.counters.count(Counter::TcpStreamExpired);
                 return self.remove(index);
             }
         }
@@ -195,19 +195,22 @@ impl Waiting {
 
     /// Closes the streams that are of no use or out of time, and has `offer` pass on those that are
     /// ready in this `round`. That returns what has become of them.
-    pub(super) fn tend(&mut self, round: u64, mut offer: impl FnMut(&Entry, Wish) -> Taken) {
+    pub(super) fn tend(
+        &mut self,
+        context: &Context,
+        round: u64,
+        mut offer: impl FnMut(&Entry, Wish) -> Taken,
+    ) {
         let (now, mut index) = (time::now(), 0);
         while let Some(entry) = self.0.get_mut(index) {
             let is_refused = entry.stage == Stage::Silent && !entry.examine(now);
             let has_expired =
                 now >= entry.deadline && (entry.stage != Stage::Silent || entry.close_if_silent());
             if is_refused || has_expired {
-                if is_refused {
-                    Counter::TcpStreamRefused
-                } else {
-                    Counter::TcpStreamExpired
-                }
-                .count();
+                context.counters.count(match is_refused {
+                    true => Counter::TcpStreamRefused,
+                    false => Counter::TcpStreamExpired,
+                });
                 self.remove(index);
                 continue;
             }

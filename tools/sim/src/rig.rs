@@ -48,6 +48,7 @@ pub(crate) const GREETING: native::Greeting = native::Greeting {
     peer_generation: 0,
     received: 0,
     frame_size: native::FRAME_SIZE as u32,
+    notice: None,
     features: native::FEATURES,
 };
 

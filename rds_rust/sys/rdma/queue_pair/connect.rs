@@ -18,7 +18,10 @@ use crate::sys::{
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::Arc,
+    sync::{
+        atomic::Relaxed,
+        Arc, //
+    },
     time::Delta, //
 };
 
@@ -104,6 +107,8 @@ impl<H: Handler> QueuePair<H> {
     pub(crate) fn accept(&mut self, data: &[u8], allowed: Depths) -> Result {
         self.flush()?;
         let mut parameters = self.parameters(data, allowed);
+        // If this fails, rdma_cm rejects the request.
+        self.id.owes_answer.store(false, Relaxed);
         // SAFETY: The id is valid and has a queue pair, and its handler lock is held as required.
         unsafe {
             bindings::rdma_lock_handler(self.id.as_ptr());

@@ -162,7 +162,7 @@ impl<E: Events> Link<E> {
         while self.protocol.receives_wanted() > 0 {
             let size = self.protocol.receive_size();
             let buffer = self.buffers.take(size).or_else(|| {
-                Counter::RxAllocated.count();
+                self.counters.count(Counter::RxAllocated);
                 ReceiveBuffer::new(self.qp.domain(), size as u32, flags).ok()
             });
             let Some(buffer) = buffer else {

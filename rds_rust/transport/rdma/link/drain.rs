@@ -26,6 +26,7 @@ use crate::{
     },
     trace,
     transport::{
+        Cause,
         Events,
         Session, //
     }, //
@@ -39,25 +40,32 @@ pub(crate) struct Drained {
     operations: Operations,
     /// The request that made the queue pair fail, if one did.
     fault: Option<Fault>,
+    /// Why it failed, which the device may have said only during the drain.
+    pub(in crate::transport) cause: Option<Cause>,
 }
 
 impl<E: Events> Link<E> {
     /// Flushes and destroys the queue pair. With a `context`, the latter is left to its workqueue.
     pub(in crate::transport) fn drain(mut self, context: Option<&Context>) -> Drained {
-        Counter::Drain.count();
-        Counter::DrainUnsignaled.add((self.protocol.ring().unsignaled() > 0).into());
+        self.counters.count(Counter::Drain);
+        self.counters.add(
+            Counter::DrainUnsignaled,
+            (self.protocol.ring().unsignaled() > 0).into(),
+        );
         trace::drain_begin(&self.key, &self.protocol);
         let result = self.qp.drain();
-        Counter::DrainFailed.add((!result.flushed).into());
+        self.counters
+            .add(Counter::DrainFailed, (!result.flushed).into());
         self.protocol.retire(result.retired);
         trace::drain_end(&self.key, &self.protocol, result);
-        let fault = self.qp.failure().and_then(fault);
+        let (fault, cause) = (self.qp.failure().and_then(fault), self.cause());
         if let Some(context) = context.filter(|_| self.qp.detach()) {
             // Without memory for that, it is destroyed here.
             let _ = Deferred::new(self.qp, &context.resources.slow_cleanup);
         }
         Drained {
             fault,
+            cause,
             protocol: self.protocol,
             operations: self.operations,
         }

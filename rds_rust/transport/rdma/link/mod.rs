@@ -49,6 +49,7 @@ use crate::{
         Role, //
     },
     session::overflow::Share,
+    stats::Counters,
     sys::rdma::queue_pair::{
         Depths,
         QueuePair, //
@@ -72,6 +73,8 @@ use kernel::{
 pub(crate) struct Link<E: Events> {
     /// The connection that it serves, for the log and the tracepoints.
     key: ConnectionKey,
+    /// Those of its namespace.
+    counters: Counters,
     /// What is posted to and polled.
     qp: QueuePair<E>,
     /// Decides what is posted, and makes sense of what arrives.
@@ -123,6 +126,7 @@ impl<E: Events> Link<E> {
         };
         let link = Self {
             key,
+            counters: context.counters.clone(),
             qp,
             protocol: proto::rdma::Link::new(mode, role, transport, &settings),
             operations: Operations::new(),

@@ -64,12 +64,13 @@ impl<E: Events> Link<E> {
             Admission::Stop(wait) => return Ok(Some(wait)),
             Admission::Check(mut frame) => {
                 self.stage_frame(&mut frame, session, map)?;
-                Counter::CookieChecked.count();
+                self.counters.count(Counter::CookieChecked);
             }
             Admission::Fail { refused } => {
                 // Reporting takes the socket's lock, which comes first in the order.
                 drop(ports);
-                Counter::CookieRefused.add(refused.is_some().into());
+                self.counters
+                    .add(Counter::CookieRefused, refused.is_some().into());
                 session.fail_current(|first| {
                     Operation::end_each(first, |index| match Some(index) == refused {
                         true => Status::RemoteError,
@@ -114,7 +115,7 @@ impl<E: Events> Link<E> {
             Some(Work::Read(memory)) => {
                 let progress = self.qp.read(memory, *pages, *remote)?;
                 let len = progress.advance(pages, remote);
-                Counter::SendRdmaBytes.add(len);
+                self.counters.add(Counter::SendRdmaBytes, len);
                 (Verb::Read, *pages == memory.page_count(), len)
             }
             Some(Work::Write(memory)) => {
@@ -124,14 +125,14 @@ impl<E: Events> Link<E> {
                     .qp
                     .write(memory, *pages, *remote, signal != Signal::No)?;
                 let len = progress.advance(pages, remote);
-                Counter::SendRdmaBytes.add(len);
+                self.counters.add(Counter::SendRdmaBytes, len);
                 (Verb::Write, *pages == memory.page_count(), len)
             }
             Some(Work::Atomic(atomic, result)) => {
                 self.qp.atomic(*atomic, result, *remote)?;
                 match atomic {
-                    Atomic::FetchAdd { .. } => Counter::AtomicFadd.count(),
-                    Atomic::CompareSwap { .. } => Counter::AtomicCswp.count(),
+                    Atomic::FetchAdd { .. } => self.counters.count(Counter::AtomicFadd),
+                    Atomic::CompareSwap { .. } => self.counters.count(Counter::AtomicCswp),
                 }
                 (Verb::Atomic, true, size_of::<u64>())
             }

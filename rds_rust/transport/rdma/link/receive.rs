@@ -7,13 +7,19 @@ use super::{
     Reception, //
 };
 use crate::{
-    proto::Violation,
+    proto::{
+        notice::Notice,
+        Violation, //
+    },
     session::delivery::{
         accept_ping,
         Batch,
         Refusal, //
     },
-    stats::Counter,
+    stats::{
+        Counter,
+        Counters, //
+    },
     sys::rdma::{
         queue_pair::Completion,
         receive::Received, //
@@ -65,34 +71,39 @@ impl<E: Events> Link<E> {
             match self.qp.poll() {
                 Some(Completion::Received(frame)) => {
                     round.frames += 1;
-                    Counter::RxCqEvent.count();
+                    self.counters.count(Counter::RxCqEvent);
                     self.take_frame(&frame, session, reception, batch)
-                        .inspect_err(count_violation)?;
+                        .inspect_err(|cause| count_violation(&self.counters, cause))?;
                     reception.frame = Some(frame);
                     if !reception.reassembly.has_more() {
                         self.end_frame(session, reception)?;
                     }
                 }
                 Some(Completion::Retired(slots)) => {
-                    Counter::TxCqEvent.count();
+                    self.counters.count(Counter::TxCqEvent);
                     self.protocol.retire(slots);
                     trace::send_completion(&self.key, &self.protocol, slots);
                 }
                 Some(Completion::Failed) => {
-                    return Err(match self.qp.failure() {
-                        Some(failure) if failure.is_silence() => {
-                            Cause::RetriesExceeded(failure.text())
-                        }
-                        failure => Cause::Completion(
-                            failure.map_or("unexpected", |failure| failure.text()),
-                        ),
-                    });
+                    return Err(self.cause().unwrap_or(Cause::Completion("unexpected")))
                 }
                 Some(Completion::Lost(error)) => return Err(Cause::Failed(Action::Poll, error)),
                 None => return Ok(Polled::Done),
             }
         }
         Ok(Polled::Messages)
+    }
+
+    /// Why the queue pair has failed, as far as the device has said.
+    #[cold]
+    pub(super) fn cause(&self) -> Option<Cause> {
+        Some(match self.qp.failure()? {
+            failure if failure.is_remote_access() => Cause::CookieRefused,
+            failure if failure.is_silence() => Cause::RetriesExceeded(failure.text()),
+            _ if self.qp.has_refused_access() => Cause::BadCookie,
+            failure if failure.is_connection_error() => Cause::Flushed,
+            failure => Cause::Completion(failure.text()),
+        })
     }
 
     /// Takes in one frame, up to its messages.
@@ -115,13 +126,17 @@ impl<E: Events> Link<E> {
         trace::receive_completion(key, link, frame.bytes().len());
         trace::grant(key, link, credits);
         if arrival.has_congestion_update {
-            Counter::CongUpdateReceived.count();
+            self.counters.count(Counter::CongUpdateReceived);
             trace::peer_congestion(key, link, peer_map, arrival.cleared);
         }
         batch.peer_ports_cleared(arrival.cleared);
         batch.set_limited(link.peer_keeps_allowance());
-        Counter::AckReceived.add(arrival.is_control().into());
+        self.counters
+            .add(Counter::AckReceived, arrival.is_control().into());
         self.answer_check();
+        if self.protocol.refuses_check() {
+            session.notices.check_refused(Notice::UsedBadCookie);
+        }
         Ok(())
     }
 
@@ -134,7 +149,7 @@ impl<E: Events> Link<E> {
         result: Result<(), Cause>,
     ) -> Result<(), Cause> {
         if reception.ping.is_some() {
-            answer_ping(session, reception);
+            answer_ping(session, reception, &self.counters);
         }
         if reception.activity.has_operation {
             let activity = core::mem::take(&mut reception.activity);
@@ -143,7 +158,9 @@ impl<E: Events> Link<E> {
         }
         self.buffers.partial = reception.buffers();
         let ended = self.end_frame(session, reception);
-        result.inspect_err(count_violation).and(ended)
+        result
+            .inspect_err(|cause| count_violation(&self.counters, cause))
+            .and(ended)
     }
 
     /// Has what was delivered acknowledged. If that is the whole frame, its buffer is done with.
@@ -160,19 +177,23 @@ impl<E: Events> Link<E> {
 
 /// Queues the answer to the ping that `reception` has stopped at.
 #[cold]
-fn answer_ping(session: &mut Session, reception: &mut Reception) {
+fn answer_ping(session: &mut Session, reception: &mut Reception, counters: &Counters) {
     if let Some(ping) = reception.ping.take() {
         let (session, peer_map) = session.receiving();
-        let is_answered = accept_ping() && session.answer_ping(&ping, peer_map, Body::default());
-        Counter::SendPong.add(is_answered.into());
+        let is_answered =
+            accept_ping(counters) && session.answer_ping(&ping, peer_map, Body::default());
+        counters.add(Counter::SendPong, is_answered.into());
     }
 }
 
 /// Counts a frame that ends the link because it breaks the protocol.
 #[cold]
-fn count_violation(cause: &Cause) {
+fn count_violation(counters: &Counters, cause: &Cause) {
     if let Cause::Violation(violation) = cause {
-        Counter::RecvProtocolError.count();
-        Counter::RecvDropBadChecksum.add((*violation == Violation::Checksum).into());
+        counters.count(Counter::RecvProtocolError);
+        counters.add(
+            Counter::RecvDropBadChecksum,
+            (*violation == Violation::Checksum).into(),
+        );
     }
 }

@@ -128,13 +128,17 @@ impl Reception {
                         .map_err(Cause::Refused)?;
                 }
             }
-            Disposition::Duplicate => Counter::RecvDropOldSeq.add(fragment.is_last.into()),
+            Disposition::Duplicate => batch
+                .counters()
+                .add(Counter::RecvDropOldSeq, fragment.is_last.into()),
             Disposition::Ping => self.ping = Some(*header),
             Disposition::Ignore => {}
         }
         if fragment.is_last {
             batch.count_message();
-            Counter::RecvAckRequired.add(fragment.wants_ack.into());
+            batch
+                .counters()
+                .add(Counter::RecvAckRequired, fragment.wants_ack.into());
             self.reassembly.delivered(&fragment);
         }
         Ok(())

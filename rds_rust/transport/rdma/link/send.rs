@@ -25,6 +25,7 @@ use crate::{
     sys::{
         self,
         bytes::Span,
+        errno::Errno,
         rdma::{
             send::{
                 SendBuilder,
@@ -95,7 +96,7 @@ impl<E: Events> Link<E> {
         let posted = match staged {
             Ok(()) => self.flush().map(|()| Flow::Done),
             Err(PostError::NoMemory) => {
-                Counter::TxNoMemory.count();
+                self.counters.count(Counter::TxNoMemory);
                 self.needs_scratch = true;
                 self.flush().map(|()| Flow::NeedsWorker)
             }
@@ -151,8 +152,8 @@ impl<E: Events> Link<E> {
             return;
         }
         match wait {
-            Wait::Slot => Counter::TxRingFull.count(),
-            Wait::Credit => Counter::TxThrottle.count(),
+            Wait::Slot => self.counters.count(Counter::TxRingFull),
+            Wait::Credit => self.counters.count(Counter::TxThrottle),
             _ => return,
         }
         trace::throttle(&self.key, &self.protocol, wait);
@@ -202,8 +203,9 @@ impl<E: Events> Link<E> {
         self.protocol
             .sent(frame, &mut session.protocol_mut().outbox);
         self.posted(frame.signal, frame.len);
-        Counter::TxPacked.add(frame.packed);
-        Counter::AckSent.add(frame.is_control().into());
+        self.counters.add(Counter::TxPacked, frame.packed);
+        self.counters
+            .add(Counter::AckSent, frame.is_control().into());
         Ok(())
     }
 
@@ -214,15 +216,20 @@ impl<E: Events> Link<E> {
         trace::resume(&self.key, &self.protocol, wait);
         self.last_len = len;
         trace::post(&self.key, &self.protocol, len, signal);
-        Counter::TxPosted.count();
-        Counter::TxSignaled.add((signal != Signal::No).into());
-        Counter::TxThrottleSignaled.add((signal == Signal::Throttle).into());
+        self.counters.count(Counter::TxPosted);
+        self.counters
+            .add(Counter::TxSignaled, (signal != Signal::No).into());
+        self.counters.add(
+            Counter::TxThrottleSignaled,
+            (signal == Signal::Throttle).into(),
+        );
     }
 
     /// Hands what is staged to the device.
     #[inline]
     fn flush(&mut self) -> Result {
-        Counter::TxDoorbells.add(self.qp.has_staged_sends().into());
+        self.counters
+            .add(Counter::TxDoorbells, self.qp.has_staged_sends().into());
         self.qp.flush()
     }
 
@@ -233,9 +240,9 @@ impl<E: Events> Link<E> {
         if sys::may_log() {
             let ring = self.protocol.ring();
             pr_info!(
-                "{}: post failed: {:?}, head {}, tail {}, credits {}, size {}\n",
+                "{}: post failed: {}, head {}, tail {}, credits {}, size {}\n",
                 self.key,
-                error,
+                Errno::from(error),
                 ring.head(),
                 ring.tail(),
                 self.protocol.credits().map_or(-1, i32::from),

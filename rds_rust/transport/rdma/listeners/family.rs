@@ -15,6 +15,7 @@ use crate::{
     stats::Counter,
     sys::{
         self,
+        errno::Errno,
         net::interfaces,
         rdma::{
             cm,
@@ -114,10 +115,13 @@ impl Slot {
         let listener = Arc::new(events, GFP_KERNEL)
             .map_err(Error::from)
             .and_then(|events| Listener::new(&supervisor.net, self.address, iwarp, events));
-        self.listener = Some(listener.inspect_err(|&error| self.fail(error))?);
+        self.listener = Some(listener.inspect_err(|&error| self.fail(supervisor, error))?);
         self.error = None;
         if core::mem::take(&mut self.is_missing) {
-            Counter::ListenReplaced.count();
+            supervisor
+                .dispatcher
+                .counters
+                .count(Counter::ListenReplaced);
             if sys::may_log() {
                 pr_info!("listening on {} again\n", Name(self.address));
             }
@@ -126,21 +130,25 @@ impl Slot {
     }
 
     /// Records that the listener could not be made.
-    fn fail(&mut self, error: Error) {
+    fn fail(&mut self, supervisor: &Supervisor, error: Error) {
         self.is_missing = true;
         if self.error.replace(error) != Some(error) {
-            Counter::ListenFailed.count();
+            supervisor.dispatcher.counters.count(Counter::ListenFailed);
             if sys::may_log() {
-                pr_err!("cannot listen on {}: {error:?}\n", Name(self.address));
+                pr_err!(
+                    "cannot listen on {}: {}\n",
+                    Name(self.address),
+                    Errno::from(error)
+                );
             }
         }
     }
 
     /// Drops the listener, if there is one, as one that has died.
-    fn lose(&mut self, why: &str) {
+    fn lose(&mut self, supervisor: &Supervisor, why: &str) {
         if self.listener.take().is_some() {
             self.is_missing = true;
-            Counter::ListenFailed.count();
+            supervisor.dispatcher.counters.count(Counter::ListenFailed);
             if sys::may_log() {
                 pr_warn!("lost the listener on {}: {why}\n", Name(self.address));
             }
@@ -148,10 +156,10 @@ impl Slot {
     }
 
     /// Drops the listener if rdma_cm has ended it.
-    fn reap(&mut self) {
+    fn reap(&mut self, supervisor: &Supervisor) {
         let events = self.listener.as_ref().map(Listener::acceptor);
         if let Some(why) = events.and_then(|events| events.ended.copy()) {
-            self.lose(why);
+            self.lose(supervisor, why);
         }
     }
 
@@ -162,18 +170,18 @@ impl Slot {
         match cm::device_of(&supervisor.net, any_port) {
             Ok(device) => {
                 if self.listener.as_ref().and_then(Listener::device) != Some(device) {
-                    self.lose("another device has its address");
+                    self.lose(supervisor, "another device has its address");
                 }
                 self.listen(supervisor, true)
             }
             Err(ENODEV) => {
-                self.lose("no device has its address");
+                self.lose(supervisor, "no device has its address");
                 Ok(())
             }
             // A lack of memory or of ports says nothing against a listener that there is.
             Err(error) => {
                 if self.listener.is_none() {
-                    self.fail(error);
+                    self.fail(supervisor, error);
                 }
                 Err(error)
             }
@@ -249,7 +257,7 @@ impl Family {
         let devices = &supervisor.registry.iwarp;
         let iwarp = supervisor.net.is_initial() && !devices.is_empty();
         let had_listener = self.wildcard.listener.is_some();
-        self.wildcard.reap();
+        self.wildcard.reap(supervisor);
         let has_died = had_listener && self.wildcard.listener.is_none();
         if self.with_iwarp.replace(iwarp) != Some(iwarp) || has_died {
             self.singles = RBTree::new();
@@ -260,7 +268,7 @@ impl Family {
         let listens = self.wildcard.listener.is_some();
         if listens && iwarp {
             devices.report_without_ids(|name| {
-                Counter::ListenFailed.count();
+                supervisor.dispatcher.counters.count(Counter::ListenFailed);
                 if sys::may_log() {
                     pr_err!("rdma_cm gave up {name}: free its TCP port, and add it again\n");
                 }
@@ -272,7 +280,9 @@ impl Family {
     /// Gives a listener to each allowed address that a device serves.
     fn update_singles(&mut self, supervisor: &Arc<Supervisor>) -> Result<Coverage> {
         // This comes before anything that can fail, since a device's removal may be waiting.
-        self.singles.values_mut().for_each(Slot::reap);
+        self.singles
+            .values_mut()
+            .for_each(|slot| slot.reap(supervisor));
 
         let (mut coverage, mut singles) = (Coverage::Complete, RBTree::new());
         for assigned in interfaces::addresses(&supervisor.net)? {

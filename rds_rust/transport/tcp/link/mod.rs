@@ -321,7 +321,9 @@ impl Link {
                         .ok()?;
                     self.protocol
                         .sent(&frame, &mut session.protocol_mut().outbox);
-                    Counter::TcpTxPacked.add(frame.packed);
+                    self.context
+                        .counters
+                        .add(Counter::TcpTxPacked, frame.packed);
                 }
                 proto::tcp::Step::Split(key) => _ = session.split(key)?,
                 proto::tcp::Step::Fail => {
@@ -344,7 +346,9 @@ impl Link {
         match result {
             StepResult::Written(stream, output, result) => {
                 if self.present().any(|lane| lane.is(&stream)) {
-                    Counter::TcpSndbufFull.add((output.len() > 0).into());
+                    self.context
+                        .counters
+                        .add(Counter::TcpSndbufFull, (output.len() > 0).into());
                     self.is_blocked = output.len() > 0 && !self.has_room;
                     self.output = Some(output);
                     result.map_err(|error| Cause::StreamEnded(Some(error)))?;

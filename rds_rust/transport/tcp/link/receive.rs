@@ -59,12 +59,15 @@ impl Link {
                 Err(cause)
             }
             Stop::Stalled(_) => {
-                Counter::TcpRxStalled.count();
+                self.context.counters.count(Counter::TcpRxStalled);
                 self.stalled |= 1 << lane;
                 Ok(Polled::Done)
             }
             Stop::Ended(cause) => {
-                Counter::RecvProtocolError.add(matches!(cause, Cause::Violation(_)).into());
+                self.context.counters.add(
+                    Counter::RecvProtocolError,
+                    matches!(cause, Cause::Violation(_)).into(),
+                );
                 if !self.protocol.remove_lane(lane) {
                     return Err(cause);
                 }
@@ -93,16 +96,19 @@ impl Link {
                     self.lacks_map = true;
                 }
                 Control::MapComplete if self.mode() == Mode::Classic => {
-                    Counter::CongUpdateReceived.count()
+                    self.context.counters.count(Counter::CongUpdateReceived)
                 }
-                Control::Frame(header) => {
-                    Counter::CongUpdateReceived.add((header.updates > 0).into())
-                }
+                Control::Frame(header) => self
+                    .context
+                    .counters
+                    .add(Counter::CongUpdateReceived, (header.updates > 0).into()),
                 Control::Ping(ping) => {
                     let (session, peer_map) = session.receiving();
-                    let is_answered =
-                        accept_ping() && session.answer_ping(ping, peer_map, Body::default());
-                    Counter::SendPong.add(is_answered.into());
+                    let is_answered = accept_ping(&self.context.counters)
+                        && session.answer_ping(ping, peer_map, Body::default());
+                    self.context
+                        .counters
+                        .add(Counter::SendPong, is_answered.into());
                 }
                 _ => {}
             }

@@ -69,6 +69,7 @@ DISRUPTIVE = (
     "datagram.listening",
     "isolation.crowds",
     "datagram.eviction",
+    "datagram.giving_up",
     "datagram.orphan_limits",
     "datagram.unload",
     "datagram.leaks",
@@ -76,6 +77,9 @@ DISRUPTIVE = (
 
 # rdsctl, the rds crate and the samples. The doctor's cases are disruptive too.
 USER_SPACE = (
+    "userspace.sock_diag",
+    "userspace.sock_destroy",
+    "userspace.usual_tools",
     "userspace.samples",
     "userspace.crate",
     "userspace.listings",
@@ -90,6 +94,7 @@ USER_SPACE = (
 
 FAULTS = (
     "faults.failure_modes",
+    "faults.causes",
     "faults.misbehaving",
     "faults.takeover",
     "faults.adapters",

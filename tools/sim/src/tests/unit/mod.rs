@@ -14,6 +14,7 @@ mod keys;
 mod lifecycle;
 mod list;
 mod native;
+mod notices;
 mod operation;
 mod outbox;
 mod paths;

@@ -6,6 +6,7 @@ use crate::{
     proto::{
         control::Cookie,
         lifecycle::Origin,
+        notice::Notice,
         rdma::TransportType,
         region::{Access, AccessKind},
         wire::{
@@ -201,9 +202,10 @@ fn native_layouts_stay_as_released() {
         peer_generation: 2,
         received: 3,
         frame_size: 16384,
-        features: 0,
+        notice: Some(Notice::PortDown),
+        features: 0x20,
     };
-    let bytes = hex("0000000000000001 0000000000000002 0000000000000003 00004000 00000000");
+    let bytes = hex("0000000000000001 0000000000000002 0000000000000003 00004000 0a000020");
     let mut out = Encoded::<32>::new();
     greeting.encode(&mut out);
     assert_eq!(out.bytes(), bytes);
@@ -297,7 +299,16 @@ fn only_a_port_below_1024_is_proof() {
 
 #[test]
 fn a_rejection_reads_as_0_to_the_c_module_and_ends_with_the_features() {
-    assert_eq!(handshake::REJECTION[..], hex("00000000 52534e 1f"));
+    assert_eq!(handshake::REJECTION[..], hex("00000000 52534e 3f"));
+    assert_eq!(handshake::CANNOT_ACCEPT[..], hex("00000000 52534e 3f 01"));
+    for (data, expected) in [
+        ("00000000 52534e 3f 01 000000", true),
+        ("00000000 52534e 3f 00 000000", false),
+        ("00000000 000000 00 01", false),
+        ("00000000 52534e 3f", false),
+    ] {
+        assert_eq!(handshake::cannot_accept(&hex(data)), expected, "{data}");
+    }
     for (data, origin) in [
         ("00000000 52534e 02", Origin::Privileged),
         // InfiniBand pads private data with zeros.

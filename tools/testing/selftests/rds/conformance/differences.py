@@ -64,9 +64,13 @@ UNPINS_ONLY_ON_FLUSH = Outcome(c=True, rust=False)  # RDS_FREE_MR with cookie 0
 USABLE_JUST_AFTER_FREE = Outcome(c=True, rust=False)  # a region whose offer has yet to complete
 ZERO_ADDRESSES_IN_SEND_SNAPSHOTS = Outcome(c=True, rust=False)  # 10003 and 10004
 
+# A number of bytes.
+SOCKET_RECORD_TAIL = Outcome(c=0, rust=8)  # Oracle's process and congestion, in 10006 and 10015
+
 # Where C stalls or has no fixed outcome, the case is planned only between two rds_rust nodes.
 ATOMICS = native  # C posts masked atomics, which rxe refuses, and the connection blocks.
 LINGER = native  # C ignores SO_LINGER, and loses part of a long burst.
 PROMPT_SILENT_STATUS = native  # C reports only once later traffic is signaled.
 GET_MR_TRANSFERS = native  # C has no such region to transfer to.
 RDMA_IN_NAMESPACE = native  # C cannot bind there.
+OWN_COUNTERS = native  # Those of C are global.

@@ -68,8 +68,40 @@ def loopback_and_snapshots_are_private(node: Node) -> None:
             near.sendto(b"stays inside", outside.getsockname())
             exchange(near, far)
             check.equal([c.transport for c in info.connections()], ["loopback"])
-            check.equal(len(list(info.records(abi.INFO_SOCKETS, "28s"))), 2, "sockets listed")
+            check.equal(len(list(info.sockets_of(abi.INFO_SOCKETS))), 2, "sockets listed")
         check.that(not sockets.has_message(outside), "nothing crosses between namespaces")
+
+
+@case(differences.OWN_COUNTERS, local=True, debug=True)
+def each_counts_for_itself(node: Node) -> None:
+    outside = info.Counters()
+    with namespaces(node, 2) as (busy, idle):
+        with busy:
+            exchange(node.bind(LOOPBACK), node.bind(LOOPBACK))
+            counted = info.counters()
+        with idle:
+            check.equal({k for k, v in info.counters().items() if v}, set(), "counters that rose")
+    messages = 2 * (len(SIZES) + 1)
+    check.equal((counted["send_queued"], counted["recv_delivered"]), (messages, messages))
+    check.equal((outside["send_queued"], outside["recv_delivered"]), (0, 0), "those outside")
+
+
+@case(differences.OWN_COUNTERS, rxe, local=True, seconds=60)
+def links_count_in_their_own(node: Node) -> None:
+    """The initial namespace has the devices too, and links of earlier cases."""
+    with namespaces(node, 2) as spaces:
+        join(node, spaces)
+        near, far = (bind_in(node, *place) for place in zip(spaces, HOSTS, strict=True))
+        traffic.send_one(Link(near, far.getsockname()), b"one way")
+        traffic.receive_one(Link(far, near.getsockname()), b"one way")
+        for space, expected in zip(spaces, ((1, 1, 0), (1, 0, 1)), strict=True):
+            with space:
+                names = ("ib_connect_native", "send_queued", "recv_queued")
+                check.wait_until(lambda: info.counters()["ib_connect_native"])
+                check.equal(tuple(map(info.counters().get, names)), expected, str(names))
+        node.close_sockets()
+        check.wait_until(lambda: not any(map(has_link, spaces)))
+        delete_devices(spaces)
 
 
 @case(local=True)

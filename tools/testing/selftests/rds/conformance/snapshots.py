@@ -36,6 +36,8 @@ MISSING = (10002, 10009, 10010, 10018)
 @case(local=True, debug=True)
 def record_sizes(node: Node) -> None:
     expected = RECORD_SIZES | (TCP_RECORD_SIZES if lab.over_tcp() else {})
+    for option in (abi.INFO_SOCKETS, abi.INFO6_SOCKETS):
+        expected[option] += differences.SOCKET_RECORD_TAIL.here
     if lab.over_tcp() and not node.rust:
         del expected[abi.INFO_IB_CONNECTIONS], expected[abi.INFO6_IB_CONNECTIONS]
     with lab.unprivileged():
@@ -123,8 +125,8 @@ def sockets_with_their_limits(node: Node) -> None:
     bound, unbound = node.bind(port=4000, sndbuf=30000, rcvbuf=50000), node.unbound()
     bound.connect((node.peer_host, 4001))
     inode, unbound_inode = (os.fstat(sock.fileno()).st_ino for sock in (bound, unbound))
-    for option, width, prefix in ((abi.INFO_SOCKETS, 4, ""), (abi.INFO6_SOCKETS, 16, "::ffff:")):
-        rows = {row[-1]: row[:-1] for row in info.records(option, f"=I{width}s{width}sHHIQ")}
+    for option, prefix in ((abi.INFO_SOCKETS, ""), (abi.INFO6_SOCKETS, "::ffff:")):
+        rows = {row[-1]: row[:-1] for row in info.sockets_of(option)}
         sndbuf, local, remote, local_port, remote_port, rcvbuf = rows[inode]
         check.equal((sndbuf, rcvbuf), (30000, 50000))
         check.equal((info.host_name(local), socket.ntohs(local_port)), (prefix + node.host, 4000))

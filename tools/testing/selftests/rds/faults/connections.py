@@ -34,6 +34,11 @@ def endings(path: Path) -> list[str]:
     return re.findall(r"ended \d+ ms ago: (.*)", _entry(path))
 
 
+def causes(path: Path, kind: str) -> list[str]:
+    """The first causes of those that have "dropped" or "failed", in words."""
+    return re.findall(rf"^    {kind}: (.*)", _entry(path), re.MULTILINE)
+
+
 def ring_is_empty(path: Path) -> bool:
     ((head, tail),) = re.findall(r"head=(\d+) tail=(\d+)", _entry(path))
     return bool(head == tail)

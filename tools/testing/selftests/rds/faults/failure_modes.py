@@ -153,8 +153,7 @@ def starved_completions_are_logged(node: Node) -> None:
         failures = trace.events()
     lines = log.lines_with("post failed")
     check.that(0 < len(lines) < len(failures), f"{len(lines)} lines stand for {len(failures)}")
-    # The errno has a name only with CONFIG_SYMBOLIC_ERRNAME.
-    errno = rf"(EIO|Error\({EIO}\))"
+    errno = r"the device reported an error \(EIO\)"
     layout = rf"<[\d.,]+>: post failed: {errno}, head \d+, tail \d+, credits \d+, size \d+"
     check.that(all(re.search(layout, line) for line in lines), f"the lines say all: {lines}")
 

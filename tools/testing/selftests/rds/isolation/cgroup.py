@@ -13,6 +13,9 @@ class Cgroup:
     def __init__(self, root: str, path: str) -> None:
         self._root, self._path = root, path
 
+    def id(self) -> int:
+        return os.stat(self._path).st_ino
+
     def current(self) -> int:
         return int(lab.read(f"{self._path}/memory.current"))
 

@@ -35,6 +35,14 @@ def records(option: int, layout: str) -> Iterator[tuple[Any, ...]]:
     return struct.iter_unpack(layout, data)
 
 
+def sockets_of(option: int) -> Iterator[tuple[Any, ...]]:
+    """The fields that <linux/rds.h> has. It steps by the size returned, as rds-info does."""
+    width = 16 if option == abi.INFO6_SOCKETS else 4
+    each, data = snapshot(option)
+    layout = struct.Struct(f"=I{width}s{width}sHHIQ")
+    return (layout.unpack_from(data, start) for start in range(0, len(data), each))
+
+
 def host_name(packed: bytes) -> str:
     return socket.inet_ntop(socket.AF_INET if len(packed) == 4 else socket.AF_INET6, packed)
 

@@ -35,7 +35,7 @@ def settings(host: str, peer: str, netdev: str) -> dict[str, str]:
     netdev = netdev or holders[0]
     device = _rdma_device(netdev)
     require.that(device, f"an RDMA device on {netdev}")
-    in_use = len(list(info.records(abi.INFO_SOCKETS, "28s")))
+    in_use = len(list(info.sockets_of(abi.INFO_SOCKETS)))
     require.that(not in_use, f"a node where nothing else uses RDS; {in_use} sockets are bound")
     return {
         "MODULE": rds,

@@ -36,6 +36,7 @@ COUNTERS = """
     tcp_listen_closed_stale tcp_listen_failed tcp_connect_native tcp_connect_classic
     tcp_connect_unproven tcp_stream_refused tcp_stream_expired tcp_peer_timeout tcp_tx_packed
     tcp_rx_stalled path_failed path_failover path_moved path_request_refused ib_rdma_mr_aliased
+    conn_removed send_drop_removed
 """
 
 SYSCTLS = """
@@ -66,11 +67,11 @@ DOCTOR_KEYS = "verdict code message advice"
 _CONNECTION = (
     r"<[^,]+,[^,]+,\d+>( \(accepting end\))?: (Down|Resolving|Connecting|Opening|Up)\n"
     r"  queued=\d+ unacknowledged=\d+ failures=\d+ allowance=\d+ taken=\d+"
-    r"( peer_congested=\d+(,\d+)*(,\.\.\.)?)?\n"
+    r"( peer_congested=\d+(,\d+)*(,\.\.\.)?)? drops=\d+( lost_ms=\d+(,\d+){0,3})?\n"
     r"(  mode=(Classic|Native) device=\S+ qp=\d+\n"
     r"  head=\d+ tail=\d+ unsignaled=\d+( credits=\d+ granted=\d+ window=\d+)?"
     r" waiting=(Nothing|Handshake|Slot|Credit|Read|Packing|Check|Memory)\n)?"
-    r"(  ended \d+ ms ago: .+\n){0,4}"
+    r"(  ended \d+ ms ago: .+\n    (dropped|failed): .+\n){0,4}"
 )
 _ORPHAN = r"orphan address=\S+ port=\d+ uid=\d+ messages=\d+ bytes=\d+ expires_ms=\d+\n"
 _BLOCK = re.compile(rf"net:\[\d+\]\n|socket:\[\d+\] congested\n|{_ORPHAN}|{_CONNECTION}")
@@ -115,7 +116,7 @@ def expect_match(text: str, pattern: str) -> None:
 def first_cause(local: str, peer: str, tos: int = 0) -> str:
     """Waits until a link or an attempt has ended."""
     check.wait_until(lambda: "  ended " in entry(local, peer, tos))
-    return entry(local, peer, tos).rpartition(" ms ago: ")[2].rstrip("\n")
+    return entry(local, peer, tos).rpartition(" ms ago: ")[2].partition("\n")[0]
 
 
 def expect_names(found: set[str], expected: str, what: str) -> None:
@@ -170,7 +171,7 @@ def native_link_and_congestion(node: Node) -> None:
     node.tell()
     expect_match(
         entry(*link.hosts),
-        rf": Up\n.* peer_congested={link.peer[1]}\n  mode=Native device={device.name()} .*\n"
+        rf": Up\n.* peer_congested={link.peer[1]} .*\n  mode=Native device={device.name()} .*\n"
         r".* window=\d+ waiting=",
     )
 

@@ -2,17 +2,18 @@
 
 //! Why an attempt or a link ended.
 
+mod words;
+
+pub(super) use words::Name;
+pub(crate) use words::Terse;
+
 use crate::{
     proto::{
-        address::{
-            Address,
-            ConnectionKey, //
-        },
         lifecycle::{
             Origin,
             Reason, //
         },
-        path::Path,
+        notice::Notice,
         Violation, //
     },
     session::delivery::Refusal,
@@ -20,23 +21,21 @@ use crate::{
         EADDRINUSE,
         EADDRNOTAVAIL,
         ECONNREFUSED,
+        ECONNRESET,
         EHOSTUNREACH,
         ENETUNREACH, //
     },
     trace, //
 };
-use kernel::{
-    fmt,
-    prelude::*, //
-};
+use kernel::prelude::*;
 
 /// Why an attempt or a link ended.
-///
-/// Its text appears in the debugfs report, where `rdsctl` matches on it, so that text is stable.
 #[derive(Clone, Copy)]
 pub(crate) enum Cause {
     /// The request was rejected with this status, by a node whose own have this origin.
     Rejected(i32, Origin),
+    /// It was, since the peer could not make its end of the link.
+    PeerCannotAccept(i32),
     /// Another event of the connection manager or of a TCP handshake, and its status.
     Event(&'static str, i32),
     /// A step on this node failed.
@@ -45,6 +44,14 @@ pub(crate) enum Cause {
     Completion(&'static str),
     /// It did since the peer's device was silent.
     RetriesExceeded(&'static str),
+    /// It did since the queue pair had failed, for a cause that the device does not give.
+    Flushed,
+    /// It did since the peer refused its cookie.
+    CookieRefused,
+    /// This node's device refused a cookie of the peer's.
+    BadCookie,
+    /// The peer has told why.
+    Told(Notice),
     /// The peer broke the protocol.
     Violation(Violation),
     /// A socket did not take a message.
@@ -120,20 +127,6 @@ impl Action {
     pub(crate) fn failed(self) -> impl Fn(Error) -> Cause {
         move |error| Cause::Failed(self, error)
     }
-
-    /// The words that follow "cannot" in the text of a [`Cause`].
-    fn name(self) -> &'static str {
-        match self {
-            Self::ResolveAddress => "resolve the address",
-            Self::ResolveRoute => "resolve the route",
-            Self::Connect => "connect",
-            Self::Accept => "accept",
-            Self::PostReceives => "post receives",
-            Self::PostReceive => "post a receive",
-            Self::Post => "post",
-            Self::Poll => "poll",
-        }
-    }
 }
 
 impl Cause {
@@ -163,8 +156,46 @@ impl Cause {
 
     /// Whether a listener, or the lack of one, has turned a request down.
     pub(crate) fn is_refusal(self) -> bool {
-        matches!(self, Self::Rejected(..) | Self::Unanswered | Self::BadReply)
-            || matches!(self, Self::Event(_, status) if status == ECONNREFUSED.to_errno())
+        matches!(
+            self,
+            Self::Rejected(..) | Self::PeerCannotAccept(_) | Self::Unanswered | Self::BadReply
+        ) || matches!(self, Self::Event(_, status) if status == ECONNREFUSED.to_errno())
+    }
+
+    /// What the peer is told of a link that has ended so. It is nothing if this is only what
+    /// follows from the peer's doing.
+    pub(crate) fn notice(self) -> Option<Notice> {
+        Some(match self {
+            Self::Event("disconnected", _) | Self::Flushed | Self::Told(_) => return None,
+            Self::StreamEnded(None | Some(ECONNRESET | EPIPE)) => return None,
+            Self::Replaced | Self::PeerFailedOver | Self::PeerMoved => return None,
+            Self::Reset => Notice::Reset,
+            Self::Cancelled => Notice::Cancelled,
+            Self::Closed => Notice::Closed,
+            Self::Violation(_) => Notice::Violation,
+            Self::Refused(Refusal::NoMemory) => Notice::NoMemory,
+            Self::Refused(Refusal::Overrun) => Notice::Overrun,
+            Self::DeviceRemoved | Self::Event("device removal", _) => Notice::DeviceRemoved,
+            Self::DeviceFailed => Notice::DeviceFailed,
+            Self::PortDown => Notice::PortDown,
+            Self::AddressMoved | Self::AddressDown => Notice::AddressLost,
+            Self::RetriesExceeded(_) | Self::PeerTimeout | Self::StreamEnded(Some(ETIMEDOUT)) => {
+                Notice::Silence
+            }
+            Self::PathSilent | Self::PathFailed => Notice::Silence,
+            Self::PathWithdrawn | Self::BetterPath | Self::Spreading => Notice::Moved,
+            Self::CookieRefused => Notice::UsedBadCookie,
+            Self::BadCookie => Notice::RefusedCookie,
+            _ => Notice::Other,
+        })
+    }
+
+    /// Whether it can have followed from what the peer says in `notice`.
+    pub(crate) fn follows_from(self, notice: Notice) -> bool {
+        match self.notice() {
+            None => true,
+            Some(own) => own == Notice::Silence && notice != Notice::Silence,
+        }
     }
 
     /// Whether a process or a device waits for the link to be gone.
@@ -210,7 +241,9 @@ impl From<Cause> for Reason {
             Cause::Event(_, status) if is_shortage(status) => Self::Local,
             Cause::Event(_, status) if is_unreachable(status) => Self::Unreachable,
             Cause::HandshakeTimeout => Self::HandshakeTimeout,
-            Cause::Rejected(_, Origin::Privileged) => Self::RejectedByPrivileged,
+            Cause::Rejected(_, Origin::Privileged) | Cause::PeerCannotAccept(_) => {
+                Self::RejectedByPrivileged
+            }
             Cause::Unanswered => Self::RejectedByUnproven,
             _ => Self::Other,
         }
@@ -220,13 +253,17 @@ impl From<Cause> for Reason {
 impl From<Cause> for trace::Cause {
     fn from(cause: Cause) -> Self {
         match cause {
-            Cause::Rejected(..) | Cause::Event(..) | Cause::Unanswered | Cause::StreamEnded(_) => {
-                Self::CmEvent
-            }
+            Cause::Rejected(..)
+            | Cause::PeerCannotAccept(_)
+            | Cause::Told(_)
+            | Cause::Event(..)
+            | Cause::Unanswered
+            | Cause::StreamEnded(_) => Self::CmEvent,
             Cause::Failed(..) | Cause::AddressMoved | Cause::DeviceFailed | Cause::PortDown => {
                 Self::LocalError
             }
             Cause::Completion(_) | Cause::RetriesExceeded(_) => Self::Completion,
+            Cause::Flushed | Cause::CookieRefused | Cause::BadCookie => Self::Completion,
             Cause::AddressDown => Self::LocalError,
             Cause::PathSilent | Cause::PathFailed | Cause::PeerFailedOver | Cause::PeerMoved => {
                 Self::Moved
@@ -242,74 +279,5 @@ impl From<Cause> for trace::Cause {
             Cause::Reset | Cause::Cancelled => Self::Reset,
             Cause::Closed => Self::Closed,
         }
-    }
-}
-
-impl fmt::Display for Cause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Rejected(status, _) => write!(f, "rejected (status {status})"),
-            Self::Event(event, 0) => f.write_str(event),
-            Self::Event(event, status) => write!(f, "{event} (status {status})"),
-            Self::Failed(action, error) => write!(f, "cannot {} ({error:?})", action.name()),
-            Self::Completion(status) | Self::RetriesExceeded(status) => {
-                write!(f, "work completion: {status}")
-            }
-            Self::Violation(violation) => write!(f, "the peer broke the protocol ({violation})"),
-            Self::Refused(Refusal::NoMemory) => f.write_str("no memory for a message"),
-            Self::Refused(Refusal::Overrun) => f.write_str("the peer overran a congested port"),
-            Self::BadReply => f.write_str("the peer's reply is not usable"),
-            Self::Unanswered => f.write_str("the peer closed the stream without answering"),
-            Self::StreamEnded(None) => f.write_str("the peer closed the stream"),
-            Self::StreamEnded(Some(error)) => write!(f, "the stream ended ({error:?})"),
-            Self::HandshakeTimeout => f.write_str("the handshake timed out"),
-            Self::PeerTimeout => f.write_str("the peer is silent"),
-            Self::Replaced => f.write_str("the peer connected anew"),
-            Self::AddressMoved => f.write_str("the address moved to another device"),
-            Self::DeviceRemoved => f.write_str("the device was removed"),
-            Self::DeviceFailed => f.write_str("the device failed"),
-            Self::PortDown => f.write_str("the port went down"),
-            Self::AddressDown => f.write_str("the address has gone, or its interface is down"),
-            Self::PathSilent => f.write_str("the path is silent"),
-            Self::PathFailed => f.write_str("the path has failed"),
-            Self::PeerFailedOver => f.write_str("the peer has failed over"),
-            Self::PeerMoved => f.write_str("the peer has moved the connection"),
-            Self::PathWithdrawn => f.write_str("the path was withdrawn"),
-            Self::BetterPath => f.write_str("a better path is up"),
-            Self::Spreading => f.write_str("another path has fewer connections"),
-            Self::Reset => f.write_str("reset on request"),
-            Self::Cancelled => f.write_str("reset to stop a cancelled RDMA operation"),
-            Self::Closed => f.write_str("shutting down"),
-        }
-    }
-}
-
-/// How log lines name a connection.
-impl fmt::Display for ConnectionKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        core::fmt::Display::fmt(self, f)
-    }
-}
-
-/// How they name a path.
-impl fmt::Display for Path {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        core::fmt::Display::fmt(self, f)
-    }
-}
-
-/// How reports name an address.
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        core::fmt::Display::fmt(&self.ip, f)
-    }
-}
-
-/// Prints an address and a port.
-pub(super) struct Name(pub(super) core::net::SocketAddr);
-
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        core::fmt::Display::fmt(&self.0, f)
     }
 }
