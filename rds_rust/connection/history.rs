@@ -18,6 +18,9 @@ use kernel::{
     }, //
 };
 
+/// How many endings, and how many losses, are kept.
+const KEPT: usize = 4;
+
 /// The end of an attempt or a link.
 #[derive(Clone, Copy)]
 pub(crate) struct Ending {
@@ -49,17 +52,16 @@ pub(crate) struct Totals {
     pub(crate) connected: Option<Instant<Monotonic>>,
     /// The links that were up and have ended.
     pub(crate) drops: u64,
-    /// The end of the last of those.
-    pub(crate) last_drop: Option<Ending>,
 }
 
 /// What has become of a connection's attempts and links. Each is recorded at the time of the call.
 #[derive(Default)]
 pub(super) struct History {
-    /// The last few endings, the latest first.
-    endings: [Option<Ending>; 4],
+    /// The last few endings, the latest first. That of the last link stays however many attempts
+    /// fail, since it tells how an outage began.
+    endings: [Option<Ending>; KEPT],
     /// When the last few links were lost, which leaves out those that ended as planned.
-    losses: [Option<Instant<Monotonic>>; 4],
+    losses: [Option<Instant<Monotonic>>; KEPT],
     /// The rest.
     totals: Totals,
 }
@@ -84,12 +86,16 @@ impl History {
             told: None,
             was_up,
         });
+        let last_drop = self
+            .endings
+            .iter()
+            .position(|one| one.is_some_and(|one| one.was_up));
+        if !was_up && last_drop == Some(KEPT - 1) {
+            self.endings.swap(KEPT - 2, KEPT - 1);
+        }
         self.endings.rotate_right(1);
         self.endings[0] = ending;
-        if was_up {
-            self.totals.drops += 1;
-            self.totals.last_drop = ending;
-        }
+        self.totals.drops += u64::from(was_up);
         if was_up && !seen.is_planned() && !matches!(seen, Cause::Closed) {
             self.losses.rotate_right(1);
             self.losses[0] = ending.map(|ending| ending.time);
@@ -99,19 +105,26 @@ impl History {
     /// Takes in what the peer says of the last drop. Returns whether that is its first cause.
     pub(super) fn explain(&mut self, notice: Notice) -> bool {
         let is_news = |last: &&mut Ending| last.told.is_none() && last.seen.follows_from(notice);
-        let Some(last) = self.totals.last_drop.as_mut().filter(is_news) else {
+        let last = self.endings.iter_mut().flatten().find(|one| one.was_up);
+        let Some(last) = last.filter(is_news) else {
             return false;
         };
         last.told = Some(notice);
-        if let Some(listed) = self.endings.iter_mut().flatten().find(|one| one.was_up) {
-            *listed = *last;
-        }
         let was_lost = self.losses[0].is_some_and(|time| (time - last.time).is_zero());
         if was_lost && matches!(notice, Notice::Moved | Notice::Closed) {
             self.losses[0] = None;
             self.losses.rotate_left(1);
         }
         true
+    }
+
+    /// The end of the last link that was up.
+    pub(super) fn last_drop(&self) -> Option<Ending> {
+        self.endings
+            .iter()
+            .flatten()
+            .find(|one| one.was_up)
+            .copied()
     }
 
     /// See [`Totals`].

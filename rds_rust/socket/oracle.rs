@@ -70,7 +70,7 @@ pub(super) struct PathsRow {
 impl PathsRow {
     /// `transport` and `flags` are as in `rds_info_connection`.
     pub(super) fn new(info: &ConnectionInfo, transport: [u8; 16], flags: u8) -> Self {
-        let (history, last_drop) = (&info.history, info.history.last_drop);
+        let (history, last_drop) = (&info.history, info.last_drop);
         Self {
             local: mapped(info.key.local.ip),
             peer: mapped(info.key.peer.ip),

@@ -6,7 +6,10 @@
 
 use super::Locked;
 use crate::{
-    connection::history::Totals,
+    connection::history::{
+        Ending,
+        Totals, //
+    },
     proto::{
         address::{
             ConnectionKey,
@@ -54,6 +57,8 @@ pub(crate) struct ConnectionInfo {
     pub(crate) link: Option<LinkInfo>,
     /// What has become of its attempts and links.
     pub(crate) history: Totals,
+    /// The end of its last link.
+    pub(crate) last_drop: Option<Ending>,
 }
 
 /// What sockets and orphans have queued on a connection, and the peer has not acknowledged.
@@ -95,6 +100,7 @@ impl Locked<'_> {
             sending: link.is_some() && outbox.current().is_some(),
             link,
             history: state.history.totals(),
+            last_drop: state.history.last_drop(),
         }
     }
 

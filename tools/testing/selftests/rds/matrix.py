@@ -112,6 +112,7 @@ _NOT_ON_C_TCP = ("connecting.crossed", "monitor.wakes_poll_*", "sysctls.all_are_
 _ON_TCP = (
     *("sizes.*", "connecting.*", "congestion.wakes_blocking_send", "ipv6.*", "zero_copy.*"),
     *("reconnect.in_mid_stream", "reconnect.peer_restarts", "reconnect.congestion_*"),
+    "causes.reset_*",
 )
 
 # The options of tools/lab/run for each port. The last two name the pages of guests 1 and 2.
@@ -185,6 +186,7 @@ _ON_IWARP = (
     "bad_cookies.*_a_killed_client",
     "buffers.cancel_ends_writes_to_a_dead_peer",
     "buffers.status_of_*",
+    "causes.bad_cookie_*",
     "connecting.*",
     "credits.lone_message_waits_for_no_other",
     "interrupted.go_on_when_the_initiator_resets",
@@ -214,11 +216,13 @@ _ON_DEBUG = (
     "buffers.close_waits_for_writes_through_signals",
     "busy_poll.only_a_socket_that_asks_polls",
     "cancel.takes_one_destination_of_one_socket",
+    "causes.reset_*",
     "cgroups.peer_cannot_take_a_reader_past_its_limit",
     "closing.*",
     "congestion.close_clears_the_port",
     "congestion.wakes_blocking_send",
     "connecting.crossed",
+    "giving_up.amid_sends_*",
     "interrupted.go_on_when_the_initiator_resets",
     "ipv6.link_local_addresses",
     "local.*",
@@ -239,6 +243,8 @@ _ON_DEBUG = (
     "regions.killed_process_releases_its_pages",
     "regions.use_once_frees_itself",
     "sizes.large",
+    "sock_destroy.amid_calls",
+    "sock_diag.unload_*",
     "takeover.link_that_is_down_*",
     "transfers.silent_write_sends_no_message",
     "unload.throttled_with_the_peer_gone",

@@ -9,7 +9,7 @@ from conformance.pins import balanced
 from faults import connections, injection
 from faults.connections import Path
 from faults.kernel_log import KernelLog
-from lib import abi, check, device, lab, module, rdma, sockets, traffic
+from lib import abi, addresses, check, device, lab, module, rdma, sockets, traffic
 from lib.case import case
 from lib.config import any_fabric, native, two_kernels
 from lib.config import rdma as over_rdma
@@ -17,7 +17,8 @@ from lib.node import Link, Node
 
 USED = "the peer used a cookie that is stale or does not allow the access"
 REFUSED = "the peer refused a cookie that is stale or does not allow the access"
-UNROUTED = "203.0.113.1"
+# rdma_cm takes an IPv4 address that has no route to be on the link.
+UNROUTED = "2001:db8:ffff::1"
 
 
 def expect_drop(path: Path, cause: str) -> None:
@@ -89,9 +90,12 @@ def stale_cookie_is_in_both_logs(node: Node) -> None:
 
 @case(native, any_fabric, over_rdma, two_kernels)
 def removal_of_the_peers_device(node: Node) -> None:
+    """Failed attempts do not push the drop out of the report."""
     link = traffic.establish(node, node.link())
     if node.first:
         device.remove()
+        link.sock.sendto(b"", (node.peer_host, 9))
+        check.wait_until(lambda: "ENODEV" in "".join(connections.causes(link.path, "failed")[2:]))
         device.add()
     node.sync()
     traffic.establish(node, link)
@@ -102,11 +106,11 @@ def removal_of_the_peers_device(node: Node) -> None:
 
 @case(native, local=True)
 def missing_route_and_missing_host(node: Node) -> None:
-    sock = node.bind()
-    sock.sendto(b"", (UNROUTED, 4000))
-    cause = first_failure((node.host, UNROUTED, 0))
+    host = addresses.ipv6()
+    node.bind(host).sendto(b"", (UNROUTED, 4000))
+    cause = first_failure((host, UNROUTED, 0))
     check.that(cause.endswith("there is no route to the peer's network (ENETUNREACH)"), cause)
-    sock.sendto(b"", (lab.ABSENT, 4000))
+    node.bind().sendto(b"", (lab.ABSENT, 4000))
     cause = first_failure((node.host, lab.ABSENT, 0))
     check.that(not re.search(r"\d", cause), f"{cause!r} has no bare number")
 
