@@ -34,7 +34,7 @@ pub(crate) struct ReceiveState {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Session<Q> {
     /// Not 0, and different for each session that a connection key ever has.
-    pub(super) generation: u64,
+    pub(crate) generation: u64,
     /// What this end sends.
     pub(crate) outbox: Outbox<Q>,
     /// How much of that the peer has room for.

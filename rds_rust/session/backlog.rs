@@ -26,6 +26,7 @@ use crate::proto::{
 };
 use core::sync::atomic::{
     AtomicU32,
+    AtomicU64,
     Ordering::Relaxed, //
 };
 use kernel::{
@@ -66,6 +67,8 @@ pub(crate) struct Backlog {
     newest: AtomicU32,
     /// The one that a walk towards the oldest comes to next. That lock guards it too.
     next_visited: AtomicU32,
+    /// The generation of the last session whose loss its sender was told of. That lock guards it too.
+    lost_with: AtomicU64,
 }
 
 impl Backlog {
@@ -80,6 +83,7 @@ impl Backlog {
             asked: Total::default(),
             newest: AtomicU32::new(NONE),
             next_visited: AtomicU32::new(NONE),
+            lost_with: AtomicU64::new(0),
         };
         Ok(Arc::new(this, GFP_KERNEL_ACCOUNT)?)
     }
@@ -166,9 +170,11 @@ impl Place {
         core::ptr::eq(&*self.backlog, backlog)
     }
 
-    /// See [`Sender::lost`].
-    pub(super) fn report_loss(&self) {
-        self.backlog.sender.lost();
+    /// Calls [`Sender::lost`], once for the session that has this `generation`.
+    pub(super) fn report_loss(&self, generation: u64) {
+        if self.backlog.lost_with.swap(generation, Relaxed) != generation {
+            self.backlog.sender.lost();
+        }
     }
 
     /// Gives up the place of a message that was never queued.

@@ -270,6 +270,7 @@ impl<O: Attached> Session<O> {
     /// Drops the next few messages of a connection that will never have a link again, and tells
     /// their senders. Returns whether any is left.
     pub(crate) fn discard(&mut self) -> bool {
+        let generation = self.protocol.generation;
         let outbox = &mut self.protocol.outbox;
         let mut released = Released::new(&mut self.protocol.allowance);
         for _ in 0..CANCEL_BUDGET {
@@ -278,7 +279,7 @@ impl<O: Attached> Session<O> {
             };
             if let Some(place) = message.body.place() {
                 // This comes first, so that a sender who is woken for the room finds the error.
-                place.report_loss();
+                place.report_loss(generation);
                 self.counters.add(Counter::SendDropRemoved, message.count());
             }
             released.finish(outbox, message, Status::Dropped);

@@ -128,8 +128,9 @@ def tells_each_socket_that_loses_messages(node: Node) -> None:
     host, log, counters = addresses.fresh(), KernelLog(), info.Counters()
     full, other, closed, spared = (to_the_absent(node, host, 64 * abi.KIB) for _ in range(4))
     path, name = full.path, closed.sock.getsockname()
-    for index in range(64):
-        traffic.send_one(full, bytes(abi.KIB))
+    # They take so many steps to drop that the waiting sender wakes before the last.
+    for index in range(1024):
+        traffic.send_one(full, bytes(64))
         traffic.send_one(other if index % 2 else closed, b"small")
     traffic.send_one(spared, b"cancelled")
     sockets.cancel(spared.sock, spared.peer)
@@ -148,8 +149,8 @@ def tells_each_socket_that_loses_messages(node: Node) -> None:
     errors = [sockets.take_error(link.sock) for link in (full, other, spared)]
     check.equal(errors, ["success", "EHOSTUNREACH", "success"], "pending errors")
     check.that(not any(sockets.has_unacknowledged(each.sock) for each in (full, other)), "none")
-    check.equal((counters["conn_removed"], counters["send_drop_removed"]), (1, 128), "counts")
-    line = f"{connections.name(path)}: removed on request, with 128 unacknowledged messages"
+    check.equal((counters["conn_removed"], counters["send_drop_removed"]), (1, 2048), "counts")
+    line = f"{connections.name(path)}: removed on request, with 2048 unacknowledged messages"
     check.that(log.lines_with(line), f"the log has {line!r}")
     with check.fails(ENOENT, "a second removal"):
         remove(ends(path))
