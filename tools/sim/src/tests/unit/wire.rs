@@ -226,7 +226,7 @@ fn native_layouts_stay_as_released() {
 fn a_greeting_ends_with_the_features() {
     let mut rig = Rig::accepting(Mode::Native);
     rig.feed(&greeting_frame(GREETING)).unwrap();
-    assert_eq!(rig.transmit()[0].1[40..], hex("00004000 0000001f"));
+    assert_eq!(rig.transmit()[0].1[40..], hex("00004000 0000003f"));
 
     for (features, origin) in [
         ("00000000", Origin::Unproven),

@@ -9,14 +9,15 @@ from conformance.pins import balanced
 from faults import connections, injection
 from faults.connections import Path
 from faults.kernel_log import KernelLog
-from lib import abi, addresses, check, device, lab, module, rdma, sockets, traffic
+from lib import abi, addresses, check, device, lab, module, rdma, sockets, sysctl, traffic, wire
 from lib.case import case
-from lib.config import any_fabric, native, two_kernels
+from lib.config import against_c, any_fabric, native, rxe, two_kernels
 from lib.config import rdma as over_rdma
 from lib.node import Link, Node
 
 USED = "the peer used a cookie that is stale or does not allow the access"
 REFUSED = "the peer refused a cookie that is stale or does not allow the access"
+FLUSHED = "the device ended the link: the peer has closed it, or used a stale cookie"
 # rdma_cm takes an IPv4 address that has no route to be on the link.
 UNROUTED = "2001:db8:ffff::1"
 
@@ -102,6 +103,39 @@ def removal_of_the_peers_device(node: Node) -> None:
     expect_drop(
         link.path, "the device was removed" if node.first else "the peer's device was removed"
     )
+
+
+@case(native)
+def silence_in_one_direction(node: Node) -> None:
+    """Guest 2 has nothing to send, and so notices nothing."""
+    if node.first:
+        sysctl.put("peer_timeout_ms", 500)
+    link = traffic.establish(node, node.fresh_link())
+    check.wait_until(lambda: not sockets.has_unacknowledged(link.sock))
+    node.sync()
+    if node.first:
+        with wire.cut():
+            traffic.send_one(link, b"late")
+            expect_drop(link.path, "the peer is silent")
+    else:
+        traffic.receive_one(link, b"late")
+        expect_drop(link.path, "the peer heard nothing from this node")
+
+
+@case(against_c, rxe)
+@balanced
+def stale_cookie_of_a_c_peer(node: Node) -> None:
+    """Neither rxe nor the peer says why, so the owner can only name the possibilities."""
+    link, buffer = traffic.establish(node, node.fresh_link()), rdma.Buffer(abi.PAGE)
+    if node.rust:
+        free(link, rdma.offer(link, buffer.span()))
+        node.tell()
+        expect_drop(link.path, FLUSHED)
+    else:
+        cookie = rdma.take_offer(link)
+        node.hear()
+        rdma.Transfer(cookie, [buffer.span()], abi.RDMA_WRITE | abi.RDMA_NOTIFY_ME).send(link)
+        rdma.statuses(link.sock)
 
 
 @case(native, local=True)
