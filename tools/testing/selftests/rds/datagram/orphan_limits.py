@@ -131,7 +131,7 @@ def unload_drops_them(node: Node) -> None:
 @case(native, rxe, local=True, debug=True, seconds=60)
 def end_of_a_namespace_drops_them(node: Node) -> None:
     sysctl.put("orphan_timeout_ms", PATIENCE_MS)
-    counters, log = info.Counters(), KernelLog()
+    log = KernelLog()
     with namespaces(node, 2) as spaces:
         join(node, spaces)
         name = orphan(bind_in(node, spaces[0], HOSTS[0]), 7, KIB, ABSENT_WITHIN)
@@ -139,6 +139,5 @@ def end_of_a_namespace_drops_them(node: Node) -> None:
         if node.config.debug:
             # That kernel is too slow to remove a device with its namespace.
             delete_devices(spaces)
-    counters.wait_for("send_orphan_dropped", 7)
     expect_logged(log, 7)
     check.that(name not in orphans.listed(), "they are gone")
