@@ -8,6 +8,7 @@ import shutil
 import socket
 import struct
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 SHARE = Path.cwd()
@@ -23,6 +24,22 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def counters() -> dict[str, int]:
+    """Those of the whole guest. C's are global, and rds_rust's are each namespace's own."""
+    total = Counter(_own_counters())
+    for namespace in Path("/run/netns").glob("*") if Path("/sys/module/rds_rust").exists() else ():
+        with open("/proc/thread-self/ns/net") as home, namespace.open() as other:
+            _enter(other.fileno())
+            total.update(_own_counters())
+            _enter(home.fileno())
+    return total
+
+
+def _enter(namespace: int) -> None:
+    if _libc.setns(namespace, 0) < 0:
+        raise OSError(ctypes.get_errno(), "cannot enter a network namespace")
+
+
+def _own_counters() -> dict[str, int]:
     # socket.getsockopt() reads at most 1 KiB.
     records = ctypes.create_string_buffer(_COUNTER.size * _MAX_COUNTERS)
     length = ctypes.c_uint(len(records))
