@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := rds_rust.o
-rds_rust-y := rds_rust/lib.o $(addprefix rds_rust/sys/,shim.o shim_rdma.o shim_tcp.o)
+rds_rust-y := rds_rust/lib.o $(addprefix rds_rust/sys/,shim.o shim_diag.o shim_rdma.o shim_tcp.o)
 
 # Rust is the shim's only caller, and takes its declarations from the definitions.
 ccflags-remove-y := -Wmissing-prototypes -Wmissing-declarations
@@ -55,7 +55,7 @@ quiet_cmd_rds_bindgen = BINDGEN $@
 	-o $@ -- $(rds-bindgen-cflags)
 
 $(obj)/$(rds-bindings): rds-bindgen-cflags += \
-	$(addprefix -include $(src)/rds_rust/sys/,shim_rdma.c shim_tcp.c)
+	$(addprefix -include $(src)/rds_rust/sys/,shim_diag.c shim_rdma.c shim_tcp.c)
 $(obj)/$(rds-bindings): $(src)/rds_rust/sys/shim.c $(src)/rds_rust/sys/bindgen_parameters FORCE
 	$(call if_changed_dep,rds_bindgen)
 

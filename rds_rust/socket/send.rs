@@ -251,6 +251,7 @@ fn send_when_admitted(
     if flags & !(ACCEPTED_FLAGS | MSG_ZEROCOPY) != 0 {
         return Err(EOPNOTSUPP);
     }
+    // This comes first, since destroying a socket also clears its default destination.
     socket.check_alive()?;
     let (binding, to) = names::destination(socket, outgoing.name())?;
     let mut limit = socket.sock.send_limit();

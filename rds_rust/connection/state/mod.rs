@@ -3,16 +3,18 @@
 //! What a connection's spinlock guards. Only the methods of [`Locked`] reach it.
 //!
 //! Those in this file serve the link's handlers, those in [`sending`] senders, and those in
-//! [`phases`] the worker.
+//! [`phases`] and [`ending`] the worker.
 
+mod ending;
 mod phases;
 mod placed;
 mod report;
 mod sending;
+mod service;
 
+pub(super) use ending::Ended;
 pub(super) use phases::{
     Answer,
-    Ended,
     Next, //
 };
 pub(crate) use placed::{
@@ -24,6 +26,7 @@ pub(crate) use report::{
     MessageList,
     QueueInfo, //
 };
+pub(super) use service::Service;
 
 use super::{
     history::History,
@@ -34,27 +37,19 @@ use crate::{
     proto::{
         congestion::Groups,
         lifecycle::{
-            Demand,
             Lifecycle,
             Phase, //
         },
         link::TICK,
         path::Joined,
-        session::ReceiveState,
         Role, //
     },
-    session::{
-        congestion::Map,
-        delivery::Batch, //
-    },
+    session::delivery::Batch,
     stats::{
         Counter,
         Counters, //
     },
-    sys::{
-        compat::EISCONN,
-        lock::BhBackend, //
-    },
+    sys::lock::BhBackend,
     time,
     transport::{
         Cause,
@@ -70,7 +65,7 @@ use crate::{
     }, //
 };
 use kernel::{
-    prelude::*,
+    alloc::KBox,
     sync::lock::Guard,
     time::{
         Delta,
@@ -79,17 +74,6 @@ use kernel::{
     }, //
 };
 use placed::Placed;
-
-/// Whether a connection makes and accepts links.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Service {
-    /// It does.
-    Open,
-    /// It does not for now.
-    Suspended,
-    /// It never will again.
-    Closed,
-}
 
 /// The changing part of a connection.
 ///
@@ -284,84 +268,6 @@ impl<'a> Locked<'a> {
         if self.state.lifecycle.port_came_up(time::now()) {
             self.connection.work.run_now();
         }
-    }
-
-    /// Opens, suspends or closes the connection. One that is closed stays so.
-    pub(super) fn set_service(&mut self, service: Service) {
-        if self.state.service == Service::Closed {
-            return;
-        }
-        self.state.service = service;
-        let has_work = match service {
-            Service::Open => self.state.session.demand() == Demand::Pending,
-            Service::Suspended | Service::Closed => {
-                self.fail(Cause::Closed);
-                self.state.pending.has_request()
-            }
-        };
-        if has_work {
-            self.connection.work.run_now();
-        }
-    }
-
-    /// Sets how far the peer's messages have been delivered. It precedes the first link.
-    pub(super) fn set_receive_state(&mut self, sequence: ReceiveState) {
-        self.state.session.protocol_mut().resume(sequence);
-    }
-
-    /// How far they have been, if the connection is down and nothing waits in it.
-    pub(super) fn idle_state(&self) -> Option<ReceiveState> {
-        let state = &*self.state;
-        let is_idle = state.lifecycle.phase() == Phase::Down
-            // Whoever is giving it up also takes it out of the table.
-            && !self.is_closed()
-            && state.session.outbox().is_empty()
-            // A message that could not be queued has yet to give its room back.
-            && state.session.protocol().allowance.usage().1 == 0
-            && !state.pending.has_request();
-        is_idle.then(|| state.session.protocol().receive_state())
-    }
-
-    /// Like [`Self::idle_state`], and closes the connection if so. Sockets may keep it for long,
-    /// so its session is freed.
-    pub(super) fn close_if_idle(&mut self) -> Option<ReceiveState> {
-        let sequence = self.idle_state()?;
-        self.set_service(Service::Closed);
-        (self.state.session, self.state.placed) =
-            (Session::new(self.connection.counters.clone()), None);
-        Some(sequence)
-    }
-
-    /// Closes a connection that has no link, whatever waits in it. Fails with `ENOENT` if it is
-    /// closed already, and with `EISCONN` if messages can flow.
-    pub(super) fn close_if_down(&mut self) -> Result {
-        if self.is_closed() {
-            return Err(ENOENT);
-        } else if self.is_up() || !self.connection.has_links() {
-            return Err(EISCONN);
-        }
-        self.set_service(Service::Closed);
-        Ok(())
-    }
-
-    /// See [`Session::discard`]. The worker has stopped.
-    pub(super) fn discard(&mut self) -> bool {
-        self.state.session.discard()
-    }
-
-    /// Follows that. It forgets the peer's ports and paths, and returns how far it has received.
-    pub(super) fn forget_peer(&mut self) -> ReceiveState {
-        self.state.placed = None;
-        let session = &mut self.state.session;
-        session.provide_peer_map(Map::new(KVec::new()));
-        session.protocol_mut().outbox.trim();
-        session.protocol().receive_state()
-    }
-
-    /// Whether it has been closed, so that another connection may have its key.
-    #[inline(always)]
-    pub(super) fn is_closed(&self) -> bool {
-        self.state.service == Service::Closed
     }
 
     /// Has the link, if there is one, report these groups of local ports.

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0
-"""NETLINK_SOCK_DIAG for AF_RDS, written from the layouts in Documentation/monitoring.rst."""
+"""NETLINK_SOCK_DIAG for AF_RDS, with the layouts of rds_diag.h written a second time."""
 
 import ipaddress
 import os
