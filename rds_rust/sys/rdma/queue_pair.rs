@@ -441,7 +441,7 @@ impl<H: Handler> QueuePair<H> {
     }
 
     /// Whether the device has said that it refused a key, a range or a kind of access of the peer's.
-    /// Adapters do, siw at times, and rxe never.
+    /// siw does so only for some.
     ///
     /// Context: any.
     pub(crate) fn has_refused_access(&self) -> bool {

@@ -125,9 +125,7 @@ impl fmt::Display for Cause {
             Self::RetriesExceeded(status) => {
                 return write!(f, "the peer's device did not answer ({status})")
             }
-            Self::Flushed => {
-                "the device ended the link: the peer has closed it, or used a stale cookie"
-            }
+            Self::Flushed => "the device ended the link, as it does when the peer disconnects",
             Self::CookieRefused => told(Notice::RefusedCookie),
             Self::BadCookie => told(Notice::UsedBadCookie),
             Self::Told(notice) => told(notice),

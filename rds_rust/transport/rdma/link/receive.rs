@@ -98,6 +98,8 @@ impl<E: Events> Link<E> {
     #[cold]
     pub(super) fn cause(&self) -> Option<Cause> {
         Some(match self.qp.failure()? {
+            // A receive has that status at the end that has refused.
+            failure if failure.is_remote_access() && failure.slot.is_none() => Cause::BadCookie,
             failure if failure.is_remote_access() => Cause::CookieRefused,
             failure if failure.is_silence() => Cause::RetriesExceeded(failure.text()),
             _ if self.qp.has_refused_access() => Cause::BadCookie,

@@ -17,7 +17,6 @@ from lib.node import Link, Node
 
 USED = "the peer used a cookie that is stale or does not allow the access"
 REFUSED = "the peer refused a cookie that is stale or does not allow the access"
-FLUSHED = "the device ended the link: the peer has closed it, or used a stale cookie"
 # rdma_cm takes an IPv4 address that has no route to be on the link.
 UNROUTED = "2001:db8:ffff::1"
 
@@ -70,7 +69,7 @@ def free(link: Link, cookie: int) -> None:
 @case(native, over_rdma, debug=True)
 @balanced
 def bad_cookie_of_each_kind(node: Node) -> None:
-    """rxe tells only the initiator. siw tells the owner of a bad range, and often neither."""
+    """rxe tells both ends. siw tells the owner of a bad range, and often neither."""
     misuse(node, abi.RDMA_WRITE, 0, free)
     misuse(node, abi.RDMA_READ, 0, free)
     misuse(node, abi.RDMA_WRITE, 1, lambda *_: None)
@@ -125,12 +124,12 @@ def silence_in_one_direction(node: Node) -> None:
 @case(against_c, rxe)
 @balanced
 def stale_cookie_of_a_c_peer(node: Node) -> None:
-    """Neither rxe nor the peer says why, so the owner can only name the possibilities."""
+    """The peer sends no notice, so the owner has only its device's word."""
     link, buffer = traffic.establish(node, node.fresh_link()), rdma.Buffer(abi.PAGE)
     if node.rust:
         free(link, rdma.offer(link, buffer.span()))
         node.tell()
-        expect_drop(link.path, FLUSHED)
+        expect_drop(link.path, USED)
     else:
         cookie = rdma.take_offer(link)
         node.hear()
