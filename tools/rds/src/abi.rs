@@ -42,6 +42,10 @@ pub(crate) const CMSG_RDMA_DEST: c_int = 2;
 pub(crate) const CMSG_RDMA_MAP: c_int = 3;
 pub(crate) const CMSG_RDMA_STATUS: c_int = 4;
 pub(crate) const CMSG_CONG_UPDATE: c_int = 5;
+pub(crate) const CMSG_ATOMIC_FADD: c_int = 6;
+pub(crate) const CMSG_ATOMIC_CSWP: c_int = 7;
+pub(crate) const CMSG_ZCOPY_COOKIE: c_int = 12;
+pub(crate) const CMSG_ZCOPY_COMPLETION: c_int = 13;
 
 pub(crate) const RDMA_READWRITE: u64 = 0x01;
 pub(crate) const RDMA_FENCE: u64 = 0x02;
@@ -57,37 +61,41 @@ pub(crate) const STATUS_DROPPED: i32 = 3;
 
 #[repr(C)]
 pub(crate) struct Iovec {
-    pub addr: u64,
-    pub bytes: u64,
+    pub(crate) addr: u64,
+    pub(crate) bytes: u64,
 }
 
 #[repr(C)]
 pub(crate) struct GetMrArgs {
-    pub vec: Iovec,
-    pub cookie_addr: u64,
-    pub flags: u64,
+    pub(crate) vec: Iovec,
+    pub(crate) cookie_addr: u64,
+    pub(crate) flags: u64,
 }
 
 #[repr(C)]
 pub(crate) struct FreeMrArgs {
-    pub cookie: u64,
-    pub flags: u64,
+    pub(crate) cookie: u64,
+    pub(crate) flags: u64,
 }
 
 #[repr(C)]
 pub(crate) struct RdmaArgs {
-    pub cookie: u64,
-    pub remote_vec: Iovec,
-    pub local_vec_addr: u64,
-    pub nr_local: u64,
-    pub flags: u64,
-    pub user_token: u64,
+    pub(crate) cookie: u64,
+    pub(crate) remote_vec: Iovec,
+    pub(crate) local_vec_addr: u64,
+    pub(crate) nr_local: u64,
+    pub(crate) flags: u64,
+    pub(crate) user_token: u64,
 }
 
 #[repr(C)]
-pub(crate) struct RdmaNotify {
-    pub user_token: u64,
-    pub status: i32,
+pub(crate) struct AtomicArgs {
+    pub(crate) cookie: u64,
+    pub(crate) local_addr: u64,
+    pub(crate) remote_addr: u64,
+    pub(crate) operands: [u64; 4],
+    pub(crate) flags: u64,
+    pub(crate) user_token: u64,
 }
 
 /// A value that the kernel is given as bytes.
@@ -108,6 +116,12 @@ unsafe impl Plain for FreeMrArgs {}
 unsafe impl Plain for GetMrArgs {}
 // SAFETY: It is seven `u64`.
 unsafe impl Plain for RdmaArgs {}
+// SAFETY: It is nine `u64`.
+unsafe impl Plain for AtomicArgs {}
+// SAFETY: An integer has no padding.
+unsafe impl Plain for u32 {}
+// SAFETY: An integer has no padding.
+unsafe impl Plain for u64 {}
 
 /// Turns a system call's -1 into its error.
 pub(crate) fn check<T: Default + PartialOrd>(result: T) -> io::Result<T> {

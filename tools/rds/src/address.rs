@@ -2,10 +2,10 @@
 
 //! Resolving names to socket addresses.
 
-use socket2::{SockAddr, SockAddrStorage};
+use socket2::SockAddr;
 use std::{
     io,
-    net::{SocketAddr, ToSocketAddrs},
+    net::{SocketAddr, SocketAddrV6, ToSocketAddrs},
     slice,
 };
 
@@ -29,21 +29,27 @@ pub(crate) fn first(name: impl ToSocketAddrs) -> io::Result<SockAddr> {
     address.map(SockAddr::from).ok_or_else(no_address)
 }
 
-fn no_address() -> io::Error {
+pub(crate) fn no_address() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidInput, "the name has no address")
-}
-
-/// Room for an address that the kernel fills in.
-pub(crate) fn empty() -> SockAddr {
-    let storage = SockAddrStorage::zeroed();
-    let size = storage.size_of();
-    // SAFETY: All of the storage is initialized. Its family is `AF_UNSPEC`, which has no layout.
-    unsafe { SockAddr::new(storage, size) }
 }
 
 /// Fails if the kernel wrote neither an IPv4 nor an IPv6 address.
 pub(crate) fn from_kernel(address: &SockAddr) -> io::Result<SocketAddr> {
     Ok(address.as_socket().ok_or(io::ErrorKind::InvalidData)?)
+}
+
+/// What a receive has stored for either family, or `None` if it has stored nothing.
+pub(crate) fn sender(stored: &libc::sockaddr_in6) -> Option<SocketAddr> {
+    let (port, flow) = (u16::from_be(stored.sin6_port), stored.sin6_flowinfo);
+    match stored.sin6_family.into() {
+        // A `sockaddr_in` has its address where the other has its flow label.
+        libc::AF_INET => Some((flow.to_ne_bytes(), port).into()),
+        libc::AF_INET6 => {
+            let ip = stored.sin6_addr.s6_addr.into();
+            Some(SocketAddrV6::new(ip, port, flow, stored.sin6_scope_id).into())
+        }
+        _ => None,
+    }
 }
 
 /// The address as the value of a socket option.
@@ -61,10 +67,13 @@ mod tests {
         for (text, size) in [("192.0.2.1:258", 16), ("[fe80::1%7]:258", 28)] {
             let address = first(text).unwrap();
             assert_eq!(from_kernel(&address).unwrap(), text.parse().unwrap());
+            // SAFETY: A `SockAddr` has initialized and aligned storage for any family.
+            let stored = unsafe { &*address.as_ptr().cast() };
+            assert_eq!(sender(stored), text.parse().ok());
             let bytes = as_bytes(&address);
             assert_eq!((bytes.len(), &bytes[2..4]), (size, &[1, 2][..]));
         }
-        assert!(from_kernel(&empty()).is_err());
+        assert!(from_kernel(&SockAddr::unix("/").unwrap()).is_err());
     }
 
     #[test]

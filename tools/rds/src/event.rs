@@ -2,15 +2,25 @@
 
 //! What a socket receives.
 
-use crate::{abi, Buffer, Cookie, TransferId};
-use std::{error::Error, fmt, io, net::SocketAddr};
+use crate::{Buffer, Cookie, FailedTransfer, TransferError, TransferId};
+use std::{io, net::SocketAddr};
 
 /// The result of [`RdsSocket::recv_event`](crate::RdsSocket::recv_event).
+///
+/// ```no_run
+/// # fn f(socket: rds::RdsSocket) -> std::io::Result<()> {
+/// match socket.recv_event(&mut [0; 64])? {
+///     rds::Event::Datagram(datagram) => println!("{} has written", datagram.from),
+///     rds::Event::Completion(completion) => completion.result?,
+///     rds::Event::Uncongested(ports) => println!("try {ports:?} again"),
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub enum Event {
     /// A datagram arrived.
     Datagram(Datagram),
-    /// An RDMA transfer that this socket started has ended.
+    /// A transfer, an atomic or a zero-copy send that this socket started has ended.
     Completion(Completion),
     /// A port that refused a send may have room again.
     Uncongested(PortSet),
@@ -32,6 +42,17 @@ impl Event {
 }
 
 /// A datagram whose bytes are in the caller's buffer.
+///
+/// ```no_run
+/// # fn f(socket: rds::RdsSocket) -> std::io::Result<()> {
+/// let mut payload = [0; 64];
+/// if let rds::Event::Datagram(rds::Datagram { length, from, .. }) =
+///     socket.recv_event(&mut payload)?
+/// {
+///     socket.send_to(&payload[..length], from)?;
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Datagram {
     /// The number of bytes stored.
@@ -44,7 +65,21 @@ pub struct Datagram {
     pub cookie: Option<Cookie>,
 }
 
-/// The end of an RDMA transfer.
+/// The end of a transfer, an atomic or a zero-copy send.
+///
+/// If that had several buffers, each comes back in a completion of its own. Those have the same id
+/// and result, and the order of the buffers.
+///
+/// ```no_run
+/// # fn f(socket: rds::RdsSocket) -> std::io::Result<()> {
+/// if let rds::Event::Completion(rds::Completion { result, buffer: filled, .. }) =
+///     socket.recv_event(&mut [])?
+/// {
+///     result?;
+///     println!("{:?}", &filled[..16]);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Completion {
     /// What starting it returned.
@@ -55,94 +90,28 @@ pub struct Completion {
     pub buffer: Buffer,
 }
 
-/// What is inside the `io::Error` with which `recv` and `recv_from` report a failed transfer.
-///
-/// The socket is still usable, and the next receive goes on with whatever came after it.
+/// Ports modulo 64, so it may also hold ports that are still congested.
 ///
 /// ```no_run
-/// # fn receive(socket: rds::RdsSocket, reply: &mut [u8]) -> std::io::Result<()> {
-/// match socket.recv_from(reply) {
-///     Ok((length, peer)) => println!("{length} bytes from {peer}"),
-///     Err(error) => {
-///         let failed: rds::FailedTransfer = error.downcast()?;
-///         println!("{:?}: {}", failed.id, failed.error);
-///     }
-/// }
+/// # fn f(peer: std::net::SocketAddr) -> std::io::Result<()> {
+/// let is_clear = |ports: rds::PortSet| ports.contains(peer.port());
 /// # Ok(()) }
 /// ```
-#[derive(Debug)]
-pub struct FailedTransfer {
-    /// What starting it returned.
-    pub id: TransferId,
-    /// Its status.
-    pub error: TransferError,
-    /// Its local memory, which the device has let go of.
-    pub buffer: Buffer,
-}
-
-impl fmt::Display for FailedTransfer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (transfer {})", self.error, self.id.0)
-    }
-}
-
-impl Error for FailedTransfer {}
-
-impl From<FailedTransfer> for io::Error {
-    /// No kind is one that a caller would retry without a look, as it does `Interrupted`.
-    fn from(failed: FailedTransfer) -> Self {
-        match failed.error {
-            TransferError::Dropped => Self::new(io::ErrorKind::ConnectionAborted, failed),
-            _ => Self::other(failed),
-        }
-    }
-}
-
-/// Why an RDMA transfer failed. Any part of the data may have moved, and its datagram may not have
-/// arrived.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TransferError {
-    /// The peer refused the cookie or the range.
-    RemoteAccess,
-    /// The sender cancelled it.
-    Cancelled,
-    /// The connection dropped, and the transfer could not go on over the next link.
-    Dropped,
-    /// Anything else.
-    Other,
-}
-
-impl TransferError {
-    pub(crate) fn check(status: i32) -> Result<(), Self> {
-        match status {
-            abi::STATUS_SUCCESS => Ok(()),
-            abi::STATUS_REMOTE_ERROR => Err(Self::RemoteAccess),
-            abi::STATUS_CANCELED => Err(Self::Cancelled),
-            abi::STATUS_DROPPED => Err(Self::Dropped),
-            _ => Err(Self::Other),
-        }
-    }
-}
-
-impl fmt::Display for TransferError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::RemoteAccess => "the peer refused the RDMA transfer",
-            Self::Cancelled => "the RDMA transfer was cancelled",
-            Self::Dropped => "the connection dropped during the RDMA transfer",
-            Self::Other => "the RDMA transfer failed",
-        })
-    }
-}
-
-impl Error for TransferError {}
-
-/// Ports modulo 64, so it may also hold ports that are still congested.
 #[derive(Clone, Copy, Debug)]
 pub struct PortSet(pub(crate) u64);
 
 impl PortSet {
     /// Whether a send to `port` is worth trying again.
+    ///
+    /// ```no_run
+    /// # fn f(socket: rds::RdsSocket, peer: std::net::SocketAddr) -> std::io::Result<()> {
+    /// if let rds::Event::Uncongested(ports) = socket.recv_event(&mut [])? {
+    ///     if ports.contains(peer.port()) {
+    ///         socket.send_to(b"again", peer)?;
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub fn contains(self, port: u16) -> bool {
         self.0 & (1 << (port % 64)) != 0
     }

@@ -14,30 +14,46 @@
 //! ```
 //!
 //! For RDMA, one side offers a [`Buffer`] with [`RdsSocket::send_with_region`]. The other finds
-//! a [`Cookie`] on the datagram and passes it to [`RdsSocket::send_with_transfer`]. A transfer that
-//! fails is reported by the next receive: as a [`Completion`], or as a [`FailedTransfer`].
+//! a [`Cookie`] on the datagram and passes it to [`RdsSocket::send_with_transfer`] or
+//! [`RdsSocket::send_with_atomic`]. A transfer that fails is reported by the next receive: as a
+//! [`Completion`], or as a [`FailedTransfer`].
 //!
 //! [`info`] lists the kernel's connections, sockets and queues, and [`paths`] gives connections
 //! other ways to their peers. With the feature `tokio`,
 //! `rds::tokio::RdsSocket` is the same socket for asynchronous code.
 
+// tests/examples.rs takes each `pub` item for a public one.
+#![warn(unreachable_pub)]
+
 mod abi;
 mod address;
+mod atomic;
+mod batch;
 mod buffer;
+mod error;
 mod event;
+mod in_flight;
 pub mod info;
 mod message;
+mod notifications;
+mod options;
 pub mod paths;
-mod rdma;
+mod receive;
+mod region;
 mod reset;
+mod send;
+mod slice;
 mod socket;
 #[cfg(feature = "tokio")]
 pub mod tokio;
-#[cfg(feature = "tokio")]
-mod wakeups;
+mod transfer;
 
+pub use atomic::{Atomic, AtomicOperation};
 pub use buffer::Buffer;
-pub use event::{Completion, Datagram, Event, FailedTransfer, PortSet, TransferError};
-pub use rdma::{Cookie, Direction, Refused, Region, Transfer, TransferId};
+pub use error::{is_congestion, FailedTransfer, Refused, TransferError};
+pub use event::{Completion, Datagram, Event, PortSet};
+pub use region::{Cookie, Region};
 pub use reset::reset_connection;
-pub use socket::{is_congestion, RdsSocket, Transport};
+pub use slice::{Buffers, Slice};
+pub use socket::{RdsSocket, Transport};
+pub use transfer::{Direction, Transfer, TransferId};

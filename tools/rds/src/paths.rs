@@ -22,15 +22,27 @@
 use crate::{
     abi,
     info::snapshot::{self, Form, Parse, Record, Source},
-    socket, Transport,
+    options, socket, Transport,
 };
 use libc::c_int;
 use std::{io, iter, net::IpAddr, time::Duration};
 
 /// The most alternates that an address can have.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// let can_grow = |group: &rds::paths::Group| group.alternates.len() < rds::paths::MAX_ALTERNATES;
+/// # Ok(()) }
+/// ```
 pub const MAX_ALTERNATES: usize = 3;
 
 /// What the connections of a local address may use besides that.
+///
+/// ```no_run
+/// # fn f() -> Result<(), Box<dyn std::error::Error>> {
+/// let group = rds::paths::Group { address: "192.0.2.1".parse()?, alternates: vec![], tcp: true };
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
     /// The address that programs bind to.
@@ -42,6 +54,15 @@ pub struct Group {
 }
 
 /// One way to a peer.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// for status in rds::paths::statuses()? {
+///     let rds::paths::Path { local, peer, .. } = status.path;
+///     println!("{local} to {peer}");
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Path {
@@ -54,6 +75,12 @@ pub struct Path {
 }
 
 /// What a path's probes have shown.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// let all_up = rds::paths::statuses()?.iter().all(|each| each.state == rds::paths::State::Up);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     /// No link can be made on it.
@@ -65,6 +92,13 @@ pub enum State {
 }
 
 /// One path of a connection.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// let active: Option<rds::paths::Status> =
+///     rds::paths::statuses()?.into_iter().find(|each| each.is_active);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Status {
@@ -87,6 +121,14 @@ pub struct Status {
 }
 
 /// A change of a connection's path.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// for rds::paths::Switch { to, cause, .. } in rds::paths::switches()? {
+///     println!("to {}: {cause}", to.peer);
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Switch {
@@ -110,8 +152,15 @@ pub struct Switch {
 /// This needs `CAP_NET_ADMIN`. It fails with `EADDRNOTAVAIL` if an address is not of this network
 /// namespace, with `EINVAL` if one is repeated, loopback or link-local, and with `E2BIG` for more
 /// than [`MAX_ALTERNATES`].
+///
+/// ```no_run
+/// # fn f() -> Result<(), Box<dyn std::error::Error>> {
+/// let (address, other) = ("192.0.2.1".parse()?, "198.51.100.1".parse()?);
+/// rds::paths::set(&rds::paths::Group { address, alternates: vec![other], tcp: false })?;
+/// # Ok(()) }
+/// ```
 pub fn set(group: &Group) -> io::Result<()> {
-    socket::set_option(&socket::open()?, abi::PATH_GROUPS, &request(group))
+    options::set(&socket::open()?, abi::PATH_GROUPS, &request(group))
 }
 
 fn request(group: &Group) -> Vec<u8> {
@@ -130,6 +179,12 @@ fn request(group: &Group) -> Vec<u8> {
 }
 
 /// What is set in the caller's network namespace.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// let may_use_tcp = rds::paths::groups()?.iter().any(|group| group.tcp);
+/// # Ok(()) }
+/// ```
 pub fn groups() -> io::Result<Vec<Group>> {
     take(abi::PATH_GROUPS, |record| {
         let (flags, count) = (record.u32()?, record.u32()?);
@@ -142,6 +197,12 @@ pub fn groups() -> io::Result<Vec<Group>> {
 }
 
 /// The paths of each connection for which either end has set any, from the best to the worst.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// let causes = rds::paths::statuses()?.into_iter().filter_map(|each| each.cause);
+/// # Ok(()) }
+/// ```
 pub fn statuses() -> io::Result<Vec<Status>> {
     take(abi::INFO_PATHS, |record| {
         let ((connection, tos), (path, _)) = (ends(record)?, ends(record)?);
@@ -165,6 +226,12 @@ pub fn statuses() -> io::Result<Vec<Status>> {
 }
 
 /// The last four switches of each such connection, the latest first.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// let latest = rds::paths::switches()?.into_iter().min_by_key(|each| each.age);
+/// # Ok(()) }
+/// ```
 pub fn switches() -> io::Result<Vec<Switch>> {
     take(abi::INFO_PATH_SWITCHES, |record| {
         let (connection, tos) = ends(record)?;

@@ -2,7 +2,7 @@
 
 //! Dropping a connection on purpose.
 
-use crate::{abi, socket};
+use crate::{abi, options, socket};
 use libc::c_int;
 use std::{io, net::IpAddr};
 
@@ -12,9 +12,15 @@ use std::{io, net::IpAddr};
 ///
 /// An unspecified `peer` stands for every connection from `local`, of any type of service. This
 /// needs `CAP_NET_ADMIN` and rds_rust: the C module has no such option.
+///
+/// ```no_run
+/// # fn f() -> Result<(), Box<dyn std::error::Error>> {
+/// rds::reset_connection("192.0.2.1".parse()?, "192.0.2.2".parse()?, 0)?;
+/// # Ok(()) }
+/// ```
 pub fn reset_connection(local: IpAddr, peer: IpAddr, tos: u8) -> io::Result<()> {
     let (option, request) = request(local, peer, tos)?;
-    socket::set_option(&socket::open()?, option, &request)
+    options::set(&socket::open()?, option, &request)
 }
 
 fn request(local: IpAddr, peer: IpAddr, tos: u8) -> io::Result<(c_int, Vec<u8>)> {

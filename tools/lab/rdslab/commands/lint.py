@@ -28,6 +28,7 @@ def main() -> int:
         "mutations": lambda: _succeeds(str(cache.CHECKOUT / "tools/sim/mutate"), "--check"),
         "clippy-sim": lambda: _clippy("sim"),
         "clippy-rds": lambda: _clippy("rds"),
+        "package-rds": _package,
         "clippy-rdsctl": lambda: _clippy("rdsctl"),
         "clippy-module": _clippy_module,
     }
@@ -77,6 +78,14 @@ def _layers() -> bool:
 def _clippy(crate: str) -> bool:
     cargo = ["cargo", "clippy", "--locked", "--manifest-path", f"tools/{crate}/Cargo.toml"]
     return toolchain.run([*cargo, "--all-targets", "--all-features", "--", "-D", "warnings"]) == 0
+
+
+def _package() -> bool:
+    """The crate builds from its package alone, and its reference has no broken link."""
+    options = ["--quiet", "--locked", "--all-features", "--manifest-path", "tools/rds/Cargo.toml"]
+    document = ["env", "RUSTDOCFLAGS=-Dwarnings", "cargo", "doc", "--no-deps"]
+    commands = (["cargo", "package", "--allow-dirty"], document)
+    return all(toolchain.run([*command, *options]) == 0 for command in commands)
 
 
 def _clippy_module() -> bool:

@@ -21,7 +21,7 @@ _QUICK: Suites = {
     "kselftest": [f"{_SELFTESTS}/run_installed"],
     "lab": [sys.executable, "tools/lab/tests"],
     "sim": [*_CARGO_TEST, "--manifest-path", "tools/sim/Cargo.toml"],
-    "rds": [*_CARGO_TEST, "--manifest-path", "tools/rds/Cargo.toml"],
+    "rds": [*_CARGO_TEST, "--all-features", "--manifest-path", "tools/rds/Cargo.toml"],
     # The guests run a release build, whose dependencies this shares.
     "rdsctl": [*_CARGO_TEST, "--release", "--manifest-path", "tools/rdsctl/Cargo.toml"],
     "selftests": [f"{_SELFTESTS}/run_all", "--quick"],

@@ -4,6 +4,12 @@
 //!
 //! They need no privilege. All but the counters are of the caller's network namespace. Each call
 //! opens an RDS socket, which on some systems loads a module.
+//!
+//! ```no_run
+//! # fn f() -> std::io::Result<()> {
+//! println!("{} sockets are open", rds::info::sockets()?.len());
+//! # Ok(()) }
+//! ```
 
 pub(crate) mod snapshot;
 #[cfg(test)]
@@ -20,6 +26,14 @@ use std::{
 };
 
 /// What carries all datagrams of one type of service between two addresses.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// for rds::info::Connection { local, peer, .. } in rds::info::connections()? {
+///     println!("{local} to {peer}");
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Connection {
@@ -41,17 +55,35 @@ pub struct Connection {
 
 impl Connection {
     /// Whether it runs over an RDMA device.
+    ///
+    /// ```no_run
+    /// # fn f() -> std::io::Result<()> {
+    /// let uses_rdma = rds::info::connections()?.iter().any(|each| each.is_rdma());
+    /// # Ok(()) }
+    /// ```
     pub fn is_rdma(&self) -> bool {
         self.transport == "infiniband"
     }
 
     /// Whether it runs over TCP.
+    ///
+    /// ```no_run
+    /// # fn f() -> std::io::Result<()> {
+    /// let uses_tcp = rds::info::connections()?.iter().any(|each| each.is_tcp());
+    /// # Ok(()) }
+    /// ```
     pub fn is_tcp(&self) -> bool {
         self.transport == "tcp"
     }
 }
 
 /// The state of a [`Connection`].
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// let all_up = rds::info::connections()?.iter().all(|each| each.state == rds::info::State::Up);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     /// It is idle, or between two attempts.
@@ -63,6 +95,14 @@ pub enum State {
 }
 
 /// The RDMA side of a connection. While that is not up, the GIDs and sizes are zero.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// for rds::info::Link { peer, peer_gid, .. } in rds::info::links()? {
+///     println!("{peer} has {peer_gid}");
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Link {
@@ -83,6 +123,14 @@ pub struct Link {
 }
 
 /// An open socket.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// for rds::info::Socket { local, inode, .. } in rds::info::sockets()? {
+///     println!("{inode} is bound to {local:?}");
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Socket {
@@ -99,6 +147,12 @@ pub struct Socket {
 }
 
 /// A datagram in a [`Queue`].
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// let unread: Vec<rds::info::Message> = rds::info::messages(rds::info::Queue::Unread)?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
@@ -115,6 +169,12 @@ pub struct Message {
 }
 
 /// Where a datagram waits.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// let is_idle = rds::info::messages(rds::info::Queue::Unsent)?.is_empty();
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queue {
     /// It has yet to be handed to the device.
@@ -126,12 +186,24 @@ pub enum Queue {
 }
 
 /// Every counter, by name.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// println!("{} resets", rds::info::counters()?["conn_reset"]);
+/// # Ok(()) }
+/// ```
 pub fn counters() -> io::Result<BTreeMap<String, u64>> {
     let counters = Source::open()?.take(abi::INFO_COUNTERS, Form::Narrow, counter)?;
     Ok(counters.into_iter().collect())
 }
 
 /// Every connection.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// println!("{} connections", rds::info::connections()?.len());
+/// # Ok(()) }
+/// ```
 pub fn connections() -> io::Result<Vec<Connection>> {
     let source = Source::open()?;
     // Only the narrow form has the type of service, and only the wide one has IPv6.
@@ -147,11 +219,23 @@ pub fn connections() -> io::Result<Vec<Connection>> {
 }
 
 /// The RDMA side of every connection that has one.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// let slots: u32 = rds::info::links()?.iter().map(|link| link.receive_slots).sum();
+/// # Ok(()) }
+/// ```
 pub fn links() -> io::Result<Vec<Link>> {
     or_none(Source::open()?.widest(abi::INFO_IB_CONNECTIONS, link))
 }
 
 /// Every socket, but for the one that this call asks through.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// let bound = rds::info::sockets()?.into_iter().filter_map(|each| each.local);
+/// # Ok(()) }
+/// ```
 pub fn sockets() -> io::Result<Vec<Socket>> {
     let source = Source::open()?;
     let mut sockets = source.widest(abi::INFO_SOCKETS, socket)?;
@@ -161,6 +245,12 @@ pub fn sockets() -> io::Result<Vec<Socket>> {
 }
 
 /// Every datagram that waits in this way.
+///
+/// ```no_run
+/// # fn f() -> std::io::Result<()> {
+/// let unsent = rds::info::messages(rds::info::Queue::Unsent)?;
+/// # Ok(()) }
+/// ```
 pub fn messages(queue: Queue) -> io::Result<Vec<Message>> {
     let options = match queue {
         Queue::Unsent => abi::INFO_SEND_MESSAGES,

@@ -78,6 +78,7 @@ DISRUPTIVE = (
 USER_SPACE = (
     "userspace.samples",
     "userspace.crate",
+    "userspace.crate_datagrams",
     "userspace.listings",
     "userspace.reaching",
     "userspace.top",

@@ -20,6 +20,7 @@ REQUEST = ("rds_request", "python_request", "rust_request")
 CONGESTION = ("rds_congestion", "python_congestion", "rust_congestion")
 RDMA = ("rds_rdma", "rust_rdma")
 ECHO = ("rds_send", "rds_receive", "rust_tokio_echo")
+RELEASED = ("congestion", "manual", "rdma", "request", "tokio_echo")
 CONGESTION_LIMIT = 16 * 1024
 
 Program = subprocess.Popen[str]
@@ -84,6 +85,7 @@ def exchange(node: Node, line: str, client_prints: str, server_prints: str = "")
 @case(native_rxe, in_lab, local=True)
 def none_is_left_out(node: Node) -> None:
     others = {"rdsctl", "guest_checks", "cases.tar", "installed"}
+    others.update(f"released_{name}" for name in RELEASED)
     built = {path.name for path in programs.BUILT.iterdir()} - others
     check.equal(built, {*REQUEST, *CONGESTION, *RDMA, *ECHO}, "samples")
 
@@ -134,6 +136,18 @@ def congestion(node: Node) -> None:
 
 def has_small_buffer() -> bool:
     return bool(programs.query(f"sockets {PORT}")[0]["receive_limit"] == CONGESTION_LIMIT)
+
+
+@case(native_rxe)
+def released(node: Node) -> None:
+    """The samples of release 0.1.0, built with today's crate."""
+    for name, output in (
+        ("request", "".join(f"{n} squared is {n * n}\n" for n in range(1, 6))),
+        ("rdma", "the page holds: written by RDMA\n"),
+        ("tokio_echo", "100 datagrams came back in order\n"),
+        ("congestion", "(congestion cleared\n)*the server got 100 of 100\n"),
+    ):
+        exchange(node, next(pairs(node, (f"released_{name}",))), output)
 
 
 @case(each_module_and_fabric)
