@@ -15,6 +15,7 @@ unoptimized='--config profile.release.package.rds.opt-level=0'
 $build /src/tools/rds/Cargo.toml --all-features --examples $unoptimized
 cd /out/cargo/release
 install --compare rdsctl examples/guest_checks /out/programs
+install --compare examples/block_store /out/programs/rust_block_store
 for path in $(grep -l 'fn main' /src/tools/rds/released/*.rs); do
     install --compare "examples/released_$(basename "$path" .rs)" /out/programs
 done

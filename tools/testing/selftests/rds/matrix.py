@@ -92,6 +92,7 @@ _NOT_ON_TCP: tuple[str, ...] = (
     *(f"{suite.partition('.')[2]}.*" for suite in RDMA_OPERATIONS),
     *("rings.*", "tos.*", "memlock.*", "credits.*", "removal.*", "recycling.*", "busy_poll.*"),
     *("moved_address.*", "listening.*", "crowds.*", "samples.*", "crate.*", "listings.*"),
+    "block_store.*",
     *("reaching.*", "tracepoints.*", "closed_sockets.*", "doctor.*", "names.*", "misbehaving.*"),
     *("takeover.*", "adapters.*", "freed_regions.*", "quarantine.*", "allocations.*"),
     *("failure_modes.*_completions*", "failure_modes.unguarded_*", "failure_modes.release_*"),
@@ -147,6 +148,8 @@ PORTS = {
 # What a quick run leaves out. Each takes from five seconds to a minute or more.
 _SLOW = (
     "allocations.in_making_a_link",
+    "block_store.commands_and_bad_input",
+    "block_store.outlasts_*",
     "closed_sockets.doctor_notes_each_loss",
     "compiled.caller_of_32_bits",
     "compiled.kernel_getsockopt",

@@ -79,6 +79,7 @@ USER_SPACE = (
     "userspace.samples",
     "userspace.crate",
     "userspace.crate_datagrams",
+    "userspace.block_store",
     "userspace.listings",
     "userspace.reaching",
     "userspace.top",

@@ -87,7 +87,7 @@ def none_is_left_out(node: Node) -> None:
     others = {"rdsctl", "guest_checks", "cases.tar", "installed"}
     others.update(f"released_{name}" for name in RELEASED)
     built = {path.name for path in programs.BUILT.iterdir()} - others
-    check.equal(built, {*REQUEST, *CONGESTION, *RDMA, *ECHO}, "samples")
+    check.equal(built, {*REQUEST, *CONGESTION, *RDMA, *ECHO, "rust_block_store"}, "samples")
 
 
 @case(each_module_once)
