@@ -92,6 +92,7 @@ _NOT_ON_TCP: tuple[str, ...] = (
     *(f"{suite.partition('.')[2]}.*" for suite in RDMA_OPERATIONS),
     *("rings.*", "tos.*", "memlock.*", "credits.*", "removal.*", "recycling.*", "busy_poll.*"),
     *("moved_address.*", "listening.*", "crowds.*", "samples.*", "crate.*", "listings.*"),
+    "block_store.*",
     *("reaching.*", "tracepoints.*", "closed_sockets.*", "doctor.*", "names.*", "misbehaving.*"),
     *("takeover.*", "adapters.*", "freed_regions.*", "quarantine.*", "allocations.*"),
     *("failure_modes.*_completions*", "failure_modes.unguarded_*", "failure_modes.release_*"),
@@ -148,9 +149,12 @@ PORTS = {
 # What a quick run leaves out. Each takes from five seconds to a minute or more.
 _SLOW = (
     "allocations.in_making_a_link",
+    "block_store.commands_and_bad_input",
+    "block_store.outlasts_*",
     "closed_sockets.doctor_notes_each_loss",
     "compiled.caller_of_32_bits",
     "compiled.kernel_getsockopt",
+    "crate_datagrams.either_transport_*",
     "credits.default_window_*",
     "crowds.one_user_cannot_take_them_all",
     "crowds.recovery_of_2560_*",
@@ -173,6 +177,7 @@ _SLOW = (
     "removal.overtakes_the_last_user_of_an_id",
     "rings.sweep",
     "samples.congestion",
+    "samples.released",
     "slow_link.long_message_in_*",
     "top.follows_traffic_congestion_and_size",
     "top.updates_outlives_the_module_and_ends_cleanly",

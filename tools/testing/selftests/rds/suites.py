@@ -82,6 +82,8 @@ USER_SPACE = (
     "userspace.usual_tools",
     "userspace.samples",
     "userspace.crate",
+    "userspace.crate_datagrams",
+    "userspace.block_store",
     "userspace.listings",
     "userspace.reaching",
     "userspace.top",
