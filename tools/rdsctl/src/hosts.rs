@@ -21,6 +21,15 @@ pub struct Family {
 }
 
 impl Family {
+    pub const IPV4: Self = Self {
+        ipv4: true,
+        ipv6: false,
+    };
+    pub const IPV6: Self = Self {
+        ipv4: false,
+        ipv6: true,
+    };
+
     pub fn admits(self, ip: IpAddr) -> bool {
         !(self.ipv4 && ip.is_ipv6() || self.ipv6 && ip.is_ipv4())
     }

@@ -5,18 +5,22 @@
 mod bench;
 mod conns;
 mod doctor;
+mod forget;
 mod hosts;
 mod manual;
 mod module;
 mod names;
-mod orphans;
+mod netlink;
 mod output;
 mod paths;
 mod ping;
 mod probe;
 mod processes;
+mod queues;
+mod record;
 mod report;
 mod reset;
+mod selection;
 mod sockets;
 mod stats;
 mod top;
@@ -24,7 +28,7 @@ mod units;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
-use std::process::ExitCode;
+use std::{fmt, process::ExitCode};
 
 /// Inspect, test and troubleshoot Reliable Datagram Sockets
 ///
@@ -59,13 +63,15 @@ enum Command {
     /// List sockets, with their processes and congestion
     ///
     /// Recv-Q is the bytes that are unread, and Send-Q those that are not yet acknowledged. A port
-    /// is congested from when Recv-Q passes Rcvbuf until it is below half. Only rds_rust tells, and
-    /// only root; otherwise it is judged from Recv-Q, and between the two marks shown as "maybe".
+    /// is congested from when Recv-Q passes Rcvbuf until it is below half. Where the module does
+    /// not tell, that is judged from Recv-Q, and between the two marks shown as "maybe".
     ///
     /// An orphan is a closed socket whose messages rds_rust is still delivering. For root, any that
     /// there are follow in a table of their own. With -H or --json, only --orphans lists them.
     Sockets(sockets::Options),
-    /// Show the module's counters
+    /// Show the counters of this network namespace
+    ///
+    /// Those of the C module and of rds_rust 0.1.0 count for the whole machine.
     Stats(stats::Options),
     /// Watch traffic, connections and sockets
     ///
@@ -79,12 +85,20 @@ enum Command {
     ///
     /// It needs rds_rust and CAP_NET_ADMIN.
     Reset(reset::Options),
+    /// Remove the connections to a peer that is gone for good, and drop their messages
+    ///
+    /// Each socket that loses a message gets the error EHOSTUNREACH, once. A connection that has a
+    /// link is kept, and a later send makes a forgotten one anew.
+    ///
+    /// It needs rds_rust and CAP_NET_ADMIN.
+    Forget(forget::Options),
     /// Say why this node cannot reach a peer, and what to do
     ///
-    /// It checks the module, the route, the RDMA device, the peer's answer to a ping and the
-    /// peer's ports, and stops at the first failure. Then it reports paths that are dead, an siw
-    /// that lacks our fixes, and what closed sockets have lost. It sends nothing to any application.
-    /// Run it as root, since only root can read why a connection is stuck.
+    /// It checks the module, the route, the RDMA device and its listener, the peer's answer to a
+    /// ping and the peer's ports, and stops at the first failure. Then it reports links that keep
+    /// dropping, ports that are not read, messages that a peer does not take, paths that are dead,
+    /// an siw that lacks our fixes, and what closed sockets have lost. It sends nothing to any RDS
+    /// socket. Run it as root; a note says what it could not check otherwise.
     Doctor(doctor::Options),
     /// Generate load between two nodes, and measure it
     #[command(subcommand)]
@@ -110,6 +124,7 @@ impl Command {
             Self::Stats(options) => stats::run(&options),
             Self::Top(options) => top::run(&options),
             Self::Reset(options) => reset::run(&options),
+            Self::Forget(options) => forget::run(&options),
             Self::Bench(command) => module::require().and_then(|_| command.run()),
             Self::Man => output::print(manual::page(Cli::command())?),
             Self::Completions { shell } => {
@@ -128,6 +143,16 @@ impl Command {
     }
 }
 
+/// The context of an error in the command line that clap cannot find.
+#[derive(Debug)]
+struct BadUsage(&'static str);
+
+impl fmt::Display for BadUsage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     let status_of_an_error = command.status_of_an_error();
@@ -137,7 +162,10 @@ fn main() -> ExitCode {
         Err(error) if error.is::<output::ReaderLeft>() => output::ReaderLeft::STATUS.into(),
         Err(error) => {
             eprintln!("rdsctl: {}", output::printable(&format!("{error:#}")));
-            status_of_an_error
+            match error.is::<BadUsage>() {
+                true => ExitCode::from(2),
+                false => status_of_an_error,
+            }
         }
     }
 }

@@ -80,10 +80,33 @@ names! {
     }
 }
 
+/// The name of a transport's number in sock_diag and in the snapshot of queues.
+pub fn transport(number: u8) -> Option<&'static str> {
+    match number {
+        0 => Some("rdma"),
+        2 => Some("tcp"),
+        3 => Some("loopback"),
+        _ => None,
+    }
+}
+
 /// Why a link or an attempt ended, in the module's words.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(transparent)]
-pub struct Cause(pub String);
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    /// What rdsctl matches on.
+    terse: String,
+    /// What users see, if the module gives it. Its wording may change.
+    pub plain: Option<String>,
+}
+
+impl From<&str> for Cause {
+    fn from(terse: &str) -> Self {
+        Self {
+            terse: terse.into(),
+            plain: None,
+        }
+    }
+}
 
 /// What a [`Cause`] says about the peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,16 +133,16 @@ const IB_CM_REJ_INVALID_SERVICE_ID: i32 = 8;
 
 impl Cause {
     pub fn timed_out() -> Self {
-        Self(HANDSHAKE_TIMEOUT.into())
+        HANDSHAKE_TIMEOUT.into()
     }
 
     /// An event of the connection manager, named by the kernel's `rdma_event_msg`, and its status.
     fn event(&self) -> (&str, Option<i32>) {
-        let parts = self.0.strip_suffix(')').and_then(|text| {
+        let parts = self.terse.strip_suffix(')').and_then(|text| {
             let (event, status) = text.split_once(" (status ")?;
             Some((event, Some(status.parse().ok()?)))
         });
-        parts.unwrap_or((&self.0, None))
+        parts.unwrap_or((&self.terse, None))
     }
 
     /// Whether it is an answer from the fabric, as opposed to a decision of this node.
@@ -146,7 +169,13 @@ impl Cause {
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(self.plain.as_ref().unwrap_or(&self.terse))
+    }
+}
+
+impl Serialize for Cause {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
@@ -196,7 +225,7 @@ mod tests {
             ("disconnected (status 8)", Reason::Other),
             ("the peer broke the protocol (rejected)", Reason::Other),
         ] {
-            assert_eq!(Cause(text.into()).reason(), reason, "{text}");
+            assert_eq!(Cause::from(text).reason(), reason, "{text}");
         }
     }
 }

@@ -87,14 +87,21 @@ pub enum Column {
 }
 
 /// A line for the headings, and then exactly one for each row.
-pub fn table<const N: usize>(
-    columns: [Column; N],
-    rows: impl IntoIterator<Item = [String; N]>,
+pub fn table(
+    columns: impl AsRef<[Column]>,
+    rows: impl IntoIterator<Item = impl AsRef<[String]>>,
 ) -> Vec<String> {
+    let columns = columns.as_ref();
     let mut table = comfy_table::Table::new();
     table.load_preset(presets::NOTHING);
-    table.add_row(columns.map(|(Column::Text(name) | Column::Number(name))| name));
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    table.add_row(
+        columns
+            .iter()
+            .map(|(Column::Text(name) | Column::Number(name))| name),
+    );
+    for row in rows {
+        table.add_row(row.as_ref().iter().map(|cell| printable(cell)));
+    }
     for (column, kind) in table.column_iter_mut().zip(columns) {
         column.set_padding((0, 2));
         if let Column::Number(_) = kind {

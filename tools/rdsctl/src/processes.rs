@@ -47,6 +47,14 @@ pub fn summary(holders: &[Holder]) -> String {
     names.join(",")
 }
 
+/// Whether a signal or a debugger has stopped it.
+pub fn is_stopped(pid: u32) -> bool {
+    let stat = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    // The state follows the name, which may hold parentheses itself.
+    let rest = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+    matches!(rest, [b' ', b'T' | b't', ..])
+}
+
 fn numbered_entries(directory: &Path) -> impl Iterator<Item = (u32, PathBuf)> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path())))

@@ -3,9 +3,9 @@
 //! `rdsctl reset`.
 
 use crate::{
-    hosts::{self, Family},
     module::{self, Module},
     output,
+    selection::Selection,
 };
 use anyhow::{bail, ensure, Context, Result};
 use clap::{Args, ValueHint};
@@ -21,30 +21,14 @@ pub struct Options {
     #[arg(short, long, conflicts_with = "host")]
     all: bool,
     #[command(flatten)]
-    family: Family,
-    /// Only those from this address, or from this interface's
-    #[arg(short = 'I', long, value_name = "SOURCE", value_hint = ValueHint::Hostname)]
-    source: Option<String>,
-    /// Only those with this type of service
-    #[arg(short = 'Q', long)]
-    tos: Option<u8>,
+    selection: Selection,
     /// Do not list them
     #[arg(short, long)]
     quiet: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let is_peer = options.family.filter(options.host.as_deref())?;
-    let sources = options
-        .source
-        .as_deref()
-        .map(|name| hosts::sources(name, options.family));
-    let sources = sources.transpose()?;
-    let is_source = |ip| {
-        sources
-            .as_ref()
-            .is_none_or(|all| all.iter().any(|each| each.ip() == ip))
-    };
+    let is_wanted = options.selection.filter(options.host.as_deref())?;
     ensure!(
         module::require()? == Module::Rust,
         "the C module cannot reset a connection"
@@ -53,8 +37,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut connections = info::connections().context("cannot list the connections")?;
     connections.retain(|each| {
         let has_link = (each.is_rdma() || each.is_tcp()) && each.state != State::Down;
-        let has_tos = options.tos.is_none() || options.tos == each.tos;
-        has_link && has_tos && is_peer(each.peer) && is_source(each.local)
+        has_link && is_wanted(each.local, each.peer, each.tos)
     });
     let keys = connections
         .iter()

@@ -14,7 +14,10 @@ const FIXED: &str = "rds_rust";
 
 pub struct Port {
     pub device: String,
+    pub number: u32,
     pub is_iwarp: bool,
+    pub is_siw: bool,
+    pub is_rxe: bool,
     pub is_active: bool,
 }
 
@@ -26,13 +29,22 @@ pub fn ports_on(interface: &str) -> Vec<Port> {
             continue;
         };
         let own = entries(&device.join("ports")).filter(|port| serves(port, interface));
+        let description = text(&device.join("node_desc"));
         ports.extend(own.map(|port| Port {
             device: name.into(),
+            number: number(&port).unwrap_or(1),
+            is_siw: description.contains(SIW),
+            // rdma-ndd rewrites the description of rxe, but no other driver has this file.
+            is_rxe: device.join("parent").exists(),
             is_iwarp: text(&device.join("node_type")).ends_with("RNIC"),
             is_active: text(&port.join("state")).contains("ACTIVE"),
         }));
     }
     ports
+}
+
+fn number(port: &Path) -> Option<u32> {
+    port.file_name()?.to_str()?.parse().ok()
 }
 
 /// The names of the devices that the kernel's own siw drives.

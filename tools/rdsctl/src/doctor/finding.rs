@@ -90,8 +90,24 @@ fn wrapped(label: &str, text: &str) -> Vec<String> {
 pub struct Findings(Vec<Finding>);
 
 impl Findings {
+    /// What is found of a device for each of its addresses is said once.
     pub fn add(&mut self, finding: Finding) {
-        self.0.push(finding);
+        if !self.0.iter().any(|each| each.message == finding.message) {
+            self.0.push(finding);
+        }
+    }
+
+    pub fn extend(&mut self, found: impl IntoIterator<Item = Finding>) {
+        found.into_iter().for_each(|finding| self.add(finding));
+    }
+
+    /// Adds what was `found`, or else that all is `well`, unless that would follow a failure.
+    pub fn add_or(&mut self, found: impl IntoIterator<Item = Finding>, well: Finding) {
+        let before = self.0.len();
+        self.extend(found);
+        if self.0.len() == before && self.is_healthy() {
+            self.add(well);
+        }
     }
 
     pub fn is_healthy(&self) -> bool {

@@ -19,9 +19,7 @@ pub fn check(findings: &mut Findings) -> Result<()> {
         dropped_orphans(&counters),
         abandoned_operations(&counters),
     ];
-    for finding in found.into_iter().flatten() {
-        findings.add(finding);
-    }
+    findings.extend(found.into_iter().flatten());
     Ok(())
 }
 

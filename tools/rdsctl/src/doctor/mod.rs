@@ -1,25 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! `rdsctl doctor`. Each check adds what it finds, and a failure ends the examination of the way to
-//! the peer. The hazards come last, so that they neither hide that failure nor are hidden by it.
+//! the peer. The traffic and the hazards come last, so that they neither hide that failure nor are
+//! hidden by it.
 
+mod attempts;
 mod devices;
 mod finding;
+mod flapping;
 mod hazards;
+mod iwarp;
+mod listeners;
 mod node;
 mod paths;
 mod peer;
 mod ports;
+mod queues;
+mod readers;
+mod resources;
+mod scope;
+mod senders;
 mod tcp;
+mod tcp_listeners;
 
 use crate::{
+    conns,
     hosts::{self, Way},
-    module, output, units,
+    module::{self, Module},
+    output, report, units,
 };
 use anyhow::Result;
 use clap::{value_parser, Args, ValueHint};
 use finding::Findings;
 use rds::Transport;
+use scope::Scope;
 use std::time::Duration;
 
 #[derive(Args)]
@@ -35,6 +49,9 @@ pub struct Options {
     /// Time to wait for the peer's answer
     #[arg(short = 'W', long, value_name = "SECONDS", default_value = "3", value_parser = units::seconds)]
     timeout: Duration,
+    /// Time for which a queue must stand still to count as stuck
+    #[arg(short, long, value_name = "SECONDS", default_value = "3", value_parser = units::seconds)]
+    watch: Duration,
     /// Print JSON
     #[arg(short, long)]
     json: bool,
@@ -46,9 +63,10 @@ pub fn run(options: &Options) -> Result<bool> {
         Some(host) => examine_the_way(host, options, &mut findings)?,
         None => examine_this_node(&options.way, &mut findings)?,
     }
-    if module::current()?.is_some() {
-        let peer = options.host.as_deref().map(|host| options.way.ends(host));
-        paths::check(peer.transpose()?.map(|(peer, _)| peer.ip()), &mut findings)?;
+    if let Some(module) = module::current()? {
+        let scope = Scope::new(options, findings.is_healthy())?;
+        examine_the_traffic(module, &scope, options.watch, &mut findings)?;
+        paths::check(scope.peer, &mut findings)?;
         hazards::check(&mut findings)?;
     }
     if options.json {
@@ -71,12 +89,24 @@ fn examine_this_node(way: &Way, findings: &mut Findings) -> Result<()> {
     match chosen {
         Some(chosen) => {
             for address in chosen {
-                findings.add(node::check_address(module, address, way.tcp)?);
+                findings.extend(node::check_address(module, address, way.tcp)?);
             }
         }
         None => node::check_every_address(module, way, findings)?,
     }
     Ok(())
+}
+
+fn examine_the_traffic(
+    module: Module,
+    scope: &Scope,
+    watch: Duration,
+    findings: &mut Findings,
+) -> Result<()> {
+    let report = report::read(module);
+    let connections = conns::gather(report.as_ref().ok())?;
+    flapping::check(scope, &connections, &report, findings);
+    queues::check(module, scope, watch, findings)
 }
 
 fn examine_the_way(host: &str, options: &Options, findings: &mut Findings) -> Result<()> {
@@ -87,7 +117,7 @@ fn examine_the_way(host: &str, options: &Options, findings: &mut Findings) -> Re
     let Some(local) = node::check_route(peer, chosen, findings) else {
         return Ok(());
     };
-    findings.add(node::check_address(module, local, options.way.tcp)?);
+    findings.extend(node::check_address(module, local, options.way.tcp)?);
     if !findings.is_healthy() {
         return Ok(());
     }
@@ -99,8 +129,11 @@ fn examine_the_way(host: &str, options: &Options, findings: &mut Findings) -> Re
         is_tcp: module::bind(local, options.way.tcp)?.transport()? == Transport::Tcp,
     };
     findings.add(peer::check(&target, options.timeout)?);
+    if findings.is_healthy() && !target.is_tcp && node::is_on_siw(local)? {
+        findings.add(iwarp::check(&target, options.timeout));
+    }
     if findings.is_healthy() {
-        ports::check(&target, options.port, findings)?;
+        ports::check(&target, options.port, options.watch, findings)?;
     }
     Ok(())
 }

@@ -5,6 +5,7 @@
 use super::{
     devices::{self, Port},
     finding::{Finding, Findings, Verdict},
+    listeners::{self, Served},
 };
 use crate::{
     hosts::{self, Way},
@@ -80,7 +81,8 @@ pub fn check_route(
     }
 }
 
-/// One usable address is enough, so the others are mentioned only if there is none.
+/// One usable address is enough, so those that RDS does not serve are mentioned only if there is
+/// none. One that it should serve, and that peers cannot reach, always is.
 pub fn check_every_address(module: Module, way: &Way, findings: &mut Findings) -> Result<()> {
     let addresses = hosts::local_addresses()?
         .into_iter()
@@ -90,11 +92,16 @@ pub fn check_every_address(module: Module, way: &Way, findings: &mut Findings) -
             && !address.ip().is_loopback()
             && !hosts::is_link_local(address)
     });
-    let mut found = addresses
-        .map(|address| check_address(module, address, way.tcp))
-        .collect::<Result<Vec<_>>>()?;
-    if found.iter().any(|finding| finding.verdict != Verdict::Fail) {
-        found.retain(|finding| finding.verdict != Verdict::Fail);
+    let mut found = Vec::new();
+    for address in addresses {
+        found.extend(check_address(module, address, way.tcp)?);
+    }
+    let is_kept = |finding: &Finding| {
+        let outages = [listeners::MANAGEMENT_FAILED, listeners::NOT_LISTENING];
+        finding.verdict != Verdict::Fail || outages.contains(&finding.code)
+    };
+    if found.iter().any(is_kept) {
+        found.retain(is_kept);
     } else if found.is_empty() {
         found.push(Finding::fail(
             "no-address",
@@ -102,36 +109,36 @@ pub fn check_every_address(module: Module, way: &Way, findings: &mut Findings) -
             "Give an address to an interface that \"rdma link\" lists.",
         ));
     }
-    found.into_iter().for_each(|finding| findings.add(finding));
+    findings.extend(found);
     Ok(())
 }
 
 /// Binding is the test. sysfs only helps to explain its result.
-pub fn check_address(module: Module, address: SocketAddr, wants_tcp: bool) -> Result<Finding> {
+pub fn check_address(module: Module, address: SocketAddr, wants_tcp: bool) -> Result<Vec<Finding>> {
     let ip = address.ip();
     if ip.is_loopback() {
-        return Ok(Finding::ok(
+        return Ok(vec![Finding::ok(
             "loopback",
             format!("{ip} is loopback, and needs no device."),
-        ));
+        )]);
     }
     let assigned = hosts::local_addresses()?;
     let Some(own) = assigned.iter().find(|each| each.address == address) else {
-        return Ok(Finding::fail(
+        return Ok(vec![Finding::fail(
             "address-not-local",
             format!("{ip} is not an address of this node."),
             "Use one that \"ip address\" lists.",
-        ));
+        )]);
     };
     if let Some(list) = module::list_without(ip) {
-        return Ok(not_listed(ip, &list));
+        return Ok(vec![not_listed(ip, &list)]);
     }
     if wants_tcp && !module::is_tcp_on() {
-        return Ok(Finding::fail(
+        return Ok(vec![Finding::fail(
             "tcp-off",
             "RDS over TCP is off.",
             "Run \"modprobe rds_tcp\" on both nodes.",
-        ));
+        )]);
     }
     let is_unserved = |error: &io::Error| {
         matches!(
@@ -145,7 +152,23 @@ pub fn check_address(module: Module, address: SocketAddr, wants_tcp: bool) -> Re
     };
     let ports = devices::ports_on(&own.interface);
     let needs_tcp = wants_tcp || (ports.is_empty() && module::is_tcp_on());
-    Ok(match transport {
+    let active = ports.iter().find(|port| port.is_active);
+    let reachability = active.filter(|_| !wants_tcp).and_then(|port| {
+        let served = Served {
+            ip,
+            interface: &own.interface,
+            port,
+            binds: transport.is_some_and(|transport| transport != Transport::Tcp),
+        };
+        listeners::check(module, &served)
+    });
+    if reachability
+        .as_ref()
+        .is_some_and(|finding| finding.verdict == Verdict::Fail)
+    {
+        return Ok(Vec::from_iter(reachability));
+    }
+    let binding = match transport {
         Some(Transport::Tcp) if needs_tcp => Finding::ok("tcp-transport", format!("{ip} uses TCP, on {}.", own.interface)),
         Some(Transport::Tcp) => Finding::note(
             "tcp-transport",
@@ -159,7 +182,17 @@ pub fn check_address(module: Module, address: SocketAddr, wants_tcp: bool) -> Re
              An IPv6 address of an iWARP device needs that port for RDMA.",
         ),
         _ => explain(module, ip, &own.interface, &ports, transport.is_some()),
-    })
+    };
+    Ok([binding].into_iter().chain(reachability).collect())
+}
+
+/// Whether the kernel's TCP carries the RDMA of a local address. An iWARP adapter has its own, and
+/// may map its ports.
+pub fn is_on_siw(address: SocketAddr) -> Result<bool> {
+    let assigned = hosts::local_addresses()?;
+    let own = assigned.iter().find(|each| each.address == address);
+    let ports = own.map_or_else(Vec::new, |own| devices::ports_on(&own.interface));
+    Ok(!ports.is_empty() && ports.iter().all(|port| port.is_siw))
 }
 
 fn not_listed(ip: IpAddr, list: &str) -> Finding {
@@ -202,8 +235,7 @@ fn explain(module: Module, ip: IpAddr, interface: &str, ports: &[Port], binds: b
             "device-unusable",
             format!("{interface} has the RDMA device {device}, but RDS cannot bind to {ip}."),
             "A new address takes a moment to reach the device, so try again. Outside the initial \
-             network namespace, iWARP and the C module do not work. If dmesg says \
-             \"cannot listen\", another program has the port of RDS.",
+             network namespace, iWARP and the C module do not work.",
         ),
         None if binds => Finding::ok(
             "device",

@@ -19,9 +19,7 @@ pub fn check(peer: Option<IpAddr>, findings: &mut Findings) -> Result<()> {
     let key = |path: paths::Path| (path.local, path.peer, transport_name(path.transport));
     all.retain(|each| seen.insert((key(each.connection), key(each.path))));
     for paths in all.chunk_by(|a, b| a.connection == b.connection) {
-        examine(paths)
-            .into_iter()
-            .for_each(|finding| findings.add(finding));
+        findings.extend(examine(paths));
     }
     Ok(())
 }
@@ -58,7 +56,12 @@ fn examine(paths: &[Status]) -> Vec<Finding> {
             ),
             format!(
                 "{} Check too that both nodes have run \"rdsctl paths set\".",
-                advice(each)
+                advice(
+                    each.connection.transport,
+                    path.transport,
+                    path.local,
+                    path.peer
+                )
             ),
         )
     };
@@ -66,11 +69,35 @@ fn examine(paths: &[Status]) -> Vec<Finding> {
 }
 
 /// The last resort has a port of its own, which a ping does not use.
-fn advice(status: &Status) -> String {
-    let (local, peer) = (status.path.local, status.path.peer);
-    match (status.connection.transport, status.path.transport) {
+fn advice(connection: Transport, path: Transport, local: IpAddr, peer: IpAddr) -> String {
+    match (connection, path) {
         (Transport::Tcp, _) => format!("Run \"rdsctl doctor --tcp -I {local} {peer}\"."),
         (_, Transport::Tcp) => format!("Let TCP port 18636 through between {local} and {peer}."),
         _ => format!("Run \"rdsctl doctor -I {local} {peer}\"."),
     }
+}
+
+#[test]
+fn each_kind_of_path_has_advice_that_tests_it() {
+    use Transport::{Rdma, Tcp};
+    let of = |connection, path| {
+        advice(
+            connection,
+            path,
+            [192, 0, 2, 1].into(),
+            [192, 0, 2, 2].into(),
+        )
+    };
+    assert_eq!(
+        of(Rdma, Rdma),
+        "Run \"rdsctl doctor -I 192.0.2.1 192.0.2.2\"."
+    );
+    assert_eq!(
+        of(Tcp, Tcp),
+        "Run \"rdsctl doctor --tcp -I 192.0.2.1 192.0.2.2\"."
+    );
+    assert_eq!(
+        of(Rdma, Tcp),
+        "Let TCP port 18636 through between 192.0.2.1 and 192.0.2.2."
+    );
 }

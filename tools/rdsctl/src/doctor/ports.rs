@@ -3,7 +3,7 @@
 //! The ports of a peer that can be reached: whether they are congested, and whether one is bound.
 
 use super::{
-    finding::{Finding, Findings},
+    finding::{Finding, Findings, Verdict},
     peer::Target,
 };
 use crate::{
@@ -12,21 +12,32 @@ use crate::{
     sockets,
 };
 use anyhow::Result;
-use std::net::IpAddr;
+use std::{
+    net::IpAddr,
+    thread,
+    time::{Duration, Instant},
+};
 
-pub fn check(target: &Target, port: Option<u16>, findings: &mut Findings) -> Result<()> {
+/// A port whose reader is busy is clear only until its senders have filled it again.
+const INTERVAL: Duration = Duration::from_millis(20);
+
+pub fn check(
+    target: &Target,
+    port: Option<u16>,
+    time: Duration,
+    findings: &mut Findings,
+) -> Result<()> {
     let host = target.peer.ip();
     let is_own = hosts::local_addresses()?
         .iter()
         .any(|each| each.address == target.peer);
     if is_own || host.is_loopback() {
-        findings.add(of_this_node(target, port)?);
+        findings.extend(of_this_node(target, port)?);
         return Ok(());
     }
-    findings.add(match target.details() {
-        Ok(details) => of_a_peer(host, port, &details),
-        Err(reason) => unknown(host, &format!("{reason:#}")),
-    });
+    findings.add(
+        watch(target, port, time).unwrap_or_else(|reason| unknown(host, &format!("{reason:#}"))),
+    );
     if let Some(port) = port.filter(|_| findings.is_healthy()) {
         findings.add(Finding::note(
             "binding-unknown",
@@ -38,6 +49,33 @@ pub fn check(target: &Target, port: Option<u16>, findings: &mut Findings) -> Res
         ));
     }
     Ok(())
+}
+
+/// A peer's port is a failure if it stays congested for that `time`.
+fn watch(target: &Target, port: Option<u16>, time: Duration) -> Result<Finding> {
+    let (host, deadline) = (target.peer.ip(), Instant::now() + time);
+    let mut details = target.details()?;
+    let first = of_a_peer(host, port, &details);
+    if first.verdict != Verdict::Fail {
+        return Ok(first);
+    }
+    details
+        .congested_ports
+        .retain(|&each| port.is_none_or(|port| port == each));
+    while Instant::now() < deadline {
+        thread::sleep(INTERVAL);
+        let now = target.details()?.congested_ports;
+        details.congested_ports.retain(|each| now.contains(each));
+        if details.congested_ports.is_empty() {
+            return Ok(Finding::note(
+                "port-busy",
+                format!("A port of {host} was congested, but it has cleared, so it is being read."),
+                "Nothing, unless senders must not wait. Then make its program faster, or give it a \
+                 larger SO_RCVBUF.",
+            ));
+        }
+    }
+    Ok(of_a_peer(host, port, &details))
 }
 
 fn of_a_peer(host: IpAddr, port: Option<u16>, details: &Details) -> Finding {
@@ -52,20 +90,19 @@ fn of_a_peer(host: IpAddr, port: Option<u16>, details: &Details) -> Finding {
     }
 }
 
-fn of_this_node(target: &Target, port: Option<u16>) -> Result<Finding> {
+/// A port that is congested is left to the check of the queues, which sees whether it is read.
+fn of_this_node(target: &Target, port: Option<u16>) -> Result<Option<Finding>> {
     let (host, report) = (target.peer.ip(), report::read(target.module));
-    let mut sockets = sockets::gather(target.module, report.as_ref().ok())?;
+    let mut sockets = sockets::gather(target.module)?;
     sockets.retain(|each| {
         each.local
             .is_some_and(|local| local.ip() == host && port.is_none_or(|port| port == local.port()))
     });
-    let full = sockets.iter().filter(|each| each.congested == Some(true));
-    let full: Vec<_> = full
-        .filter_map(|each| Some(each.local?.port().to_string()))
-        .collect();
+    if sockets.iter().any(|each| each.congested == Some(true)) {
+        return Ok(None);
+    }
     let is_in_doubt = sockets.iter().any(|each| each.congested.is_none());
-    Ok(match (port, sockets.first(), report) {
-        _ if !full.is_empty() => congested(host, &full.join(",")),
+    Ok(Some(match (port, sockets.first(), report) {
         (_, _, Err(reason)) if is_in_doubt => unknown(host, &format!("{reason:#}")),
         (Some(port), None, _) => Finding::fail(
             "port-not-bound",
@@ -84,7 +121,7 @@ fn of_this_node(target: &Target, port: Option<u16>) -> Result<Finding> {
             )
         }
         (None, ..) => clear(host, None),
-    })
+    }))
 }
 
 fn clear(host: IpAddr, port: Option<u16>) -> Finding {
@@ -102,10 +139,10 @@ fn congested(host: IpAddr, ports: &str) -> Finding {
     };
     Finding::fail(
         "port-congested",
-        format!("{subject} congested: the receiver is not reading, so sends block or fail with ENOBUFS."),
+        format!("{subject} congested: the receiver is not keeping up, so sends block or fail with ENOBUFS."),
         format!(
-            "\"rdsctl sockets\" on {host} names the process. Get it reading again, or if it is \
-             only slow give it a larger SO_RCVBUF."
+            "\"rdsctl doctor\" on {host} names the process, and says whether it reads. Get it \
+             reading again, or if it is only slow give it a larger SO_RCVBUF."
         ),
     )
 }

@@ -86,7 +86,7 @@ fn each_state_has_its_finding() {
     ] {
         let drops = vec![Ending {
             ms_ago: 5,
-            cause: Cause(cause.into()),
+            cause: Cause::from(cause),
         }];
         assert_eq!(
             code(&Details {

@@ -24,7 +24,7 @@ impl Sample {
     pub fn take() -> Result<Self> {
         let module = module::require()?;
         let report = report::read(module).ok();
-        let mut sockets = sockets::gather(module, report.as_ref())?;
+        let mut sockets = sockets::gather(module)?;
         sockets.retain(|socket| socket.local.is_some());
         Ok(Self {
             module,

@@ -21,8 +21,8 @@ class Child:
     ) -> None:
         parent, child = socket.socketpair()
         with parent, child:
-            self._pid = os.fork()
-            if self._pid == 0:
+            self.pid = os.fork()
+            if self.pid == 0:
                 try:
                     child.recv(1)
                     work()
@@ -42,12 +42,12 @@ class Child:
         check.that(self._state() != "Z", "the child blocks")
 
     def kill(self) -> None:
-        os.kill(self._pid, signal.SIGKILL)
+        os.kill(self.pid, signal.SIGKILL)
         self.wait(-signal.SIGKILL)
 
     def wait(self, expected: int = 0) -> None:
-        status = os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         check.equal(status, expected, "exit status of the child")
 
     def _state(self) -> str:
-        return lab.read(f"/proc/{self._pid}/stat").rpartition(") ")[2][0]
+        return lab.read(f"/proc/{self.pid}/stat").rpartition(") ")[2][0]

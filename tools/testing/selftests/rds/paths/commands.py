@@ -4,13 +4,15 @@
 from typing import Any
 
 from faults.trace import Trace
-from lib import check, lab, paths, traffic
+from lib import check, device, lab, module, paths, traffic
 from lib.case import case
-from lib.config import native, rdma, two_links
+from lib.config import native, rdma, rxe, two_links
 from lib.node import Node
 from paths.pair import Pair
+from userspace.doctor import BRIEF, expect_failure, expect_health, wait_for_ending
 from userspace.names import expect_match, expect_names, keys
-from userspace.programs import expect_error, query, rdsctl
+from userspace.outages import expect_outage, follow_advice
+from userspace.programs import expect_error, expect_in, query, rdsctl
 
 _KEYS = """
     groups.address groups.alternates groups.tcp connections.local connections.peer connections.tos
@@ -29,7 +31,9 @@ def _states(pair: Pair) -> list[str]:
 
 
 def _findings(pair: Pair) -> dict[str, Any]:
-    return {each["code"]: each for each in query("doctor") if pair.own.peer in each["message"]}
+    """It asks about the address that stays, since rxe can fail on the device of one that goes."""
+    found = query(f"doctor -I {pair.other.host}")
+    return {each["code"]: each for each in found if pair.own.peer in each["message"]}
 
 
 @case(native, two_links, local=True)
@@ -71,10 +75,47 @@ def failover_is_listed_traced_and_diagnosed(node: Node) -> None:
             check.equal(listed["groups"], [group], "groups")
             ways = f"{own.host}>{own.peer}/rdma +{other.host}>{other.peer}/rdma"
             expect_match(rdsctl("paths"), rf"\ds +{ways} +{cause}")
-            expect_match(_findings(pair)["standby-dead"]["message"], cause)
+            dead = _findings(pair)["standby-dead"]
+            expect_match(dead["message"], cause)
+            arguments = f"-I {own.host} {own.peer}"
+            expect_in(dead["advice"], f'Run "rdsctl doctor {arguments}".', '"rdsctl paths set"')
+            expect_failure(arguments, "address-not-local")
             (switch,) = (e.fields for e in trace.events() if e.fields["change"] == "Switch")
             check.equal(switch["path"], f"<{other.host},{other.peer},rdma>", "path in the event")
             expect_match(switch["detail"], cause)
         node.sync()
     rdsctl(f"paths clear {own.host}")
     check.equal(query("paths")["groups"], [], "groups after clearing")
+
+
+@case(native, two_links, rxe, seconds=90)
+def doctor_finds_that_queue_pair_1_has_failed(node: Node) -> None:
+    """It needs two links, since only those guests can set an interface down safely."""
+    module.restart_both(node)
+    pair = Pair(node)
+    own, link = pair.own, traffic.establish(node, pair.link())
+    way = f"-I {own.host} {own.peer}"
+    node.sync()
+    if node.first:
+        lab.run(f"ip link set {own.netdev} down")
+        check.wait_until(lambda: device.management_has_failed(own.device))
+        lab.run(f"ip link set {own.netdev} up")
+        check.wait_until(lambda: "ACTIVE" in lab.read(f"{device.SYSFS}/{own.device}/ports/1/state"))
+    node.sync()
+    if node.first:
+        words = (f"Queue pair 1 of {own.device}", "The fault is on this node")
+        expect_outage([way], "qp1-failed", *words)
+        expect_failure("", "qp1-failed", root=False)
+        expect_health(node.peer_host, "peer-answers")
+    else:
+        link.sock.sendto(b"", (own.peer, 0))
+        wait_for_ending(own.host, own.peer, "timed out")
+        expect_outage([way], "no-rdma-answer", f"doctor -I {own.peer}", "queue pair 1", flags=BRIEF)
+    node.sync()
+    if node.first:
+        follow_advice("qp1-failed", own.host)
+    else:
+        check.equal(link.sock.recv(1), b"", "the answer to the ping that waited")
+    node.sync()
+    expect_health(way, "peer-answers")
+    expect_health("", "queues-move")

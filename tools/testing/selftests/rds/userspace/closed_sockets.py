@@ -69,7 +69,8 @@ def are_listed_apart_from_open_sockets(node: Node) -> None:
 
 
 def notes() -> set[str]:
-    return NOTES & {each["code"] for each in query("doctor", root=False)}
+    """It asks about a peer that answers, since orphans may be waiting for one that does not."""
+    return NOTES & {each["code"] for each in query(f"doctor -W 30 {lab.LOOPBACK}", root=False)}
 
 
 @case(native_rxe, in_lab, local=True)
@@ -103,7 +104,7 @@ def doctor_notes_each_loss(node: Node) -> None:
 def ping_and_doctor_leave_none(node: Node) -> None:
     counters = info.Counters()
     rdsctl(f"ping -c 2 -i 0.01 -W 0.1 {ABSENT}", status=1)
-    rdsctl(f"doctor -W 0.1 {ABSENT}", status=1)
+    rdsctl(f"doctor -W 0.1 -w 0.1 {ABSENT}", status=1)
     queued = counters["send_queued"]
     line = programs.command(f"rdsctl ping {ABSENT}")
     with subprocess.Popen(line, stdout=subprocess.PIPE) as ping:

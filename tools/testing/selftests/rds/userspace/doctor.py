@@ -3,6 +3,7 @@
 
 import os
 import socket
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -34,14 +35,17 @@ from userspace.programs import each_module, expect_in, native_rxe, query, rdsctl
 # Where an answer must come, only a hang should make the doctor give up on it.
 LONG_WAIT = "-W 30"
 # Where none can, and the connection already shows why.
-BRIEF = "-W 0.2"
+BRIEF = "-W 0.2 -w 0.2"
+# For a queue that cannot move, and for one that must.
+GLANCE = f"{LONG_WAIT} -w 0.2"
+LONG_WATCH = "-w 30"
 MODPROBE_RULES = "/run/modprobe.d/lab.conf"
 
 
 def expect_failure(arguments: str, code: str, *words: str, root: bool = True) -> None:
     findings = query(f"doctor {arguments}", status=1, root=root)
     failures = [each for each in findings if each["verdict"] == "fail"]
-    check.equal([each["code"] for each in failures], [code], f"failures of {findings}")
+    check.equal({each["code"] for each in failures}, {code}, f"failures of {findings}")
     expect_in(f"{failures[0]['message']} {failures[0]['advice']}", *words)
 
 
@@ -54,13 +58,16 @@ def keep_trying(node: Node, peer: str, cause: str) -> str:
     """Queue a message until an attempt has ended with `cause`. Returns the doctor's arguments."""
     local = addresses.fresh()
     node.bind(local).sendto(b"", (peer, 0))
+    wait_for_ending(local, peer, cause)
+    return f"{BRIEF} -I {local} {peer}"
 
+
+def wait_for_ending(local: str, peer: str, cause: str) -> None:
     def has_ended() -> bool:
         (own,) = (each for each in query(f"conns -i {peer}") if each["local"] == local)
         return any(cause in drop["cause"] for drop in own["details"]["drops"])
 
     check.wait_until(has_ended)
-    return f"{BRIEF} -I {local} {peer}"
 
 
 @contextmanager
@@ -181,8 +188,8 @@ def link_down(node: Node) -> None:
 def peer_not_listening(node: Node) -> None:
     rogue.take_over(node)
     if node.first:
-        arguments = keep_trying(node, node.peer_host, "status")
-        expect_failure(arguments, "peer-not-listening", "modprobe rds_rust")
+        arguments = keep_trying(node, node.peer_host, "nothing listens")
+        expect_failure(arguments, "peer-not-listening", "nothing listens", "modprobe rds_rust")
         expect_failure(arguments, "no-answer", "does not come up", "only root", root=False)
 
 
@@ -195,12 +202,13 @@ def peer_without_a_device(node: Node) -> None:
     if node.first and not_iwarp(node.config):
         expect_failure(keep_trying(node, node.peer_host, "timed out"), "no-rdma-answer", "4791")
     elif node.first:
-        expect_failure(keep_trying(node, node.peer_host, "status"), "peer-not-listening")
+        expect_failure(keep_trying(node, node.peer_host, "nothing listens"), "peer-not-listening")
 
 
 @case(native, local=True)
 def host_absent(node: Node) -> None:
-    expect_failure(keep_trying(node, ABSENT, "address error"), "host-unreachable", f"ping {ABSENT}")
+    arguments = keep_trying(node, ABSENT, "did not resolve")
+    expect_failure(arguments, "host-unreachable", f"ping {ABSENT}")
 
 
 @case(native_rxe)
@@ -220,16 +228,22 @@ def port_congested(node: Node) -> None:
     link = traffic.establish(node, node.link(rcvbuf=congestion.LIMIT))
     if node.first:
         probes = node.hear()
-        expect_failure("{} {} {}".format(LONG_WAIT, *link.sock.getsockname()), "port-congested")
+        own = "{} {}".format(*link.sock.getsockname())
+        expect_failure(f"{GLANCE} {own}", "port-congested", f"({os.getpid()})")
         congestion.drain(link, probes)
         node.tell()
         return
     host, port = link.peer
     probes = congestion.fill(link)
-    expect_failure(f"{LONG_WAIT} {host} {port}", "port-congested", f"Port {port} of {host}")
-    expect_failure(f"{LONG_WAIT} {host}", "port-congested", f"Port {port} ", "SO_RCVBUF")
+    expect_failure(f"{GLANCE} {host} {port}", "port-congested", f"Port {port} of {host}")
+    expect_failure(f"{GLANCE} {host}", "port-congested", f"Port {port} ", "SO_RCVBUF")
     expect_health(f"{host} {port ^ 1}", "not-congested")
-    node.tell(probes)
+    line = programs.command(f"rdsctl doctor {LONG_WAIT} {LONG_WATCH} {host} {port}")
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as doctor:
+        check.wait_until(lambda: "nanosleep" in lab.read(f"/proc/{doctor.pid}/wchan"))
+        node.tell(probes)
+        expect_in(doctor.communicate()[0], "[port-busy]")
+    check.equal(doctor.returncode, 0, "the status for a port that clears while it is watched")
     node.hear()
     traffic.send_one(link, b"a blocking send waits until the port is clear")
     expect_health(f"{host} {port}", "not-congested")

@@ -130,7 +130,7 @@ def congestion_between_the_marks(node: Node) -> None:
     traffic.ping(sender, node.host)
     receiver.recv(1)
     seen = [query(f"sockets {port}", root=root)[0]["congested"] for root in (True, False)]
-    check.equal(seen, [True, None], "congestion, as root and as nobody")
+    check.equal(seen, [True, True], "congestion, as root and as nobody")
 
 
 @case(each_module)
@@ -146,7 +146,7 @@ def counters_in_each_format(node: Node) -> None:
     programs.expect_error("stats nonsense", 1, 'no name contains "nonsense"')
 
     text = rdsctl("stats --prometheus")
-    metric = r'# HELP (\w+) .+\n# TYPE \1 (counter|gauge)\n(\1(\{\w+="\w+"\})? \d+\n)+'
+    metric = r'# HELP (\w+) .+\n# TYPE \1 (counter|gauge)\n(\1(\{(\w+="[\w.:]+",?)+\})? [\d.]+\n)+'
     check.that(re.fullmatch(f"(?:{metric})+", text), f"this is the text format:\n{text}")
     module = "rds_rust" if node.rust else "rds"
     expect_in(text, f"\nrds_send_queued_total {sent}\n", "\nrds_sockets 1\n", f'"{module}"}} 1\n')

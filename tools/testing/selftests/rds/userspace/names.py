@@ -205,7 +205,7 @@ def phases(node: Node) -> None:
     # That rest may have begun before the sysctl was set. Then one more attempt follows it.
     check.wait_until(lambda: shown(node.host, lab.ABSENT)["details"]["phase"] == "down")
     details = shown(node.host, lab.ABSENT)["details"]
-    check.equal(details["drops"][0]["cause"], "address error (status -110)")
+    expect_match(details["drops"][0]["cause"], "^the peer's address did not resolve: ")
     node.sync()
     # Its connections would otherwise rest for that long in later cases.
     node.close_sockets()

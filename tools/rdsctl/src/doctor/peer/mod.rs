@@ -2,8 +2,16 @@
 
 //! Pings the peer, and if it does not answer reads from the connection why not.
 
-use super::{finding::Finding, tcp};
+#[cfg(test)]
+mod tests;
+
+use super::{
+    attempts::{Requests, LOOKS},
+    finding::Finding,
+    listeners, tcp,
+};
 use crate::{
+    conns::Connection,
     module::Module,
     names::{Cause, Phase, Reason, Wait},
     probe::Probe,
@@ -56,13 +64,16 @@ pub fn check(target: &Target, timeout: Duration) -> Result<Finding> {
             ),
         )
     };
-    // The report is read twice, to tell a link that is stuck from one that is busy.
-    if let Some(time) = probe.answer_by(probe.sent + timeout / 2)? {
-        return Ok(answered(time));
-    }
-    let earlier = target.details();
-    if let Some(time) = probe.answer_by(probe.sent + timeout)? {
-        return Ok(answered(time));
+    let (mut requests, mut earlier) = (Requests::default(), None);
+    for look in 1..=LOOKS {
+        if let Some(time) = probe.answer_by(probe.sent + timeout * look / LOOKS)? {
+            return Ok(answered(time));
+        }
+        requests.look(target.module);
+        // A second view tells a link that is stuck from one that is busy.
+        if look == LOOKS / 2 {
+            earlier = target.details().ok();
+        }
     }
     if probe
         .is_acknowledged()
@@ -70,9 +81,17 @@ pub fn check(target: &Target, timeout: Duration) -> Result<Finding> {
     {
         return Ok(unanswered(host));
     }
-    match earlier.and_then(|earlier| Ok((earlier, target.details()?))) {
-        Ok((_, now)) if target.is_tcp => Ok(tcp::explain(host, &now)),
-        Ok((earlier, now)) => Ok(explain(host, &earlier, &now, probe.sent.elapsed())),
+    match target.details() {
+        Ok(now) if target.is_tcp => Ok(tcp::explain(host, &now)),
+        Ok(mut now) => {
+            requests.correct(target.key(), &mut now);
+            Ok(explain(
+                host,
+                &earlier.unwrap_or_default(),
+                &now,
+                probe.sent.elapsed(),
+            ))
+        }
         Err(reason) => guess(target, &format!("{reason:#}")),
     }
 }
@@ -107,6 +126,29 @@ fn explain(host: IpAddr, earlier: &Details, now: &Details, waited: Duration) -> 
         }
         _ => explain_attempts(host, &now.phase, &causes),
     }
+}
+
+/// Why a connection that others have `waiting` messages on does not come up.
+pub fn explain_waiting(connection: &Connection, waiting: usize) -> Finding {
+    let (local, host) = (connection.local, connection.peer);
+    let mut finding = match &connection.details {
+        Some(details) if connection.transport == "tcp" => tcp::explain(host, details),
+        Some(details) => explain_failures(host, details),
+        None => Finding::fail(
+            "no-answer",
+            format!("The connection to {host} does not come up. Only rds_rust shows why, to root."),
+            format!("Check \"ping {host}\" and dmesg, and run \"rdsctl doctor -I {host}\" there."),
+        ),
+    };
+    finding.message += &format!(" Messages waiting for it at {local}: {waiting}.");
+    finding
+}
+
+fn explain_failures(host: IpAddr, details: &Details) -> Finding {
+    // What came before its last link, such as a request that crossed, says nothing of now.
+    let recent = details.drops.iter().take(details.failures.max(1) as usize);
+    let causes = recent.map(|ending| &ending.cause);
+    explain_attempts(host, &details.phase, &Vec::from_iter(causes))
 }
 
 fn explain_link(host: IpAddr, details: &Details, link: &Link, has_moved: bool) -> Finding {
@@ -176,7 +218,8 @@ fn explain_attempts(host: IpAddr, phase: &Phase, causes: &[&Cause]) -> Finding {
             format!("{host} is up, but it is not listening for RDS: {detail}."),
             format!(
                 "Run \"rdsctl doctor -I {host}\" there. Most likely it needs \"modprobe rds_rust\", \
-                 or on iWARP an RDMA device, or its parameter listen leaves {host} out."
+                 or on iWARP an RDMA device or a new listener, or its parameter listen leaves \
+                 {host} out."
             ),
         ),
         Reason::Refused => Finding::fail(
@@ -196,10 +239,11 @@ fn explain_attempts(host: IpAddr, phase: &Phase, causes: &[&Cause]) -> Finding {
             "no-rdma-answer",
             format!("{host} does not answer requests for an RDMA connection."),
             format!(
-                "If \"ping {host}\" works, run \"rdsctl doctor -I {host}\" there. Both ends need \
-                 the same kind of device, and firewalls must pass UDP port 4791 for RoCE, or TCP \
-                 port {} for iWARP.",
-                if host.is_ipv4() { 18634 } else { 16385 }
+                "If \"ping {host}\" works, run \"rdsctl doctor -I {host}\" there: on rxe, its queue \
+                 pair 1 fails when its interface goes down. Otherwise both ends need the same \
+                 kind of device, and firewalls must pass UDP port 4791 for RoCE, or TCP port {} \
+                 for iWARP.",
+                listeners::port_of(host)
             ),
         ),
         Reason::HungUp | Reason::Other => Finding::fail(
@@ -223,96 +267,4 @@ fn guess(target: &Target, reason: &str) -> Result<Finding> {
         format!("{host} does not answer a ping, and the connection {state}. The cause is hidden: {reason}."),
         format!("Check \"ping {host}\" and dmesg, and run \"rdsctl doctor -I {host}\" there."),
     ))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::report::Ending;
-
-    fn code(earlier: &Details, now: &Details) -> &'static str {
-        explain([192, 0, 2, 2].into(), earlier, now, Duration::from_secs(3)).code
-    }
-
-    fn up(waiting: Wait, head: u32, queued: u64) -> Details {
-        let link = Link {
-            waiting,
-            head,
-            ..Link::default()
-        };
-        Details {
-            phase: Phase::Up,
-            queued,
-            link: Some(link),
-            ..Details::default()
-        }
-    }
-
-    fn ended(phase: Phase, drops: &[(u64, &str)]) -> &'static str {
-        let drops = drops.iter().map(|&(ms_ago, cause)| Ending {
-            ms_ago,
-            cause: Cause(cause.into()),
-        });
-        let details = Details {
-            phase,
-            drops: drops.collect(),
-            ..Details::default()
-        };
-        code(&details, &details)
-    }
-
-    #[test]
-    fn a_link_that_moves_is_busy_and_not_stuck() {
-        assert_eq!(
-            code(&up(Wait::Credit, 5, 9), &up(Wait::Credit, 5, 9)),
-            "out-of-credits"
-        );
-        assert_eq!(
-            code(&up(Wait::Credit, 5, 9), &up(Wait::Credit, 6, 9)),
-            "link-busy"
-        );
-        assert_eq!(
-            code(&up(Wait::Slot, 5, 9), &up(Wait::Slot, 5, 9)),
-            "send-ring-full"
-        );
-        assert_eq!(
-            code(&up(Wait::Memory, 5, 9), &up(Wait::Memory, 5, 9)),
-            "out-of-memory"
-        );
-    }
-
-    #[test]
-    fn a_connection_that_tcp_refuses_is_not_one_that_rds_does() {
-        let codes = [
-            "connect failed (status -111)",
-            "rejected (status -104)",
-            "address error (status -110)",
-        ];
-        let codes = codes.map(|cause| ended(Phase::Down, &[(1, cause)]));
-        assert_eq!(
-            codes,
-            ["peer-not-listening", "peer-refuses", "host-unreachable"]
-        );
-    }
-
-    #[test]
-    fn an_old_ending_does_not_explain_a_new_attempt() {
-        let old = [(60_000, "rejected (status 8)")];
-        assert_eq!(ended(Phase::Connecting, &old), "no-rdma-answer");
-        assert_eq!(ended(Phase::Down, &old), "peer-not-listening");
-    }
-
-    #[test]
-    fn a_time_out_gives_way_to_an_ending_that_says_more() {
-        let timed_out = (10, "the handshake timed out");
-        assert_eq!(ended(Phase::Connecting, &[timed_out]), "no-rdma-answer");
-        assert_eq!(
-            ended(Phase::Down, &[timed_out, (20, "rejected (status 28)")]),
-            "peer-refuses"
-        );
-        assert_eq!(
-            ended(Phase::Down, &[(5, "the peer's reply is not usable")]),
-            "link-fails"
-        );
-    }
 }

@@ -2,6 +2,9 @@
 
 //! Parses rds_rust's report in debugfs on the internal state of its connections.
 
+#[cfg(test)]
+mod tests;
+
 use crate::{
     module::Module,
     names::{Cause, Mode, Phase, Wait},
@@ -13,6 +16,7 @@ use std::{
     fs, io,
     net::{IpAddr, SocketAddr},
     str::FromStr,
+    time::Duration,
 };
 
 const FILE: &str = "/sys/kernel/debug/rds_rust/connections";
@@ -61,6 +65,9 @@ pub struct Details {
     pub streams: Option<Streams>,
     /// How the last links or attempts ended, the latest first.
     pub drops: Vec<Ending>,
+    /// How long ago its last links were lost, the latest first. An earlier module does not tell.
+    #[serde(skip)]
+    pub losses: Option<Vec<Duration>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -219,14 +226,16 @@ fn orphan(line: &str) -> Option<Orphan> {
 }
 
 fn details(phase: &str, body: &[&str]) -> Option<Details> {
-    let (mut fields, mut drops) = (Fields::default(), Vec::new());
+    let (mut fields, mut drops) = (Fields::default(), Vec::<Ending>::new());
     for line in body {
         if let Some(ending) = line.strip_prefix("ended ") {
             let (age, cause) = ending.split_once(" ms ago: ")?;
             drops.push(Ending {
                 ms_ago: age.parse().ok()?,
-                cause: Cause(cause.into()),
+                cause: Cause::from(cause),
             });
+        } else if let Some(("dropped" | "failed", plain)) = line.split_once(": ") {
+            drops.last_mut()?.cause.plain = Some(plain.into());
         } else {
             fields.add(line);
         }
@@ -251,7 +260,20 @@ fn details(phase: &str, body: &[&str]) -> Option<Details> {
             None => None,
         },
         drops,
+        losses: match fields.text("drops") {
+            Some(_) => Some(losses(&fields)?),
+            None => None,
+        },
     })
+}
+
+fn losses(fields: &Fields<'_>) -> Option<Vec<Duration>> {
+    let ages = fields
+        .text("lost_ms")
+        .unwrap_or_default()
+        .split_terminator(',');
+    ages.map(|ms| ms.parse().ok().map(Duration::from_millis))
+        .collect()
 }
 
 fn streams(fields: &Fields<'_>) -> Option<Streams> {
@@ -299,125 +321,5 @@ impl<'a> Fields<'a> {
 
     fn number<T: FromStr>(&self, name: &str) -> Option<T> {
         self.text(name)?.parse().ok()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const TEXT: &str = "\
-net:[1]
-socket:[11] congested
-orphan address=192.0.2.1 port=4000 uid=1000 messages=3 bytes=48 expires_ms=119000
-novelty
-  of a later module
-<192.0.2.1,192.0.2.2,8>: Up
-  queued=3 unacknowledged=2 failures=0 peer_congested=7,4000,...
-  mode=Native device=rxe0 qp=17
-  head=9 tail=5 unsignaled=4 credits=1 granted=6 window=8 waiting=Credit novelty=1
-  ended 1500 ms ago: rejected (status 8)
-<192.0.2.1,192.0.2.1,0> (accepting end): Down
-  queued=0 unacknowledged=0 failures=0
-tcp <192.0.2.1,192.0.2.2,0>: Up
-  queued=0 unacknowledged=0 failures=0
-  mode=Classic lanes=8 stalled=1 in_tcp=96 waiting=Buffer
-net:[2]
-orphan address=2001:db8::1 port=7 uid=0 messages=1 bytes=0 expires_ms=0
-<2001:db8::1,2001:db8::2,0>: Resolving
-  queued=1 unacknowledged=0 failures=3
-";
-
-    fn key(local: &str, peer: &str, tos: u8) -> Key {
-        (local.parse().unwrap(), peer.parse().unwrap(), tos)
-    }
-
-    #[test]
-    fn every_field_is_read() {
-        let report = parse(TEXT, "net:[1]").unwrap();
-        let expected = Details {
-            phase: Phase::Up,
-            queued: 3,
-            unacknowledged: 2,
-            failures: 0,
-            congested_ports: vec![7, 4000],
-            more_congested_ports: true,
-            link: Some(Link {
-                mode: Mode::Native,
-                device: "rxe0".into(),
-                queue_pair: 17,
-                head: 9,
-                tail: 5,
-                unsignaled: 4,
-                credits: Some(Credits {
-                    held: 1,
-                    granted: 6,
-                    window: 8,
-                }),
-                waiting: Wait::Credit,
-            }),
-            streams: None,
-            drops: vec![Ending {
-                ms_ago: 1500,
-                cause: Cause("rejected (status 8)".into()),
-            }],
-        };
-        assert_eq!(
-            report.connections,
-            [(key("192.0.2.1", "192.0.2.2", 8), expected)].into()
-        );
-        assert!(report
-            .accepting_ends
-            .contains_key(&key("192.0.2.1", "192.0.2.1", 0)));
-        let streams = Streams {
-            mode: Mode::Classic,
-            lanes: 8,
-            stalled: 1,
-            in_tcp: 96,
-            waiting: Wait::Buffer,
-        };
-        let over_tcp = &report.table(true)[&key("192.0.2.1", "192.0.2.2", 0)];
-        assert_eq!((&over_tcp.link, &over_tcp.streams), (&None, &Some(streams)));
-        assert_eq!(report.congested_sockets, [11].into());
-        let orphan = Orphan {
-            local: "192.0.2.1:4000".parse().unwrap(),
-            uid: 1000,
-            messages: 3,
-            bytes: 48,
-            expires_ms: 119_000,
-        };
-        assert_eq!(report.orphans, [orphan]);
-    }
-
-    #[test]
-    fn namespaces_are_kept_apart() {
-        let report = parse(TEXT, "net:[2]").unwrap();
-        assert_eq!(
-            (report.connections.len(), report.congested_sockets.len()),
-            (1, 0)
-        );
-        assert_eq!(
-            report.connections[&key("2001:db8::1", "2001:db8::2", 0)].waiting(),
-            "link"
-        );
-        let orphans = report.orphans.iter().map(|each| each.local.to_string());
-        assert_eq!(Vec::from_iter(orphans), ["[2001:db8::1]:7"]);
-        assert!(parse(TEXT, "net:[3]").unwrap().connections.is_empty());
-    }
-
-    #[test]
-    fn a_namespace_may_have_several_parts() {
-        let report = parse(&TEXT.repeat(2), "net:[1]").unwrap();
-        assert_eq!(report.orphans.len(), 2);
-    }
-
-    #[test]
-    fn a_missing_field_is_an_error_and_not_a_zero() {
-        let error = parse(&TEXT.replace("head=9", ""), "net:[1]").unwrap_err();
-        assert!(
-            error.to_string().contains("<192.0.2.1,192.0.2.2,8>"),
-            "{error}"
-        );
-        assert!(parse(&TEXT.replace("uid=1000", ""), "net:[1]").is_err());
     }
 }
