@@ -3,7 +3,10 @@
 //! Why a connection's last attempts and links ended, for whoever has to find out why it is down.
 
 use crate::{
-    proto::notice::Notice,
+    proto::{
+        lifecycle::Phase,
+        notice::Notice, //
+    },
     transport::{
         Cause,
         Terse, //
@@ -30,11 +33,16 @@ pub(crate) struct Ending {
     seen: Cause,
     /// What the peer has said of it, if that came first.
     told: Option<Notice>,
-    /// Messages had been able to flow.
-    was_up: bool,
+    /// How far it had come.
+    phase: Phase,
 }
 
 impl Ending {
+    /// Whether messages had been able to flow.
+    fn was_up(&self) -> bool {
+        self.phase == Phase::Up
+    }
+
     /// Its first cause, as far as that is known.
     pub(crate) fn cause(&self) -> Cause {
         self.told.map_or(self.seen, Cause::Told)
@@ -78,18 +86,19 @@ impl History {
         self.totals.connected = Some(Instant::now());
     }
 
-    /// An attempt has ended, or a link that `was_up`.
-    pub(super) fn ended(&mut self, seen: Cause, was_up: bool) {
+    /// An attempt or a link has ended in `phase`.
+    pub(super) fn ended(&mut self, seen: Cause, phase: Phase) {
+        let was_up = phase == Phase::Up;
         let ending = Some(Ending {
             time: Instant::now(),
             seen,
             told: None,
-            was_up,
+            phase,
         });
         let last_drop = self
             .endings
             .iter()
-            .position(|one| one.is_some_and(|one| one.was_up));
+            .position(|one| one.is_some_and(|one| one.was_up()));
         if !was_up && last_drop == Some(KEPT - 1) {
             self.endings.swap(KEPT - 2, KEPT - 1);
         }
@@ -105,7 +114,7 @@ impl History {
     /// Takes in what the peer says of the last drop. Returns whether that is its first cause.
     pub(super) fn explain(&mut self, notice: Notice) -> bool {
         let is_news = |last: &&mut Ending| last.told.is_none() && last.seen.follows_from(notice);
-        let last = self.endings.iter_mut().flatten().find(|one| one.was_up);
+        let last = self.endings.iter_mut().flatten().find(|one| one.was_up());
         let Some(last) = last.filter(is_news) else {
             return false;
         };
@@ -123,7 +132,7 @@ impl History {
         self.endings
             .iter()
             .flatten()
-            .find(|one| one.was_up)
+            .find(|one| one.was_up())
             .copied()
     }
 
@@ -146,10 +155,10 @@ impl History {
         for ending in self.endings.iter().flatten() {
             seq_print!(
                 file,
-                "  ended {} ms ago: {}\n    {}: {}\n",
+                "  ended {} ms ago: {}\n    while {}: {}\n",
                 ending.time.elapsed().as_millis(),
                 Terse(ending.seen),
-                if ending.was_up { "dropped" } else { "failed" },
+                ending.phase.name(),
                 ending.cause()
             );
         }

@@ -74,9 +74,10 @@ impl Locked<'_> {
         let (is_monitor, state) = (self.is_monitor(), &mut *self.state);
         // The peer's disconnect, or a flush, can overtake the completion that tells why.
         let is_earlier = |other: &Cause| other.notice().is_some_and(|one| cause.follows_from(one));
+        let phase = state.lifecycle.phase();
         let ended = Ended {
             cause: of_device.filter(is_earlier).unwrap_or(cause),
-            was_up: state.lifecycle.phase() == Phase::Up,
+            was_up: phase == Phase::Up,
             earlier_failures: state.lifecycle.failures(),
         };
         let ending = Ending {
@@ -88,7 +89,7 @@ impl Locked<'_> {
             .ended(time::now(), ending, sysctl::backoff(), sys::random() as u32);
         state.ticking_since = None;
         let cause = ended.cause;
-        state.history.ended(cause, ended.was_up);
+        state.history.ended(cause, phase);
         if !is_monitor {
             trace::ended(
                 &self.connection.key,

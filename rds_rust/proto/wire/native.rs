@@ -248,7 +248,7 @@ impl Greeting {
             peer_generation: self.peer_generation.into(),
             received: self.received.into(),
             frame_size: self.frame_size.into(),
-            notice_and_features: (notice << 24 | self.features & 0xff_ffff).into(),
+            notice_and_features: ((notice << 24) | (self.features & 0xff_ffff)).into(),
         });
     }
 

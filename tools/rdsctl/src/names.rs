@@ -97,6 +97,8 @@ pub struct Cause {
     terse: String,
     /// What users see, if the module gives it. Its wording may change.
     pub plain: Option<String>,
+    /// How far the attempt or the link had come, if the module says.
+    pub phase: Option<Phase>,
 }
 
 impl From<&str> for Cause {
@@ -104,6 +106,7 @@ impl From<&str> for Cause {
         Self {
             terse: terse.into(),
             plain: None,
+            phase: None,
         }
     }
 }

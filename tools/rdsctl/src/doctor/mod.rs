@@ -4,7 +4,6 @@
 //! the peer. The traffic and the hazards come last, so that they neither hide that failure nor are
 //! hidden by it.
 
-mod attempts;
 mod devices;
 mod finding;
 mod flapping;

@@ -3,7 +3,6 @@
 //! Finds the queues that stand still. One look cannot tell those from queues that are only long.
 
 use super::{
-    attempts::{Requests, LOOKS},
     finding::{Finding, Findings},
     readers, senders, Scope,
 };
@@ -36,10 +35,9 @@ pub fn check(module: Module, scope: &Scope, time: Duration, findings: &mut Findi
     let (mut sockets, mut connections) = gather(module)?;
     let mut outgoing = senders::suspects(scope, &sockets, &connections, list_outgoing()?);
 
-    let (deadline, mut requests) = (Instant::now() + time, Requests::default());
+    let deadline = Instant::now() + time;
     while !(unread.is_empty() && outgoing.is_empty()) && Instant::now() < deadline {
-        thread::sleep(INTERVAL.min(time / LOOKS));
-        requests.look(module);
+        thread::sleep(INTERVAL.min(time));
         keep_still(&mut unread, list_unread)?;
         keep_still(&mut outgoing, list_outgoing)?;
     }
@@ -47,11 +45,6 @@ pub fn check(module: Module, scope: &Scope, time: Duration, findings: &mut Findi
     if !(unread.is_empty() && outgoing.is_empty()) {
         // A port may have filled meanwhile, and an attempt may have ended.
         (sockets, connections) = gather(module)?;
-    }
-    for connection in &mut connections {
-        if let Some((key, details)) = connection.key().zip(connection.details.as_mut()) {
-            requests.correct(key, details);
-        }
     }
     let mut found = readers::examine(&sockets, &watched, &unread, time);
     found.extend(senders::examine(

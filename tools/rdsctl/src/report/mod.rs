@@ -234,8 +234,9 @@ fn details(phase: &str, body: &[&str]) -> Option<Details> {
                 ms_ago: age.parse().ok()?,
                 cause: Cause::from(cause),
             });
-        } else if let Some(("dropped" | "failed", plain)) = line.split_once(": ") {
-            drops.last_mut()?.cause.plain = Some(plain.into());
+        } else if let Some(rest) = line.strip_prefix("while ") {
+            let ((phase, plain), cause) = (rest.split_once(": ")?, &mut drops.last_mut()?.cause);
+            (cause.phase, cause.plain) = (Some(phase.into()), Some(plain.into()));
         } else {
             fields.add(line);
         }

@@ -15,7 +15,7 @@ novelty
   mode=Native device=rxe0 qp=17
   head=9 tail=5 unsignaled=4 credits=1 granted=6 window=8 waiting=Credit novelty=1
   ended 1500 ms ago: rejected (status 8)
-    failed: nothing listens: queued=0
+    while Connecting: nothing listens: queued=0
 <192.0.2.1,192.0.2.1,0> (accepting end): Down
   queued=0 unacknowledged=0 failures=0
 tcp <192.0.2.1,192.0.2.2,0>: Up
@@ -35,6 +35,7 @@ fn key(local: &str, peer: &str, tos: u8) -> Key {
 fn every_field_is_read() {
     let mut cause = Cause::from("rejected (status 8)");
     cause.plain = Some("nothing listens: queued=0".into());
+    cause.phase = Some(Phase::Connecting);
     let report = parse(TEXT, "net:[1]").unwrap();
     let expected = Details {
         phase: Phase::Up,

@@ -5,11 +5,7 @@
 #[cfg(test)]
 mod tests;
 
-use super::{
-    attempts::{Requests, LOOKS},
-    finding::Finding,
-    listeners, tcp,
-};
+use super::{finding::Finding, listeners, tcp};
 use crate::{
     conns::Connection,
     module::Module,
@@ -64,16 +60,13 @@ pub fn check(target: &Target, timeout: Duration) -> Result<Finding> {
             ),
         )
     };
-    let (mut requests, mut earlier) = (Requests::default(), None);
-    for look in 1..=LOOKS {
-        if let Some(time) = probe.answer_by(probe.sent + timeout * look / LOOKS)? {
-            return Ok(answered(time));
-        }
-        requests.look(target.module);
-        // A second view tells a link that is stuck from one that is busy.
-        if look == LOOKS / 2 {
-            earlier = target.details().ok();
-        }
+    if let Some(time) = probe.answer_by(probe.sent + timeout / 2)? {
+        return Ok(answered(time));
+    }
+    // A second view tells a link that is stuck from one that is busy.
+    let earlier = target.details().ok();
+    if let Some(time) = probe.answer_by(probe.sent + timeout)? {
+        return Ok(answered(time));
     }
     if probe
         .is_acknowledged()
@@ -83,15 +76,12 @@ pub fn check(target: &Target, timeout: Duration) -> Result<Finding> {
     }
     match target.details() {
         Ok(now) if target.is_tcp => Ok(tcp::explain(host, &now)),
-        Ok(mut now) => {
-            requests.correct(target.key(), &mut now);
-            Ok(explain(
-                host,
-                &earlier.unwrap_or_default(),
-                &now,
-                probe.sent.elapsed(),
-            ))
-        }
+        Ok(now) => Ok(explain(
+            host,
+            &earlier.unwrap_or_default(),
+            &now,
+            probe.sent.elapsed(),
+        )),
         Err(reason) => guess(target, &format!("{reason:#}")),
     }
 }
@@ -199,6 +189,11 @@ fn explain_link(host: IpAddr, details: &Details, link: &Link, has_moved: bool) -
 
 /// `causes` are how the attempts ended, the latest first.
 fn explain_attempts(host: IpAddr, phase: &Phase, causes: &[&Cause]) -> Finding {
+    // Each attempt begins by resolving, so the last says more than the present one does.
+    let phase = causes
+        .first()
+        .and_then(|last| last.phase.as_ref())
+        .unwrap_or(phase);
     // An attempt can time out in any phase, so an earlier answer of the fabric says more.
     let mut causes = causes.iter().copied();
     let cause = match causes.next() {

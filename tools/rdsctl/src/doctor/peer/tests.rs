@@ -112,3 +112,20 @@ fn a_time_out_gives_way_to_an_ending_that_says_more() {
         "link-fails"
     );
 }
+
+#[test]
+fn an_attempt_that_timed_out_is_judged_by_its_own_phase() {
+    for (then, now, expected) in [
+        (Phase::Connecting, Phase::Resolving, "no-rdma-answer"),
+        (Phase::Resolving, Phase::Down, "host-unreachable"),
+    ] {
+        let mut cause = Cause::timed_out();
+        cause.phase = Some(then);
+        let details = Details {
+            phase: now,
+            drops: vec![Ending { ms_ago: 1, cause }],
+            ..Details::default()
+        };
+        assert_eq!(code(&details, &details), expected);
+    }
+}

@@ -36,7 +36,8 @@ def endings(path: Path) -> list[str]:
 
 def causes(path: Path, kind: str) -> list[str]:
     """The first causes of those that have "dropped" or "failed", in words."""
-    return re.findall(rf"^    {kind}: (.*)", _entry(path), re.MULTILINE)
+    phases = "Up" if kind == "dropped" else "Resolving|Connecting|Opening"
+    return re.findall(rf"^    while (?:{phases}): (.*)", _entry(path), re.MULTILINE)
 
 
 def ring_is_empty(path: Path) -> bool:

@@ -71,7 +71,7 @@ _CONNECTION = (
     r"(  mode=(Classic|Native) device=\S+ qp=\d+\n"
     r"  head=\d+ tail=\d+ unsignaled=\d+( credits=\d+ granted=\d+ window=\d+)?"
     r" waiting=(Nothing|Handshake|Slot|Credit|Read|Packing|Check|Memory)\n)?"
-    r"(  ended \d+ ms ago: .+\n    (dropped|failed): .+\n){0,4}"
+    r"(  ended \d+ ms ago: .+\n    while (Resolving|Connecting|Opening|Up): .+\n){0,4}"
 )
 _ORPHAN = r"orphan address=\S+ port=\d+ uid=\d+ messages=\d+ bytes=\d+ expires_ms=\d+\n"
 _BLOCK = re.compile(rf"net:\[\d+\]\n|socket:\[\d+\] congested\n|{_ORPHAN}|{_CONNECTION}")

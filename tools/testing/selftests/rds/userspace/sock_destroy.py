@@ -95,8 +95,9 @@ def wakes_every_kind_of_wait(node: Node) -> None:
     ]
     waiting = [Background(partial(errno_of, call)) for call in calls]
     polling = Background(lambda: sockets.wait_for(sock, select.POLLPRI))
-    for each in (*waiting, polling):
+    for each in waiting:
         each.wait_until_asleep()
+    polling.wait_until_asleep()
     diag.destroy(sock)
     results = sorted(each.result() for each in waiting)
     check.equal(results, ["ECONNABORTED", "ENOTCONN", "ENOTCONN"], "errors of the three calls")
