@@ -66,7 +66,7 @@ pub(super) fn remove(socket: &Socket, value: &OptionIn<'_>) -> Result {
     {
         let messages = connection.queue_info().usage.messages;
         let removed = connections.remove(&connection);
-        if removed.is_ok() && sys::may_log_loss() {
+        if removed.is_ok() && sys::may_log_order() {
             let key = connection.key();
             pr_warn!(
                 "{}: removed on request, with {messages} unacknowledged messages\n",

@@ -109,3 +109,11 @@ pub(crate) fn may_log_loss() -> bool {
     // SAFETY: It can be called at any time.
     unsafe { bindings::rds_rust_may_log_loss() }
 }
+
+/// The same for what an administrator has ordered, which must crowd out neither.
+///
+/// Context: any.
+pub(crate) fn may_log_order() -> bool {
+    // SAFETY: It can be called at any time.
+    unsafe { bindings::rds_rust_may_log_order() }
+}

@@ -29,11 +29,13 @@
 
 static DEFINE_RATELIMIT_STATE(log_limit, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
 static DEFINE_RATELIMIT_STATE(loss_limit, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
+static DEFINE_RATELIMIT_STATE(order_limit, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
 
 void rds_rust_counters_free(u64 __percpu *counters) { free_percpu(counters); }
 bool rds_rust_cpu_possible(u32 cpu) { return cpu_possible(cpu); }
 bool rds_rust_may_log(void) { return ___ratelimit(&log_limit, KBUILD_MODNAME); }
 bool rds_rust_may_log_loss(void) { return ___ratelimit(&loss_limit, KBUILD_MODNAME); }
+bool rds_rust_may_log_order(void) { return ___ratelimit(&order_limit, KBUILD_MODNAME); }
 void rds_rust_warn(void) { WARN_ON(1); }
 u64 rds_rust_local_clock(void) { return local_clock(); }
 unsigned long rds_rust_totalram_pages(void) { return totalram_pages(); }

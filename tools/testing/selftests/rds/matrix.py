@@ -151,6 +151,7 @@ _SLOW = (
     "allocations.in_making_a_link",
     "block_store.commands_and_bad_input",
     "block_store.outlasts_*",
+    "causes.peer_that_cannot_accept",
     "closed_sockets.doctor_notes_each_loss",
     "compiled.caller_of_32_bits",
     "compiled.kernel_getsockopt",

@@ -239,7 +239,7 @@ def each_fault_ends_the_link_at_once(node: Node) -> None:
         if node.first:
             adapter.put("inject", fault)
             check.wait_until(partial(connections.endings, link.path))
-            first = connections.endings(link.path)[-1].partition(" (")[0]
+            first = connections.endings(link.path)[-1].partition(": ")[0]
             check.equal(first, cause, f"the cause after {fault}")
         node.sync()
         traffic.both_ways(node, link, traffic.mixed_sizes(20, 64 * KIB))

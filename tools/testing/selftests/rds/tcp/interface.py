@@ -76,6 +76,7 @@ def each_namespace_has_its_buffer_sizes(node: Node) -> None:
         for sizes in ((), (20000, 30000)):
             counters = info.Counters()
             with peer.namespace:
+                far_counters = info.Counters()
                 for name, size in zip(BUFFERS, sizes, strict=False):
                     for bad in (0, 100, -1, "x"):
                         with check.fails(EINVAL, bad):
@@ -86,9 +87,10 @@ def each_namespace_has_its_buffer_sizes(node: Node) -> None:
                 traffic.receive(back, [5, 200 * KIB])
                 traffic.send(back, [200 * KIB])
                 traffic.receive(there, [200 * KIB])
-        check.that(counters["conn_reset"] >= 4, "a write has reset both ends of both links")
+        check.that(counters["conn_reset"] >= 2, "a write has reset this end of both links")
         check.equal([sysctl.get(name) for name in BUFFERS], before, "the other namespace's")
         with peer.namespace:
+            check.that(far_counters["conn_reset"] >= 2, "it has reset the other end of both")
             check.wait_until(lambda: lab.output("ss -Htnom").count("timer:(keepalive,") == 2)
             listed = lab.output("ss -Htnm")
         check.equal((listed.count(",tb20000,"), listed.count(",rb30000,")), (2, 2), listed)

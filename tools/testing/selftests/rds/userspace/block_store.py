@@ -119,7 +119,7 @@ def go_on(clients: list[Client]) -> None:
 
 
 def client_ports() -> set[int]:
-    rows = info.records(abi.INFO_SOCKETS, "=I4s4sHHIQ")
+    rows = info.sockets_of(abi.INFO_SOCKETS)
     return {socket.ntohs(own) for _, _, _, own, peer, _, _ in rows if socket.ntohs(peer) == PORT}
 
 
