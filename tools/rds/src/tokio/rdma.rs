@@ -102,21 +102,8 @@ impl RdsSocket {
         to: SocketAddr,
         transfer: Transfer<B>,
     ) -> Result<TransferId, Refused<B>> {
-        let Transfer {
-            direction,
-            cookie,
-            offset,
-            buffer,
-        } = transfer;
-        let start = |buffer| {
-            let transfer = Transfer {
-                direction,
-                cookie,
-                offset,
-                buffer,
-            };
-            self.inner.send_with_transfer(payload, to, transfer)
-        };
+        let (buffer, with) = take_buffer(transfer);
+        let start = |buffer| self.inner.send_with_transfer(payload, to, with(buffer));
         self.send_buffer(buffer, start).await
     }
 
@@ -159,21 +146,8 @@ impl RdsSocket {
         to: SocketAddr,
         transfer: Transfer<B>,
     ) -> Result<B, Refused<B>> {
-        let Transfer {
-            direction,
-            cookie,
-            offset,
-            buffer,
-        } = transfer;
-        let start = |buffer, waiter| {
-            let transfer = Transfer {
-                direction,
-                cookie,
-                offset,
-                buffer,
-            };
-            self.inner.start_transfer(payload, to, transfer, waiter)
-        };
+        let (buffer, with) = take_buffer(transfer);
+        let start = |buffer, waiter| self.inner.start_transfer(payload, to, with(buffer), waiter);
         self.run(buffer, start).await
     }
 
@@ -288,4 +262,16 @@ impl RdsSocket {
             }
         }
     }
+}
+
+/// Takes the buffer out of `transfer`, with a way to put it back for each try at sending.
+fn take_buffer<B>(transfer: Transfer<B>) -> (B, impl Fn(B) -> Transfer<B>) {
+    let (direction, cookie, offset) = (transfer.direction, transfer.cookie, transfer.offset);
+    let with = move |buffer| Transfer {
+        direction,
+        cookie,
+        offset,
+        buffer,
+    };
+    (transfer.buffer, with)
 }
