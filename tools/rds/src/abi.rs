@@ -23,6 +23,8 @@ pub(crate) const CONN_RESET6: c_int = 11;
 pub(crate) const PATH_GROUPS: c_int = 20000;
 pub(crate) const INFO_PATHS: c_int = 20001;
 pub(crate) const INFO_PATH_SWITCHES: c_int = 20002;
+pub(crate) const CONN_REMOVE: c_int = 20003;
+pub(crate) const INFO_QUEUES: c_int = 20004;
 pub(crate) const PATH_TCP: u32 = 0x1;
 
 pub(crate) const INFO_COUNTERS: c_int = 10000;

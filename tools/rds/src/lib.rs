@@ -38,6 +38,7 @@ mod message;
 mod notifications;
 mod options;
 pub mod paths;
+pub mod queues;
 mod receive;
 mod region;
 mod reset;

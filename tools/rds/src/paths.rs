@@ -163,14 +163,19 @@ pub fn set(group: &Group) -> io::Result<()> {
     options::set(&socket::open()?, abi::PATH_GROUPS, &request(group))
 }
 
+/// An address as the module's own options take it.
+pub(crate) fn mapped(ip: &IpAddr) -> [u8; 16] {
+    match ip {
+        IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+        IpAddr::V6(ip) => ip.octets(),
+    }
+}
+
 fn request(group: &Group) -> Vec<u8> {
     let flags = if group.tcp { abi::PATH_TCP } else { 0 };
     let count = u32::try_from(group.alternates.len() + 1).unwrap_or(u32::MAX);
     let addresses = iter::once(&group.address).chain(&group.alternates);
-    let addresses = addresses.map(|ip| match ip {
-        IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
-        IpAddr::V6(ip) => ip.octets(),
-    });
+    let addresses = addresses.map(mapped);
     let addresses = addresses
         .chain(iter::repeat([0; 16]))
         .take(MAX_ALTERNATES + 1);
@@ -254,13 +259,12 @@ fn take<T>(option: c_int, parse: Parse<T>) -> io::Result<Vec<T>> {
 }
 
 /// Two addresses and a transport, with a type of service.
-fn ends(record: &mut Record<'_>) -> Option<(Path, u8)> {
+pub(crate) fn ends(record: &mut Record<'_>) -> Option<(Path, u8)> {
     let (local, peer) = (record.ip()?, record.ip()?);
     let [tos, transport, ..] = record.bytes::<8>()?;
-    let transport = match transport == Transport::Tcp as u8 {
-        true => Transport::Tcp,
-        false => Transport::Rdma,
-    };
+    let others = [Transport::Tcp, Transport::Loopback];
+    let transport = others.into_iter().find(|&each| each as u8 == transport);
+    let transport = transport.unwrap_or(Transport::Rdma);
     Some((
         Path {
             local,

@@ -5,12 +5,15 @@
 use crate::{
     module::{self, Module},
     output,
-    queues::{self, Queue},
     selection::Selection,
 };
 use anyhow::{anyhow, ensure, Context, Result};
 use clap::{Args, ValueHint};
 use nix::libc;
+use rds::{
+    queues::{self, Queue},
+    Transport,
+};
 
 #[derive(Args)]
 pub struct Options {
@@ -34,7 +37,7 @@ pub fn run(options: &Options) -> Result<()> {
     let listed = queues::list().context("cannot list the connections")?;
     let mut listed = listed.context("this release of rds_rust cannot forget a connection")?;
     listed.retain(|each| {
-        each.transport != "loopback" && is_wanted(each.local, each.peer, Some(each.tos))
+        each.transport != Transport::Loopback && is_wanted(each.local, each.peer, Some(each.tos))
     });
     listed.sort_by_key(|each| (each.local, each.peer, each.tos));
     ensure!(!listed.is_empty(), "there is no such connection to {host}");

@@ -16,7 +16,6 @@ mod paths;
 mod ping;
 mod probe;
 mod processes;
-mod queues;
 mod record;
 mod report;
 mod reset;

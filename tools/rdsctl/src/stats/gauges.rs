@@ -6,11 +6,14 @@ use super::metric::{labels, Metric};
 use crate::{
     conns,
     module::Module,
-    queues::{self, Queue},
+    names,
     sockets::{self, Backlog, Socket},
 };
 use anyhow::{Context, Result};
-use rds::info::{self, Connection, State};
+use rds::{
+    info::{self, Connection, State},
+    queues::{self, Queue},
+};
 use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 pub fn all(module: Module) -> Result<Vec<Metric>> {
@@ -163,7 +166,10 @@ fn drops(queues: &[Queue]) -> Metric {
             ("local", &each.local),
             ("peer", &each.peer),
             ("tos", &each.tos),
-            ("transport", &each.transport),
+            (
+                "transport",
+                &names::transport(each.transport as u8).unwrap_or("unknown"),
+            ),
         ]);
         (labels, each.drops)
     });

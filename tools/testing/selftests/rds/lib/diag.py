@@ -1,14 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0
 """NETLINK_SOCK_DIAG for AF_RDS, with the layouts of rds_diag.h written a second time."""
 
-import ipaddress
 import os
 import socket
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lib import abi
+from lib import abi, info
 
 BY_FAMILY, DESTROY = 20, 21
 ACK, DUMP = 0x4, 0x300
@@ -99,8 +98,7 @@ def destroy(sock: socket.socket) -> None:
 
 
 def name(packed: bytes, port: int) -> Name | None:
-    ip = ipaddress.IPv6Address(packed)
-    return (str(ip.ipv4_mapped or ip), port) if port or any(packed) else None
+    return (info.unmapped(packed), port) if port or any(packed) else None
 
 
 def _parse(body: bytes) -> Row:

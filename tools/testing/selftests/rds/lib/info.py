@@ -47,6 +47,11 @@ def host_name(packed: bytes) -> str:
     return socket.inet_ntop(socket.AF_INET if len(packed) == 4 else socket.AF_INET6, packed)
 
 
+def unmapped(packed: bytes) -> str:
+    """One of 16 bytes, in which an IPv4 address is mapped."""
+    return host_name(packed).removeprefix("::ffff:")
+
+
 def counters() -> dict[str, int]:
     rows = records(abi.INFO_COUNTERS, "=32sQ")
     return {name.rstrip(b"\0").decode(): value for name, value in rows}

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """Setting alternates, and reading what the module says of paths."""
 
-import ipaddress
 import socket
 import struct
 from collections.abc import Sequence
@@ -51,7 +50,7 @@ def set_group(*hosts: str, tcp: bool = False) -> None:
 
 def groups() -> list[list[str]]:
     rows = info.records(GROUPS, "=2I16s16s16s16s")
-    return [[_host(packed) for packed in hosts[:count]] for _, count, *hosts in rows]
+    return [[info.unmapped(packed) for packed in hosts[:count]] for _, count, *hosts in rows]
 
 
 def statuses(host: str) -> list[Status]:
@@ -74,13 +73,8 @@ def switches(host: str) -> list[Switch]:
     ]
 
 
-def _host(packed: bytes) -> str:
-    address = ipaddress.IPv6Address(packed)
-    return str(address.ipv4_mapped or address)
-
-
 def _path(ends: bytes) -> Path:
-    return Path(_host(ends[:16]), _host(ends[16:32]), ends[33] == abi.TRANS_TCP)
+    return Path(info.unmapped(ends[:16]), info.unmapped(ends[16:32]), ends[33] == abi.TRANS_TCP)
 
 
 def _text(field: bytes) -> str:

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 """What /proc/net, lsof and Oracle's rds-info see."""
 
-import ipaddress
 import os
 import socket
 import time
@@ -140,12 +139,10 @@ class OraclePath(NamedTuple):
 
 
 def oracle_paths(option: int, local: str, peer: str) -> list[OraclePath]:
-    def host(packed: bytes) -> str:
-        ip = ipaddress.IPv6Address(packed)
-        return str(ip.ipv4_mapped or ip)
-
     rows = info.records(option, "=16s16s16sBB3q3IB")
-    return [OraclePath(*row[2:]) for row in rows if tuple(map(host, row[:2])) == (local, peer)]
+    return [
+        OraclePath(*row[2:]) for row in rows if tuple(map(info.unmapped, row[:2])) == (local, peer)
+    ]
 
 
 @case(native, any_fabric)
